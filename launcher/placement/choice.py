@@ -1,10 +1,12 @@
 """Which cards a demand gets."""
 
+import math
+from collections.abc import Sequence
 from itertools import combinations
 
 from launcher.host import Gpu
 from launcher.placement import Demand, Placement
-from launcher.placement.room import Card, Room
+from launcher.placement.room import Card, Promise, Room
 
 _UNKNOWN_DISTANCE = 100
 
@@ -21,14 +23,39 @@ def place(demand: Demand, room: Room, *, pack: bool = False) -> Placement | None
     return _placement(demand, _closest([card.gpu for card in fitting], demand.count, room), room.cores)
 
 
-def earmark(demand: Demand, now: Room, later: Room) -> Placement | None:
-    """What to keep for a demand that does not fit yet: of the cards that will fit, those nearest to it."""
+def earmark(demand: Demand, since: float, now: Room, later: Room) -> Placement | None:
+    """What to keep for a demand that has waited since then: of the cards that will fit it, the most promising."""
     fitting = _fitting(demand, later)
     if fitting is None:
         return None
-    cards = sorted((now.cards[card.gpu.uuid] for card in fitting), key=lambda c: (not c.idle, -c.available_mib))
+    cards = sorted((now.cards[card.gpu.uuid] for card in fitting), key=lambda card: _outlook(card, demand, since))
     cores = (*now.cores, *(core for core in later.cores if core not in now.cores))
     return _placement(demand, [card.gpu for card in cards[: demand.count]], cores)
+
+
+def _outlook(card: Card, demand: Demand, since: float) -> tuple[bool, float, int]:
+    """The lower, the sooner the card is likely to fit, although no job's length is known.
+
+    Jobs that were there before the wait began may stay for a week, so best is a card that would fit without their
+    end. Then, the earlier the jobs in the way began, the better. Nothing starts on an earmarked card, so its outlook
+    only improves, and the earmark cannot wander from card to card for ever.
+    """
+    if card.fits(demand.share_mib):
+        return False, -math.inf, card.available_mib
+    newer = [promise for promise in card.promises if promise.made_at >= since]
+    if (last := _last_in_the_way(card, newer, demand.share_mib)) is not None:
+        return False, last, card.available_mib
+    return True, _last_in_the_way(card, card.promises, demand.share_mib) or 0, card.available_mib
+
+
+def _last_in_the_way(card: Card, ending: Sequence[Promise], share_mib: int | None) -> float | None:
+    """If those promises end in order: when the one was made whose end lets the share in. None if none does."""
+    available = card.available_mib
+    for count, promise in enumerate(ending, 1):
+        available += promise.mib or 0
+        if count == len(card.promises) or (share_mib and not card.closed and available >= share_mib):
+            return promise.made_at
+    return None
 
 
 def _fitting(demand: Demand, room: Room) -> list[Card] | None:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.placement import Placement, Reservation
 from launcher.settings import Settings
 from launcher.units import format_size
+
+
+class Promise(NamedTuple):
+    made_at: float
+    mib: int | None
+    """What the card gets back when it ends; None for the whole card."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,8 @@ class Card:
     idle: bool
     closed: bool = False
     """Promised whole, or in a compute mode that admits no second process."""
+    promises: tuple[Promise, ...] = ()
+    """The oldest first."""
 
     @property
     def offer_mib(self) -> int:
@@ -28,10 +38,14 @@ class Card:
         # An idle card never shows all its memory as free, yet a share of all of it must be able to start.
         return self.idle or (share_mib is not None and not self.closed and share_mib <= self.available_mib)
 
-    def after(self, share_mib: int | None) -> Card:
+    def after(self, share_mib: int | None, made_at: float = math.inf, in_use_mib: int = 0) -> Card:
+        """With one more promise. What its job uses already is missing from the card's free memory anyway."""
         if share_mib is None:
-            return Card(self.gpu, min(self.available_mib, 0), idle=False, closed=True)
-        return Card(self.gpu, self.available_mib - share_mib, idle=False, closed=self.closed)
+            promise, available = Promise(made_at, None), min(self.available_mib, 0)
+        else:
+            promise = Promise(made_at, max(share_mib, in_use_mib))
+            available = self.available_mib - max(share_mib - in_use_mib, 0)
+        return Card(self.gpu, available, False, self.closed or share_mib is None, (*self.promises, promise))
 
 
 @dataclass(frozen=True)
@@ -108,9 +122,8 @@ class Occupancy:
 
     def card(self, gpu: Gpu) -> Card:
         card = self._card(gpu, 0, gpu.processes)
-        for holder in self.holders(gpu):
-            share = holder.placement.share_mib
-            card = card.after(None if share is None else max(share - used_by(holder.container, gpu), 0))
+        for holder in sorted(self.holders(gpu), key=lambda holder: holder.created):
+            card = card.after(holder.placement.share_mib, holder.created, used_by(holder.container, gpu))
         return card
 
     def _card_later(self, gpu: Gpu) -> Card:

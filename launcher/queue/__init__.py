@@ -44,9 +44,11 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
     lines: dict[str, deque[Ticket]] = defaultdict(deque)
     for ticket in sorted(tickets, key=lambda ticket: (-ticket.priority, ticket.since, ticket.id)):
         lines[ticket.user].append(ticket)
+    waiting = [ticket for line in lines.values() for ticket in line]
     unmarked = room = occupancy.now()
-    pack = _crowded((ticket for line in lines.values() for ticket in line), room)
     later = occupancy.once_jobs_end()
+    pack = _crowded(waiting, room)
+    eldest, awaited = _longest_awaited(waiting, room, later, pack)
     limit = occupancy.settings.gpus_per_user
     held: dict[str, float] = defaultdict(float)
     for reservation in occupancy.reservations:
@@ -60,7 +62,9 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
         ticket = lines[user][0]
         turn = turns.setdefault(ticket.id, Turn(ticket))
         placement = place(ticket.demand, room, pack=pack)
-        wanted = placement or earmark(ticket.demand, room, later)
+        if placement and eldest not in turns:
+            placement = place(ticket.demand, room.after(awaited), pack=pack) or placement
+        wanted = placement or earmark(ticket.demand, ticket.since, room, later)
         if wanted and wanted.gpus and limit and held[user] + _size(wanted, room) > limit + _ROUNDING:
             turn.reason = f"{user} is at the site's limit of {limit} GPU{'s' * (limit > 1)} a user"
         elif placement:
@@ -69,7 +73,7 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
             held[user] += _size(placement, room)
         elif not wanted:
             turn.reason = _why_never(ticket.demand, occupancy)
-        elif mark := _own_earmark(ticket.demand, claimed, room, later) if head else wanted:
+        elif mark := _own_earmark(ticket, claimed, room, later) if head else wanted:
             head, room, claimed = head or ticket, room.after(mark), claimed | set(ticket.demand.pool)
             turn.reason = "running jobs hold the room, and it is next in line"
         else:
@@ -83,10 +87,18 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
     return turns
 
 
-def _own_earmark(demand: Demand, claimed: set[str], room: Room, later: Room) -> Placement | None:
+def _longest_awaited(tickets: Iterable[Ticket], room: Room, later: Room, pack: bool) -> tuple[str, Placement]:
+    """The oldest ticket that can be served, and the room for it. Users who go before it keep off that if they can."""
+    for ticket in sorted(tickets, key=lambda ticket: (ticket.since, ticket.id)):
+        if wanted := place(ticket.demand, room, pack=pack) or earmark(ticket.demand, ticket.since, room, later):
+            return ticket.id, wanted
+    return "", Placement()
+
+
+def _own_earmark(ticket: Ticket, claimed: set[str], room: Room, later: Room) -> Placement | None:
     """Cards that nobody further ahead could use have a line of their own."""
-    pool = tuple(uuid for uuid in demand.pool if uuid not in claimed)
-    return earmark(replace(demand, pool=pool), room, later) if pool else None
+    pool = tuple(uuid for uuid in ticket.demand.pool if uuid not in claimed)
+    return earmark(replace(ticket.demand, pool=pool), ticket.since, room, later) if pool else None
 
 
 def _why_never(demand: Demand, occupancy: Occupancy) -> str:

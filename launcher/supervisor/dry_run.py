@@ -62,4 +62,4 @@ def dry_run(submission: Submission) -> Preview:
 def _awaited(turn: Turn, occupancy: Occupancy) -> Placement:
     demand = turn.ticket.demand
     fallback = Placement(demand.pool[: demand.count], demand.share_mib, tuple(range(demand.cpus)), demand.ram_mib)
-    return earmark(demand, occupancy.now(), occupancy.once_jobs_end()) or fallback
+    return earmark(demand, turn.ticket.since, occupancy.now(), occupancy.once_jobs_end()) or fallback

@@ -9,7 +9,7 @@ from launcher.errors import LaunchError
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.placement import Demand, Placement, Reservation
-from launcher.placement.choice import place
+from launcher.placement.choice import earmark, place
 from launcher.placement.learning import after_out_of_memory
 from launcher.placement.pool import demand_for
 from launcher.placement.room import Occupancy
@@ -26,8 +26,8 @@ def gpu(index, *processes, total=40_000, hidden=0, **facts):
     return replace(card, **facts)
 
 
-def held(name, index, share=None, user="ann", **more):
-    return Reservation(name, name, user, Placement((f"GPU-{index}",), share, **more), container=name)
+def held(name, index, share=None, user="ann", created=0, **more):
+    return Reservation(name, name, user, Placement((f"GPU-{index}",), share, **more), name, created=created)
 
 
 def occupancy(gpus, reservations=(), distances=None, **site):
@@ -172,7 +172,7 @@ def test_order_is_least_held_then_priority_then_age():
 
 
 def test_small_jobs_fill_gaps_but_not_the_earmarked_card():
-    state = occupancy([gpu(0), gpu(1)], [held("a", 0, 15_000), held("b", 1, 30_000)])
+    state = occupancy([gpu(0), gpu(1)], [held("a", 0, 15_000), held("b", 1, 30_000, created=1)])
     waiting = [
         ticket("large", 30_000),
         ticket("fits", 8000, since=1),
@@ -180,6 +180,31 @@ def test_small_jobs_fill_gaps_but_not_the_earmarked_card():
     ]
     assert granted(waiting, state) == {"fits": [("GPU-1",)]}
     assert "kept for large" in schedule(waiting, state)["would starve it"].reason
+
+
+@pytest.mark.parametrize(
+    ("share", "on_0", "on_1", "kept"),
+    [
+        (30_000, [(20_000, 12)], [(30_000, 11)], 1),
+        (30_000, [(20_000, 1)], [(30_000, 12)], 1),
+        (30_000, [(20_000, 2)], [(30_000, 1)], 1),
+        (30_000, [(15_000, 11), (15_000, 14)], [(25_000, 13), (5000, 15)], 1),
+        (None, [(None, 1)], [(5000, 11), (5000, 12)], 1),
+        (None, [(5000, 1), (5000, 11)], [(5000, 12), (5000, 13)], 1),
+    ],
+    ids=["earlier", "turns over", "both old", "the last in the way counts", "whole", "whole needs all to end"],
+)
+def test_the_earmark_goes_where_the_jobs_in_the_way_should_end_first(share, on_0, on_1, kept):
+    for swap in (0, 1):
+        jobs = [(card ^ swap, *job) for card, some in enumerate((on_0, on_1)) for job in some]
+        state = occupancy([gpu(0), gpu(1)], [held(str(job), job[0], job[1], created=job[2]) for job in jobs])
+        assert earmark(Demand(ALL, 1, share), 10, state.now(), state.once_jobs_end()).gpus == (ALL[kept ^ swap],)
+
+
+def test_a_user_who_goes_first_leaves_the_idle_card_to_an_older_job_that_needs_it():
+    state = occupancy([gpu(0), gpu(1)], [held("a", 0, 5000)])
+    waiting = [ticket("whole"), ticket("small", 5000, user="bob", since=1)]
+    assert granted(waiting, state) == {"small": [("GPU-0",)], "whole": [("GPU-1",)]}
 
 
 def test_a_head_that_is_pinned_to_one_card_lets_nobody_starve_on_another():
@@ -226,7 +251,8 @@ def simulate(arrivals, steps):
         for name, turn in schedule([t for t, _ in queue.values()], occupancy(cards, [r for _, r in running])).items():
             for placement in turn.placements:
                 assert len(set(placement.gpus)) == turn.ticket.demand.count
-                running.append((step + queue.pop(name)[1], Reservation(name, name, turn.ticket.user, placement, name)))
+                reservation = Reservation(name, name, turn.ticket.user, placement, name, created=step)
+                running.append((step + queue.pop(name)[1], reservation))
                 started.append(name)
         for uuid in ALL:
             assert sum(r.placement.share_mib or 40_000 for _, r in running if uuid in r.placement.gpus) <= 40_000
@@ -250,3 +276,10 @@ def test_no_card_is_ever_over_capacity_and_all_jobs_start(jobs):
 )
 def test_an_endless_stream_of_small_jobs_starves_no_large_one(large, stream):
     assert "3.0" in simulate(lambda step: [large] if step == 3 else stream, 30)
+
+
+@pytest.mark.parametrize("lasting", [None, 12_000])
+@pytest.mark.parametrize("large", [None, 35_000])
+def test_a_large_job_does_not_wait_for_a_week_long_one_while_other_cards_turn_over(lasting, large):
+    others = {0: [(lasting, 1, "ann", 10_000)], 10: [(large, 1, "ann", 1)]}
+    assert "10.0" in simulate(lambda step: [*others.get(step, []), (15_000, 1, "ann", 7)], 50)
