@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from launcher.supervisor.life import PROCESS_NAME
 from tests.bench import Engine
 
 
@@ -23,7 +24,7 @@ def peak_rss_mb(pid: int) -> float:
 
 
 def is_supervisor(pid: int) -> bool:
-    return "launcher.supervisor" in _read(pid, "cmdline")
+    return _read(pid, "comm").strip() == PROCESS_NAME
 
 
 def of_engine(engine: Engine) -> list[int]:

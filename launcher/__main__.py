@@ -7,22 +7,40 @@ import sys
 
 def main() -> None:
     gc.disable()  # Until the imports are done.
-    words = sys.argv[1:]
-    is_run = words[:1] == ["run"] or "".join(words[:1]).endswith((".yaml", ".yml"))
-    if is_run and not {"--dry-run", "--help", "--on"} & set(words) and sys.stdin and sys.stdout and sys.stderr:
-        from launcher import spawn
+    try:
+        code = _with_head_start() if _looks_like_a_run(sys.argv[1:]) else _command()
+    except KeyboardInterrupt:
+        code = 130
+    os._exit(code)  # All is flushed, and an orderly end would add a twentieth to a short job.
 
-        spawn.start_ahead()
+
+def _looks_like_a_run(words: list[str]) -> bool:
+    """A guess, made before Click is loaded. A wrong one costs only time."""
+    begins_so = words[:1] == ["run"] or "".join(words[:1]).endswith((".yaml", ".yml"))
+    return begins_so and not {"--dry-run", "--help", "--on"} & set(words)
+
+
+def _with_head_start() -> int:
+    from launcher.turnstile import turnstile
+
+    with turnstile(f"pyg-launch/{os.getuid()}", places=len(os.sched_getaffinity(0))):
+        from launcher.supervisor import spawn
+
+        if is_supervisor := spawn.fork_ahead():
+            from launcher.supervisor import life
+    if is_supervisor:
+        life.main()
+    code = _command()
+    spawn.drop_unused()
+    return code
+
+
+def _command() -> int:
     from launcher import cli
 
     gc.freeze()
     gc.enable()
-    code = cli.main()
-    if is_run:
-        from launcher.spawn import drop_unused
-
-        drop_unused()
-    os._exit(code)  # All is flushed, and an orderly end would add a twentieth to a short job.
+    return cli.main()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Whose turn it is. Every waiter works this out alike, from the same tickets, host and ledger."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from launcher.placement import Demand, Placement
@@ -44,42 +44,18 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
     lines: dict[str, deque[Ticket]] = defaultdict(deque)
     for ticket in sorted(tickets, key=lambda ticket: (-ticket.priority, ticket.since, ticket.id)):
         lines[ticket.user].append(ticket)
-    waiting = [ticket for line in lines.values() for ticket in line]
-    unmarked = room = occupancy.now()
-    later = occupancy.once_jobs_end()
-    pack = _crowded(waiting, room)
-    eldest, awaited = _longest_awaited(waiting, room, later, pack)
-    limit = occupancy.settings.gpus_per_user
-    held: dict[str, float] = defaultdict(float)
-    for reservation in occupancy.reservations:
-        held[reservation.user] += _size(reservation.placement, room)
+    allotment = _Allotment([ticket for line in lines.values() for ticket in line], occupancy)
 
     turns: dict[str, Turn] = {}
-    head: Ticket | None = None
-    claimed: set[str] = set()
     while lines:
-        user = min(lines, key=lambda user: (round(held[user], 6), lines[user][0].since))
+        user = min(lines, key=lambda user: (round(allotment.held[user], 6), lines[user][0].since))
         ticket = lines[user][0]
         turn = turns.setdefault(ticket.id, Turn(ticket))
-        placement = place(ticket.demand, room, pack=pack)
-        if placement and eldest not in turns:
-            placement = place(ticket.demand, room.after(awaited), pack=pack) or placement
-        wanted = placement or earmark(ticket.demand, ticket.since, room, later)
-        if wanted and wanted.gpus and limit and held[user] + _size(wanted, room) > limit + _ROUNDING:
-            turn.reason = f"{user} is at the site's limit of {limit} GPU{'s' * (limit > 1)} a user"
-        elif placement:
-            turn.placements.append(placement)
-            room, unmarked = room.after(placement), unmarked.after(placement)
-            held[user] += _size(placement, room)
-        elif not wanted:
-            turn.reason = _why_never(ticket.demand, occupancy)
-        elif mark := _own_earmark(ticket, claimed, room, later) if head else wanted:
-            head, room, claimed = head or ticket, room.after(mark), claimed | set(ticket.demand.pool)
-            turn.reason = "running jobs hold the room, and it is next in line"
+        answer = allotment.serve(ticket)
+        if isinstance(answer, Placement):
+            turn.placements.append(answer)
         else:
-            assert head
-            kept = place(ticket.demand, unmarked) is not None
-            turn.reason = f"{'the free room is kept for' if kept else 'behind'} {head.name} ({head.user})"
+            turn.reason = answer
         if turn.reason or len(turn.placements) >= ticket.runs:
             lines[user].popleft()
             if not lines[user]:
@@ -87,18 +63,65 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
     return turns
 
 
-def _longest_awaited(tickets: Iterable[Ticket], room: Room, later: Room, pack: bool) -> tuple[str, Placement]:
-    """The oldest ticket that can be served, and the room for it. Users who go before it keep off that if they can."""
-    for ticket in sorted(tickets, key=lambda ticket: (ticket.since, ticket.id)):
-        if wanted := place(ticket.demand, room, pack=pack) or earmark(ticket.demand, ticket.since, room, later):
-            return ticket.id, wanted
-    return "", Placement()
+class _Allotment:
+    """The host as it is given out, one run at a time."""
 
+    def __init__(self, tickets: Sequence[Ticket], occupancy: Occupancy) -> None:
+        self._occupancy = occupancy
+        self._room = self._unmarked = occupancy.now()
+        self._later = occupancy.once_jobs_end()
+        self._pack = _crowded(tickets, self._room)
+        self._eldest, self._awaited = self._longest_awaited(tickets)
+        self._head: Ticket | None = None
+        self._claimed: set[str] = set()
+        self.held: dict[str, float] = defaultdict(float)
+        """GPUs by user."""
+        for reservation in occupancy.reservations:
+            self.held[reservation.user] += _size(reservation.placement, self._room)
 
-def _own_earmark(ticket: Ticket, claimed: set[str], room: Room, later: Room) -> Placement | None:
-    """Cards that nobody further ahead could use have a line of their own."""
-    pool = tuple(uuid for uuid in ticket.demand.pool if uuid not in claimed)
-    return earmark(replace(ticket.demand, pool=pool), ticket.since, room, later) if pool else None
+    def serve(self, ticket: Ticket) -> Placement | str:
+        """Room for one more of its runs, or the reason why it must wait."""
+        placement = self._place(ticket)
+        wanted = placement or place(ticket.demand, self._later)
+        if wanted is None:
+            return _why_never(ticket.demand, self._occupancy)
+        size, limit = _size(wanted, self._room), self._occupancy.settings.gpus_per_user
+        if size and limit and self.held[ticket.user] + size > limit + _ROUNDING:
+            return f"{ticket.user} is at the site's limit of {limit} GPU{'s' * (limit > 1)} a user"
+        if placement is None:
+            return self._line_up(ticket)
+        self._room, self._unmarked = self._room.after(placement), self._unmarked.after(placement)
+        self.held[ticket.user] += size
+        return placement
+
+    def _longest_awaited(self, tickets: Sequence[Ticket]) -> tuple[Ticket | None, Placement | None]:
+        """The oldest ticket that can be served, and the room that it would take or earmark."""
+        for ticket in sorted(tickets, key=lambda ticket: (ticket.since, ticket.id)):
+            if wanted := place(ticket.demand, self._room, pack=self._pack) or self._earmark(ticket, ticket.demand):
+                return ticket, wanted
+        return None, None
+
+    def _place(self, ticket: Ticket) -> Placement | None:
+        """Those who go before the eldest keep off its room where they can."""
+        if ticket is self._eldest:
+            self._awaited = None
+        aside = self._awaited and place(ticket.demand, self._room.after(self._awaited), pack=self._pack)
+        return aside or place(ticket.demand, self._room, pack=self._pack)
+
+    def _line_up(self, ticket: Ticket) -> str:
+        """Cards that nobody further ahead could use have a line of their own."""
+        pool = tuple(uuid for uuid in ticket.demand.pool if uuid not in self._claimed)
+        if (pool or not self._head) and (mark := self._earmark(ticket, replace(ticket.demand, pool=pool))):
+            self._head = self._head or ticket
+            self._room = self._room.after(mark)
+            self._claimed.update(pool)
+            return "running jobs hold the room, and it is next in line"
+        assert self._head
+        kept = place(ticket.demand, self._unmarked) is not None
+        return f"{'the free room is kept for' if kept else 'behind'} {self._head.name} ({self._head.user})"
+
+    def _earmark(self, ticket: Ticket, demand: Demand) -> Placement | None:
+        return earmark(demand, ticket.since, self._room, self._later)
 
 
 def _why_never(demand: Demand, occupancy: Occupancy) -> str:

@@ -11,7 +11,6 @@ import json
 import os
 import signal
 import socket
-import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,15 +18,13 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from launcher import spawn
 from launcher.errors import Exit, LaunchError
 from launcher.history import Record
 from launcher.history.folder import RunFolder
-from launcher.history.folder import host_state as host_state
 from launcher.history.store import History
 from launcher.history.submission import Preview, Submission
-from launcher.history.submission import folder_error as folder_error
 from launcher.settings import Settings
+from launcher.supervisor import spawn
 
 ANSWER = b"answer: "
 """Sets the answer apart from whatever Python or a library writes to stderr before it."""
@@ -114,16 +111,16 @@ def _signal(run_id: str, settings: Settings, number: signal.Signals) -> None:
 
 def _spawn(order: Order, secrets: Mapping[str, str] = {}) -> socket.socket:
     """Returns the link to a new supervisor once it has accepted the job, or raises its refusal."""
-    process, link = spawn.start(secrets, order.submission.terminal)
-    threading.Thread(target=process.wait, daemon=True).start()
+    child = spawn.start(secrets, order.submission.terminal)
     try:
-        if refusal := _ask(link, order):
+        if refusal := _ask(child.link, order):
             raise refusal
     except BaseException:
-        process.terminate()
-        link.close()
+        child.abandon()
         raise
-    return link
+    finally:
+        child.reap_when_it_ends()
+    return child.link
 
 
 def _ask(link: socket.socket, order: Order) -> LaunchError | None:

@@ -1,10 +1,13 @@
 """The life of a supervisor."""
 
+import gc
 import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
 
 from launcher.engine import Engine, ledger
 from launcher.engine.ownership import hand_back
@@ -26,8 +29,15 @@ from launcher.supervisor.prepare import is_preparing_for
 from launcher.supervisor.readiness import make_ready
 from launcher.supervisor.waiting import Waiting
 
+PROCESS_NAME = "pyg-supervisor"
+"""For `top`, and so that `killall launch` ends no detached job."""
 
-def main() -> None:
+
+def main() -> NoReturn:
+    gc.freeze()
+    gc.enable()
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text(PROCESS_NAME)
     inbox = Inbox()
     if order := inbox.read_order():
         try:

@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -84,3 +85,17 @@ def test_ctrl_c_in_the_queue(box):
     viewer.send_signal(signal.SIGINT)
     assert viewer.wait(60) == 130
     assert list((box.root / "tmp/pyg-launch").glob(f"*/{only_record(box).id}")) == []
+
+
+@pytest.mark.parametrize("env", [{}, {"RUNNER_TRACKING_ID": "github_1"}], ids=["forked", "executed"])
+def test_a_detached_jobs_supervisor_keeps_nothing_of_its_caller(box, env):
+    reading, writing = os.pipe()
+    run_id = detach(box, box.job(f"command: {HOLD}"), env=env, pass_fds=[writing])
+    os.close(writing)
+    with open(reading) as pipe:
+        assert pipe.read() == ""
+    pid = history(box).get(run_id).supervisor_pid
+    process = Path(f"/proc/{pid}")
+    assert (os.getsid(pid), os.readlink(process / "cwd")) == (pid, "/")
+    assert (process / "comm").read_text() == "pyg-supervisor\n"
+    assert b"RUNNER_TRACKING_ID" not in (process / "environ").read_bytes()
