@@ -1,21 +1,23 @@
 """Jobs of mixed sizes, each from a `launch --detach` of its own, beside the least time that they could take.
 
 That bound is memory times duration, summed, over what four idle cards have free. Every time here ends when the
-last job gives its memory back. It begins in one of two ways:
+last job gives its memory back. It begins in one of three ways:
 
 - "all queued": outside processes hold the cards until every job has its ticket, in the order of the seed. The time
   begins as they let go, so it includes noticing that, but no start of a launcher.
-- "submitted at once": the time begins before the first `launch`, and all of them compete for the host's cores.
+- "one after another": the time begins before the first `launch` of a loop.
+- "at once": likewise, but all of them start together and compete for the host's cores.
 """
 
 import json
 import random
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.figures import Figure, duration, ratio
+from benchmarks.simulation import makespan
 from benchmarks.spooler import spool
 from benchmarks.stage import FREE_MIB, LAUNCH, PEERS, Stage, TrialError, stage
 from tests.bench.programs import REPOSITORY
@@ -28,8 +30,7 @@ Curve = list[tuple[float, int]]
 """Seconds since the beginning, and the MiB in use on all cards from then on."""
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(NamedTuple):
     mib: int
     seconds: float
 
@@ -43,14 +44,18 @@ def measure(quick: bool) -> list[Figure]:
     seeds = SEEDS[:1] if quick else SEEDS
     mixes = [_mix(seed, count) for seed in seeds]
     queued = [_all_queued(mix) for mix in mixes]
-    at_once, spooled = _at_once(mixes[0]), _spooled(mixes[0])
-    _draw(at_once, spooled, REPOSITORY / (".bench" if quick else "docs") / "gpu-memory.png")
+    in_turn = [_submitted(mix, at_once=1) for mix in mixes]
+    at_once, spooled = _submitted(mixes[0], at_once=count), _spooled(mixes[0])
+    _draw(in_turn[0], spooled, REPOSITORY / (".bench" if quick else "docs") / "gpu-memory.png")
+    simulated = [_mix(seed, count) for seed in range(1, 3 if quick else 101)]
 
     name = f"{count} jobs of 4,000 to 30,000 MiB and 2 to 8 s"
     return [
-        _beside_bound(f"{name}, all queued (seeds {', '.join(map(str, seeds))})", queued, mixes),
-        _beside_bound(f"the same, submitted at once (seed {seeds[0]})", [at_once], mixes[:1]),
-        ratio("the same", [at_once[-1][0]], "task-spooler, one slot a GPU", [spooled[-1][0]]),
+        _beside_bound(f"{name}, all queued (seeds {', '.join(map(str, seeds))})", _ends(queued), mixes),
+        _beside_bound("the same, submitted one after another", _ends(in_turn), mixes),
+        ratio(f"the same (seed {seeds[0]})", _ends(in_turn[:1]), "task-spooler, one slot a GPU", _ends([spooled])),
+        _beside_bound(f"the same, submitted at once (seed {seeds[0]})", _ends([at_once]), mixes[:1]),
+        _beside_bound(f"the policy alone, simulated on {len(simulated)} seeds", [*map(makespan, simulated)], simulated),
     ]
 
 
@@ -69,11 +74,11 @@ def _all_queued(mix: list[Load]) -> Curve:
         return _curve(box, began, mix)
 
 
-def _at_once(mix: list[Load]) -> Curve:
+def _submitted(mix: list[Load], at_once: int) -> Curve:
     with stage() as box:
         files = _job_files(box, mix)
         began = time.time()
-        box.succeed(LAUNCH, "wait", *box.detach(files, at_once=len(files)))
+        box.succeed(LAUNCH, "wait", *box.detach(files, at_once))
         return _curve(box, began, mix)
 
 
@@ -102,11 +107,14 @@ def _curve(box: Stage, began: float, mix: list[Load]) -> Curve:
     return curve
 
 
-def _beside_bound(name: str, curves: list[Curve], mixes: list[list[Load]]) -> Figure:
-    times = [curve[-1][0] for curve in curves]
+def _ends(curves: list[Curve]) -> list[float]:
+    return [curve[-1][0] for curve in curves]
+
+
+def _beside_bound(name: str, times: list[float], mixes: list[list[Load]]) -> Figure:
     bounds = [sum(load.mib * load.seconds for load in mix) / CAPACITY_MIB for mix in mixes]
     ratios = [took / bound for took, bound in zip(times, bounds, strict=True)]
-    each = f" ({', '.join(f'{value:.2f}' for value in ratios)})" if len(ratios) > 1 else ""
+    each = f" ({', '.join(f'{value:.2f}' for value in ratios)})" if 1 < len(ratios) <= len(SEEDS) else ""
     return Figure(
         name,
         duration(times),
