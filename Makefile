@@ -20,7 +20,7 @@ test: system-packages ## lint, then every test that needs no GPU, on a private e
 	scripts/with-engine --private sh -c 'scripts/build-cpu-image & $(MAKE) pytest; code=$$?; wait; exit $$code'
 
 pytest: lint
-	scripts/install-apptainer
+	scripts/install-test-tools >/dev/null
 	$(BIN)/python -m compileall -qq launcher
 	nice $(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder
 

@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 
 from launcher.api.start import submit
 from launcher.compat import Verdict, described_host, judge
-from launcher.engine import Engine, asking, images, ledger
+from launcher.engine import Engine, errands, images
 from launcher.errors import Exit, LaunchError
 from launcher.history.log import Stream
 from launcher.history.submission import caller
@@ -138,20 +138,13 @@ def _gpus(host: Host, verdict: Verdict) -> Iterator[Check]:
 
 
 def _toolkit(engine: Engine, image: images.Image | None, uuid: str) -> Check:
-    """Only a start can tell for sure. The container runs no CUDA, so it needs no reservation."""
     if image is None:
         signs = "nvidia" in (engine.info.get("Runtimes") or ()) or shutil.which("nvidia-container-runtime-hook")
         if signs:
             return Check("toolkit", "ok", "the NVIDIA Container Toolkit is installed")
         hint = "Install nvidia-container-toolkit, then `sudo systemctl restart docker`."
         return Check("toolkit", "warning", "no sign of the NVIDIA Container Toolkit; --probe tells for sure", hint)
-    config = {"DeviceRequests": [{"DeviceIDs": [uuid], "Capabilities": [["gpu"]]}], "NetworkMode": "none"}
-    with asking("give a container a GPU"):
-        container = engine.api.create_container(image.id, ["true"], host_config=config)["Id"]
-        try:
-            engine.api.start(container)
-        finally:
-            ledger.remove(engine, container)
+    errands.try_gpu(engine, image.id, uuid)
     return Check("toolkit", "ok", "the engine gives containers a GPU")
 
 

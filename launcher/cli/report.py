@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 
@@ -37,7 +38,7 @@ def ended(
         if record.diagnosis and not (record.error and record.error.hint == record.diagnosis.hint):
             say(record.diagnosis.hint, record.diagnosis.cause, "red")
         say(closing_line(record), colour=_COLOURS.get(record.state, "red"))
-    to_ci(records, junit, as_json)
+    _to_ci(records, junit, as_json)
     if as_json:
         answer([record.to_json() for record in records] if as_list else records[0].to_json())
     if as_list:
@@ -45,7 +46,7 @@ def ended(
     return records[0].exit_code or 0
 
 
-def to_ci(records: Sequence[Record], junit: str | None, as_json: bool, annotate: bool = True) -> None:
+def _to_ci(records: Sequence[Record], junit: str | None, as_json: bool, annotate: bool = True) -> None:
     if under_actions():
         from launcher.cli import actions
 
@@ -56,9 +57,15 @@ def to_ci(records: Sequence[Record], junit: str | None, as_json: bool, annotate:
         write_junit(records, junit)
 
 
-def never_started(name: str, error: LaunchError) -> Record:
-    """A record for CI's reports alone: a refused job has none in the history."""
-    return outcome.refused(Record("", name, Job("", name, "", ""), time.time()), error)
+@contextmanager
+def refusal_to_ci(name: str, junit: str | None, as_json: bool) -> Iterator[None]:
+    """A refused job has no record in the history, so CI's reports get one of their own."""
+    try:
+        yield
+    except LaunchError as refusal:
+        record = outcome.refused(Record("", name, Job("", name, "", ""), time.time()), refusal)
+        _to_ci([record], junit, as_json, annotate=False)
+        raise
 
 
 def closing_line(record: Record) -> str:

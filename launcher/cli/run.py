@@ -10,7 +10,6 @@ import click
 
 from launcher.cli import options
 from launcher.cli.output import answer, say, warn
-from launcher.errors import LaunchError
 
 if TYPE_CHECKING:
     from launcher.api.start import Options
@@ -51,12 +50,8 @@ def run(ctx: click.Context, /, file: str, overrides: tuple[str, ...], dry_run: b
     from launcher.cli.viewer import attend
     from launcher.job.load import load
 
-    try:
+    with report.refusal_to_ci(os.path.splitext(os.path.basename(file))[0], flags["junit"], flags["as_json"]):
         job = load(file, overrides, ctx.meta["job arguments"])
-    except LaunchError as refusal:
-        name = os.path.splitext(os.path.basename(file))[0]
-        report.to_ci([report.never_started(name, refusal)], flags["junit"], flags["as_json"], annotate=False)
-        raise
     chosen = _options(flags)
     if dry_run:
         return _show_preview(start.dry_run(job, **chosen), flags["as_json"])

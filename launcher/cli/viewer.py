@@ -21,11 +21,8 @@ def attend(begin: Callable[[], Handle], name: str, flags: Mapping[str, Any], ext
     """Start a job and, unless it is detached, stay with it. Returns the exit code."""
     as_json, junit = flags["as_json"], flags.get("junit")
     signals = _Signals()
-    try:
+    with report.refusal_to_ci(name, junit, as_json):
         handle = signals.handle = begin()
-    except LaunchError as refusal:
-        report.to_ci([report.never_started(name, refusal)], junit, as_json, annotate=False)
-        raise
     if under_actions():
         from launcher.cli import actions
 

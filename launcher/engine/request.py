@@ -5,6 +5,7 @@ import io
 import math
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,13 +59,12 @@ class Request:
 
     def _host_config(self) -> dict[str, Any]:
         job, placement = self.plan.job, self.placement
-        gpus = {"DeviceIDs": list(placement.gpus), "Capabilities": [["gpu"]]}
         return {
             "Init": True,
             "IpcMode": job.ipc,
             "ShmSize": (job.shm_size_mib or 0) * 2**20,
             "NetworkMode": job.network or "default",
-            "DeviceRequests": [gpus] if placement.gpus else None,
+            "DeviceRequests": gpu_requests(placement.gpus),
             "CpusetCpus": ",".join(map(str, placement.cores)),
             "Memory": placement.ram_mib * 2**20,
             "MemorySwap": placement.ram_mib * 2**20,
@@ -135,6 +135,10 @@ def request_for(engine: Engine, plan: Plan, placement: Placement, attempt: int, 
         ulimits=_STACK | _MEMLOCK if engine.may_lock_memory else _STACK,
         terminal=terminal,
     )
+
+
+def gpu_requests(uuids: Sequence[str]) -> list[dict[str, Any]] | None:
+    return [{"DeviceIDs": list(uuids), "Capabilities": [["gpu"]]}] if uuids else None
 
 
 def _mount_option(mount: Mount) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from launcher.engine import Engine, ledger
-from launcher.engine.ownership import hand_back
+from launcher.engine.errands import hand_back
 from launcher.errors import Exit, LaunchError
 from launcher.history import outcome
 from launcher.history.folder import host_state

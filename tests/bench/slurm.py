@@ -17,7 +17,7 @@ from tests.bench.waiting import until
 NODES = ("n1", "n2")
 USER = pwd.getpwnam("nobody").pw_uid
 """Slurm runs jobs only for a uid with a passwd entry."""
-PATH = f"{os.environ['PATH']}:/usr/sbin:{REPOSITORY}/.bench/apptainer/bin"
+PATH = f"{os.environ['PATH']}:/usr/sbin:{REPOSITORY}/.bench/tools/bin"
 
 _CONFIG = """\
 ClusterName=bench
