@@ -1,5 +1,6 @@
 """The one error type, and the exit codes that scripts are written against."""
 
+import errno
 from enum import IntEnum
 
 
@@ -32,3 +33,12 @@ class LaunchError(Exception):
 
     def to_json(self) -> dict[str, str]:
         return {"kind": self.kind, "message": self.message, "hint": self.hint}
+
+
+def folder_error(error: OSError | LaunchError) -> LaunchError:
+    """For a failure while a run's folders are made. One that is ours already stays as it is."""
+    if isinstance(error, LaunchError):
+        return error
+    first = "Free some disk space, or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
+    hint = f"{first} another folder: --output, LAUNCH_STATE_DIR or LAUNCH_DATA_DIR."
+    return LaunchError(Exit.UNAVAILABLE, "folder", f"cannot use {error.filename}: {error.strerror}", hint)

@@ -3,19 +3,18 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from launcher.api.start import submit
-from launcher.compat import Verdict, described_host, judge
+from launcher.compat import Verdict, judge
 from launcher.engine import Engine, errands, images
 from launcher.errors import Exit, LaunchError
 from launcher.history.log import Stream
-from launcher.history.submission import caller
 from launcher.host import Host
 from launcher.host.nvml import Driver
+from launcher.host.users import caller
 from launcher.job import Gpus, Job
 from launcher.queue.board import Board
 from launcher.settings import Settings
@@ -41,15 +40,6 @@ class Check:
     detail: str
     hint: str = ""
     exit_code: int = 0
-
-
-def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:
-    """For this host, or for one described by its driver and the names of its GPUs."""
-    host = described_host(driver, gpus) if driver else Driver().read()
-    local = None
-    with suppress(LaunchError):  # Without an engine, the image is judged by its name.
-        local = images.find(Engine(), image)
-    return host, judge(image, local.env if local else None, host)
 
 
 def examine(image: str, probe: bool) -> list[Check]:

@@ -56,6 +56,8 @@ class Handle:
 
     def interrupt(self, number: signal.Signals) -> None:
         """Cancel without waiting: SIGINT gives exit 130, SIGTERM 143, and SIGQUIT allows no grace."""
+        if number not in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
+            raise ValueError("a job is interrupted by SIGINT, SIGTERM or SIGQUIT")
         self._backend.cancel(self._first, self._settings, number)
 
     def logs(self, follow: bool = False) -> Iterator[tuple[Stream, bytes]]:

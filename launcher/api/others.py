@@ -7,6 +7,7 @@ from launcher.api.handle import Handle, find
 from launcher.engine import Engine, ledger
 from launcher.engine.container import Container
 from launcher.errors import Exit, LaunchError
+from launcher.history import root_of
 from launcher.queue.board import Board
 from launcher.settings.load import settings_to_follow_jobs
 
@@ -36,7 +37,7 @@ def _find_others(text: str) -> OthersJob | None:
         jobs = _jobs(Engine(), Board(settings_to_follow_jobs().host_dir))
     except LaunchError:
         return None
-    sweeps = {OthersJob(job.id.partition("-")[0], job.name, job.user) for job in jobs}
+    sweeps = {OthersJob(root_of(job.id), job.name, job.user) for job in jobs}
     found = {job.id: job for job in jobs if text in (job.id, job.name)}
     found = found or {job.id: job for job in sweeps if text and job.id.startswith(text)}
     if len(found) > 1:
@@ -49,12 +50,12 @@ def cancel_others(job: OthersJob) -> None:
     engine, board = Engine(), Board(settings_to_follow_jobs().host_dir)
 
     def is_part(run_id: str) -> bool:
-        return job.id in (run_id, run_id.partition("-")[0])
+        return job.id in (run_id, root_of(run_id))
 
     insist_at = time.monotonic() + _OWNER_PATIENCE
     with board.asking_to_cancel(job.id):
         while any(is_part(each.id) for each in _jobs(engine, board)):
-            board.ring(job.id.partition("-")[0])
+            board.ring(root_of(job.id))
             if time.monotonic() > insist_at:
                 held = [each for each in ledger.reservations(engine) if is_part(each.id)]
                 if not held:

@@ -32,7 +32,7 @@ def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Hand
     job = replace(_session(job, "shell", command), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
     options = options | {"tied": True, "on": "docker"}
-    return hand_over(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle), options)
+    return hand_over(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
 
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:
@@ -48,7 +48,7 @@ def notebook(job: Job, port: int | None, idle: float | None, options: Options) -
     job = _session(job, "notebook", ("jupyter", "lab", *flags))
     job = replace(job, network="host", ipc="host", shm_size_mib=None, secrets=(*job.secrets, _TOKEN))
     options = options | {"on": "docker"}
-    handle = hand_over(replace(submission_for(job, options, secrets), runs=()), options, secrets)
+    handle = hand_over(replace(submission_for(job, options, secrets), runs=()), secrets)
     return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={secrets[_TOKEN]}")
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict
 
+import msgspec
+
 from launcher.api import backend
 from launcher.api.handle import Handle
 from launcher.errors import Exit, LaunchError
@@ -15,6 +17,7 @@ from launcher.history.submission import Preview, Submission
 from launcher.job import Job
 from launcher.job.load import check_paths
 from launcher.plan import with_defaults
+from launcher.settings import Settings
 from launcher.settings.load import load_settings
 
 if TYPE_CHECKING:
@@ -37,13 +40,13 @@ class Options(TypedDict, total=False):
 
 def submit(job: Job, **options: "Unpack[Options]") -> Handle:
     """Returns once the job is accepted. It then goes on whatever becomes of this process."""
-    return hand_over(submission_for(job, options), options)
+    return hand_over(submission_for(job, options))
 
 
 def dry_run(job: Job, **options: "Unpack[Options]") -> Preview:
     """The plan: what `submit` would ask of the engine or the cluster now."""
     submission = submission_for(job, options)
-    return backend(options.get("on") or submission.settings.backend).preview(submission)
+    return backend(submission.backend).preview(submission)
 
 
 def rerun(record: Record, *, resume: bool = False, failed: bool = False, **options: "Unpack[Options]") -> Handle:
@@ -51,6 +54,8 @@ def rerun(record: Record, *, resume: bool = False, failed: bool = False, **optio
 
     `resume` keeps the output folder. `failed` takes only those runs of a sweep that did not succeed.
     """
+    if not isinstance(record, Record):
+        raise TypeError("rerun takes a Record, such as find(id).record()")
     if kind := record.job.session:
         raise LaunchError(Exit.USAGE, "usage", f"{record.id} was a {kind}", f"`launch {kind}` starts another.")
     if resume and options.get("output"):
@@ -63,8 +68,8 @@ def rerun(record: Record, *, resume: bool = False, failed: bool = False, **optio
         raise LaunchError(Exit.USAGE, "usage", f"nothing in {record.id} failed", "Drop --failed to run it again.")
     options["on"] = options.get("on") or record.backend
     options["output"] = options.get("output") or (record.output_dir if resume else None)
-    numbers = tuple(int(run.id.rpartition("-")[2]) for run in again) if record.runs else ()
-    return hand_over(replace(submission_for(record.job, options), runs=numbers), options)
+    numbers = tuple(run.number for run in again) if record.runs else ()
+    return hand_over(replace(submission_for(record.job, options), runs=numbers))
 
 
 def under_ci() -> bool:
@@ -83,14 +88,15 @@ def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) 
     if wait is None and under_ci():
         wait = CI_WAIT
     output = options.get("output")
-    history = History(settings.state_dir)
+    on = options.get("on") or settings.backend
     return Submission(
         id=new_id(),
         job=job,
         settings=settings,
+        backend=on,
         runs=tuple(range(1, job.grid_size + 1)),
         wait=None if wait == math.inf else wait,
-        after=tuple(history.find(other).id for other in options.get("after", ())),
+        after=tuple(_earlier(other, on, settings) for other in options.get("after", ())),
         output=os.path.realpath(output) if output else None,
         require_gpu=options.get("require_gpu", False),
         skip_compat=options.get("skip_compat", False),
@@ -98,26 +104,33 @@ def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) 
     )
 
 
-def hand_over(submission: Submission, options: Options, secrets: Mapping[str, str] = {}) -> Handle:
-    settings = submission.settings
-    name = options.get("on") or settings.backend
-    history = History(settings.state_dir)
-    for other in submission.after:
-        if history.get(other, with_runs=False).backend != name:
-            message = f"--after {other} names a job that does not run on {name}"
-            raise LaunchError(Exit.USAGE, "usage", message, f"Use `launch wait {other} && launch …`.")
-    link = backend(name).submit(submission, secrets)
-    return Handle(history.get(submission.id, with_runs=False), settings, link, submission.tied)
+def _earlier(name_or_id: str, on: str, settings: Settings) -> str:
+    other = History(settings.state_dir).find(name_or_id)
+    if other.backend != on:
+        message = f"--after {other.id} names a job that does not run on {on}"
+        raise LaunchError(Exit.USAGE, "usage", message, f"Use `launch wait {other.id} && launch …`.")
+    return other.id
+
+
+def hand_over(submission: Submission, secrets: Mapping[str, str] = {}) -> Handle:
+    link = backend(submission.backend).submit(submission, secrets)
+    record = History(submission.settings.state_dir).get(submission.id, with_runs=False)
+    return Handle(record, submission.settings, link, submission.tied)
 
 
 def _check_types(job: Job, options: Options) -> None:
     """For callers without a type checker, whose slips would otherwise be ignored or reach the supervisor."""
+    wait, after = options.get("wait"), options.get("after", ())
     faults = [
         not isinstance(job, Job) and "a job must come from launcher.load",
         *(f"there is no option {name}" for name in options if name not in Options.__annotations__),
-        not isinstance(options.get("wait") or 0, int | float) and "wait is a number of seconds",
-        isinstance(options.get("after"), str) and "after is a list of ids",
+        (isinstance(wait, bool) or not isinstance(wait, int | float | None)) and "wait is a number of seconds",
+        (isinstance(after, str) or not all(isinstance(each, str) for each in after)) and "after is a list of ids",
         options.get("on") not in (None, "docker", "slurm") and "on is docker or slurm",
     ]
     if fault := next(filter(None, faults), None):
         raise TypeError(fault)
+    try:
+        msgspec.convert(msgspec.to_builtins(job), Job)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"the job is not as launcher.load gives it: {error}; load's overrides change keys") from None

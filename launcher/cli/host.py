@@ -56,7 +56,7 @@ def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) 
 
     IMAGE may also be a job file. Nothing is pulled.
     """
-    from launcher.api.doctor import verdict_for
+    from launcher.api.check import verdict_for
 
     if bool(driver) != bool(gpus):
         raise click.UsageError("to describe another host, give both --driver and --gpu")
@@ -89,7 +89,7 @@ def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) 
             (
                 v.gpu.number,
                 v.gpu.name,
-                "no" if not v.ok else "unknown" if "not checked" in v.reason else "yes",
+                "no" if not v.ok else "yes" if v.checked else "unknown",
                 v.reason,
             )
             for v in verdict.gpus

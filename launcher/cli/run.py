@@ -120,7 +120,7 @@ def notebook(file: str | None, overrides: tuple[str, ...], port: int | None, idl
     from launcher.api import sessions
     from launcher.api.handle import Handle
     from launcher.cli.viewer import attend
-    from launcher.history.submission import caller
+    from launcher.host.users import caller
 
     job, chosen = _session_job(file, "notebook", overrides), _options(flags)
     extras: dict[str, str] = {}

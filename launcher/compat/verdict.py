@@ -1,7 +1,7 @@
 """The verdict for each GPU, and the way out where it is no."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from launcher.compat.needs import Needs, needs_of, release_needs
 from launcher.compat.releases import RELEASES
@@ -19,6 +19,8 @@ class GpuVerdict:
     hint: str = ""
     warning: str | None = None
     """Matters only to a job that gets this card, and names it."""
+    checked: bool = True
+    """False where the image's needs are not known."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,16 @@ class Verdict:
     @property
     def usable(self) -> tuple[Gpu, ...]:
         return tuple(verdict.gpu for verdict in self.gpus if verdict.ok)
+
+    def overridden(self) -> "Verdict":
+        """For --skip-compat: cards that the image refuses become usable, with a warning. Broken ones stay out."""
+        cards = [
+            each
+            if each.ok or each.gpu.fault
+            else replace(each, ok=True, warning=f"--skip-compat: {each.gpu}: {each.reason}")
+            for each in self.gpus
+        ]
+        return replace(self, gpus=tuple(cards))
 
     def refusal(self) -> LaunchError:
         """The error for when no GPU is usable. Like cards share a line."""
@@ -70,12 +82,12 @@ def _judge_gpu(needs: Needs, requirements: Mapping[str, str], host: Host, gpu: G
         if stated.refusal:
             hint += "\nThe engine may enforce the image's conditions too, unless NVIDIA_DISABLE_REQUIRE=1."
         return GpuVerdict(gpu, False, refusal, hint)
+    checked = bool(driver.means or needs.cuda or requirements)
+    reason = "runs" if checked else "not checked: the image's needs are not known"
     if driver.means:
         reason = f"runs by {driver.means}"
-    else:
-        reason = "runs" if needs.cuda or requirements else "not checked: the image's needs are not known"
     doubts = "; ".join(finding.doubt for finding in (generation, driver, stated) if finding.doubt)
-    return GpuVerdict(gpu, True, reason, warning=f"{gpu}: {doubts}" if doubts else None)
+    return GpuVerdict(gpu, True, reason, warning=f"{gpu}: {doubts}" if doubts else None, checked=checked)
 
 
 def _way_out(needs: Needs, host: Host, gpu: Gpu) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from launcher.engine import Engine, asking, labels
 from launcher.engine.paths import on_engine
-from launcher.history.submission import caller
+from launcher.host.users import caller
 from launcher.job import Mount
 from launcher.placement import Placement, Reservation
 from launcher.plan import Plan
@@ -118,7 +118,7 @@ def request_for(engine: Engine, plan: Plan, placement: Placement, attempt: int, 
     if job.user != "root":
         # torch calls getpass.getuser(), which fails for a uid without a passwd entry unless USER is set.
         env = {"HOME": "/tmp", "USER": user, "LOGNAME": user}
-    env |= plan.env | {"LAUNCH_ATTEMPT": str(attempt), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    env |= plan.env_for(attempt)
     env["CUDA_VISIBLE_DEVICES"] = ",".join(placement.gpus)
     # NGC images ask for all cards, which an engine whose default runtime is NVIDIA's would grant.
     env["NVIDIA_VISIBLE_DEVICES"] = ",".join(placement.gpus) or "void"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
 from launcher.errors import LaunchError
+from launcher.host import Gpu
 from launcher.job import Job
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out", "skipped", "lost"]
@@ -92,6 +94,11 @@ class Record:
         """The id under which it was submitted: its sweep's, or its own."""
         return self.sweep or self.id
 
+    @property
+    def number(self) -> int:
+        """Of a sweep's run: its point of the grid, counted from 1."""
+        return int(self.id.rpartition("-")[2])
+
     def to_json(self) -> dict[str, Any]:
         """`error` and `runs` stand only where they apply, so that their presence can be tested."""
         document: dict[str, Any] = msgspec.to_builtins(self)
@@ -104,6 +111,15 @@ class Record:
 
 def new_id() -> str:
     return os.urandom(4).hex()
+
+
+def root_of(any_id: str) -> str:
+    """As `Record.root`, where there is no record."""
+    return any_id.partition("-")[0]
+
+
+def names_of(gpus: Iterable[Gpu]) -> tuple[GpuName, ...]:
+    return tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in gpus)
 
 
 def failure(error: LaunchError) -> Failure:

@@ -50,6 +50,10 @@ class LogWriter:
     def say(self, text: str, stream: Stream = Stream.MESSAGE) -> None:
         self.write(stream, text.encode(errors="replace"))
 
+    @property
+    def loss(self) -> str | None:
+        return f"{self.dropped_bytes} bytes of output are lost: the disk was full" if self.dropped_bytes else None
+
     def close(self) -> None:
         with self._lock:
             if self._descriptor is not None:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record, State, failure
+from launcher.history import Finding, Record, State, failure
 from launcher.job.command import fill
 from launcher.plan import run_name
+from launcher.plan.code import Revision
 
 _MAX_METRICS_BYTES = 64 * 1024
 _STATES: dict[int, State] = {
@@ -36,9 +38,24 @@ def with_runs(record: Record, numbers: Collection[int]) -> Record:
     return replace(record, name=name, parameters={}, runs=tuple(runs))
 
 
+def at_revision(record: Record, revision: Revision) -> Record:
+    return replace(record, git_commit=revision.commit, git_dirty=revision.dirty)
+
+
 def exited(record: Record, code: int) -> Record:
     """The job ran to an end of its own."""
     return replace(_ended(record, "failed" if code else "succeeded", code), exit_source="job")
+
+
+def diagnosed(record: Record, code: int, finding: Finding | None) -> tuple[Record, list[str]]:
+    """As `exited`, with warnings: NVIDIA's entrypoint reports a driver failure and then runs the job all the same."""
+    record = replace(record, diagnosis=finding)
+    if finding is None or finding.cause != "driver":
+        return exited(record, code), []
+    said = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
+    if record.require_gpu:
+        return refused(record, LaunchError(Exit.UNFIT, "driver", said, finding.hint)), []
+    return exited(record, code), [] if code else [said]
 
 
 def stopped(record: Record, code: int) -> Record:
@@ -54,6 +71,19 @@ def refused(record: Record, error: LaunchError) -> Record:
 
 def lost(record: Record, why: str) -> Record:
     return refused(record, LaunchError(Exit.NO_RESULT, "lost", why, f"`launch rerun {record.id}` runs it again."))
+
+
+def skipping(earlier: Sequence[Record]) -> LaunchError | None:
+    """Why a job that was to run after those will not."""
+    for other in earlier:
+        if not other.active and other.state != "succeeded":
+            message = f"it was to run after {other.name} ({other.id}), whose state is {other.state}"
+            return LaunchError(Exit.NO_RESULT, "skipped", message, f"`launch show {other.id}` says why.")
+    return None
+
+
+def tally(runs: Sequence[Record]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in sorted(Counter(run.state for run in runs).items()))
 
 
 def sweep_ended(record: Record, runs: Sequence[Record]) -> Record:

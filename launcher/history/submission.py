@@ -1,16 +1,14 @@
 """A job as it is handed to a back end, and the first record of it."""
 
-import errno
-import os
-import pwd
 import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import folder_error
 from launcher.history import GpuName, Record, outcome
 from launcher.history.folder import RunFolder
+from launcher.host.users import caller
 from launcher.job import Job
 from launcher.plan import code, run_name
 from launcher.settings import Settings
@@ -21,6 +19,7 @@ class Submission:
     id: str
     job: Job
     settings: Settings
+    backend: Literal["docker", "slurm"] = "docker"
     runs: tuple[int, ...] = ()
     """For a sweep: the points of its grid to run, counted from 1."""
     wait: float | None = None
@@ -54,44 +53,31 @@ class Preview:
     warnings: tuple[str, ...] = ()
 
 
-def first_record(submission: Submission, revision: code.Revision, **known: object) -> Record:
-    """Takes the snapshot and makes the output folder. `known` holds fields that the back end has settled."""
+def draft_record(submission: Submission) -> Record:
+    """What follows from the submission alone. Nothing is written."""
     job, folder = submission.job, submission.folder
-    record = Record(
+    return Record(
         id=submission.id,
         name=run_name(job, submission.id),
         job=job,
         submitted_at=time.time(),
         user=caller(),
+        backend=submission.backend,
+        image=job.image,
         require_gpu=submission.require_gpu,
-        git_commit=revision.commit,
-        git_dirty=revision.dirty,
         code_dir=str(folder.snapshot) if job.snapshot else job.code,
         output_dir=submission.output or str(folder.output),
         parameters=job.parameters,
     )
+
+
+def first_record(submission: Submission, draft: Record, revision: code.Revision) -> Record:
+    """From the draft with what the back end has settled. Takes the snapshot and makes the output folder."""
     try:
-        Path(record.output_dir).mkdir(parents=True, exist_ok=True)
-        if job.snapshot:
-            code.snapshot(job.code, folder.snapshot)
+        Path(draft.output_dir).mkdir(parents=True, exist_ok=True)
+        if draft.job.snapshot:
+            code.snapshot(draft.job.code, submission.folder.snapshot)
     except OSError as error:
         raise folder_error(error) from None
-    record = replace(record, **known)  # type: ignore[arg-type]
+    record = outcome.at_revision(draft, revision)
     return outcome.with_runs(record, submission.runs) if submission.runs else record
-
-
-def folder_error(error: OSError) -> LaunchError:
-    first = "Free some disk space, or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
-    hint = f"{first} another folder: --output, LAUNCH_STATE_DIR or LAUNCH_DATA_DIR."
-    return LaunchError(Exit.UNAVAILABLE, "folder", f"cannot use {error.filename}: {error.strerror}", hint)
-
-
-def caller() -> str:
-    """The name under which records, reservations and tickets stand."""
-    return user_name(os.getuid())
-
-
-def user_name(uid: int) -> str:
-    with suppress(KeyError):
-        return pwd.getpwuid(uid).pw_name
-    return str(uid)

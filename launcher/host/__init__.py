@@ -1,6 +1,6 @@
 """A snapshot of a machine's driver and GPUs. `launcher.host.nvml` takes one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -58,3 +58,11 @@ class Host:
     """For pairs of UUIDs: 0 if joined by NVLink, else the PCIe level, 10 (one switch) to 50 (far socket)."""
     machine: str = "x86_64"
     wsl: bool = False
+
+    def cards(self, uuids: Iterable[str]) -> tuple[Gpu, ...]:
+        """In that order."""
+        return tuple(gpu for uuid in uuids for gpu in self.gpus if gpu.uuid == uuid)
+
+
+def as_devices(gpus: Iterable[Gpu]) -> str:
+    return ", ".join(f"cuda:{number} = {gpu}" for number, gpu in enumerate(gpus)) or "no GPU"

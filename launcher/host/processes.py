@@ -1,8 +1,6 @@
 """The processes on a GPU: what NVML says they use, and whose they are."""
 
 import ctypes
-import functools
-import pwd
 import re
 import struct
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import pynvml
 
 from launcher.host import GpuProcess
+from launcher.host.users import user_name
 
 Usage = dict[int, int | None]
 """MiB by PID. None where NVML has no figure."""
@@ -77,18 +76,10 @@ def trace(pid: int, used_mib: int | None) -> GpuProcess:
     fields = dict(line.partition(":\t")[::2] for line in status.split("\n"))
     # A process chooses its own name, and other users' terminals show it. Its arguments may hold secrets.
     program = "".join(letter if letter.isprintable() else "?" for letter in fields["Name"])
-    return GpuProcess(pid, used_mib, container_of(cgroups), _user(int(fields["Uid"].split()[0])), program)
+    return GpuProcess(pid, used_mib, container_of(cgroups), user_name(int(fields["Uid"].split()[0])), program)
 
 
 def container_of(cgroups: str) -> str | None:
     """The container id in the text of /proc/PID/cgroup."""
     match = _CONTAINER.search(cgroups)
     return match[1] if match else None
-
-
-@functools.cache
-def _user(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

@@ -26,8 +26,8 @@ class JobFileError(LaunchError):
 
 def load(path: str | os.PathLike[str], overrides: Iterable[str] = (), args: Sequence[str] = ()) -> Job:
     """Read a job file. `overrides` are `KEY=VALUE` as for `--set`; `args` are appended to the command."""
-    if isinstance(overrides, str) or isinstance(args, str):
-        raise TypeError("overrides and args are lists of strings")
+    if isinstance(overrides, str | dict) or isinstance(args, str):
+        raise TypeError('overrides and args are lists of strings, like ["gpus.memory=4GiB"]')
     try:
         root = document.read(Path(path))
         if root is None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 from launcher.host import Gpu
 from launcher.placement import Demand, Placement
@@ -23,38 +24,47 @@ def place(demand: Demand, room: Room, *, pack: bool = False) -> Placement | None
     return _placement(demand, _closest([card.gpu for card in fitting], demand.count, room), room.cores)
 
 
-def earmark(demand: Demand, since: float, now: Room, later: Room) -> Placement | None:
-    """What to keep for a demand that has waited since then: of the cards that will fit it, the most promising."""
+def earmark(demand: Demand, since: float | None, now: Room, later: Room) -> Placement | None:
+    """What to keep for a demand that does not fit yet. `since` is when it came to be next in line; None for now."""
     fitting = _fitting(demand, later)
     if fitting is None:
         return None
-    cards = sorted((now.cards[card.gpu.uuid] for card in fitting), key=lambda card: _outlook(card, demand, since))
+    cards = [now.cards[card.gpu.uuid] for card in fitting]
+    cards.sort(key=lambda card: _outlook(card, demand.share_mib, math.inf if since is None else since))
     cores = (*now.cores, *(core for core in later.cores if core not in now.cores))
     return _placement(demand, [card.gpu for card in cards[: demand.count]], cores)
 
 
-def _outlook(card: Card, demand: Demand, since: float) -> tuple[bool, float, int]:
-    """The lower, the sooner the card is likely to fit, although no job's length is known.
+class _Outlook(NamedTuple):
+    """The lower, the sooner a card is likely to fit, although no job's length is known.
 
-    Jobs that were there before the wait began may stay for a week, so best is a card that would fit without their
-    end. Then, the earlier the jobs in the way began, the better. Nothing starts on an earmarked card, so its outlook
-    only improves, and the earmark cannot wander from card to card for ever.
+    Nothing starts on an earmarked card, so its outlook only improves, and the earmark cannot wander for ever.
     """
-    if card.fits(demand.share_mib):
-        return False, -math.inf, card.available_mib
+
+    needs_old_jobs_to_end: bool
+    """Those that were there before may stay for a week, while other cards are seen to turn over."""
+    last_in_the_way: float
+    """If jobs end in the order of their start: the start of the one whose end makes room."""
+    idle_meanwhile_mib: int
+
+
+def _outlook(card: Card, share_mib: int | None, since: float) -> _Outlook:
+    if card.fits(share_mib):
+        return _Outlook(False, -math.inf, card.available_mib)
     newer = [promise for promise in card.promises if promise.made_at >= since]
-    if (last := _last_in_the_way(card, newer, demand.share_mib)) is not None:
-        return False, last, card.available_mib
-    return True, _last_in_the_way(card, card.promises, demand.share_mib) or 0, card.available_mib
+    if last := _last_in_the_way(card, share_mib, newer):
+        return _Outlook(False, last.made_at, card.available_mib)
+    last = _last_in_the_way(card, share_mib, card.promises)
+    return _Outlook(True, last.made_at if last else math.inf, card.available_mib)
 
 
-def _last_in_the_way(card: Card, ending: Sequence[Promise], share_mib: int | None) -> float | None:
-    """If those promises end in order: when the one was made whose end lets the share in. None if none does."""
-    available = card.available_mib
-    for count, promise in enumerate(ending, 1):
-        available += promise.mib or 0
-        if count == len(card.promises) or (share_mib and not card.closed and available >= share_mib):
-            return promise.made_at
+def _last_in_the_way(card: Card, share_mib: int | None, ending: Sequence[Promise]) -> Promise | None:
+    """None if the end of them all is not enough."""
+    available, left = card.available_mib, len(card.promises)
+    for promise in ending:
+        available, left = available + (promise.mib or 0), left - 1
+        if not left or (share_mib and not card.closed and available >= share_mib):
+            return promise
     return None
 
 

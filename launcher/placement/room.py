@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -96,8 +96,11 @@ class Occupancy:
         containers = {each.container for each in self.holders(gpu)}
         return [process for process in gpu.processes if process.container not in containers]
 
-    def describe(self, gpu: Gpu) -> str:
-        """One line on what occupies a card."""
+    def describe(self, uuids: Container[str]) -> list[str]:
+        """An indented line on what occupies each of those cards."""
+        return [f"  {self._describe(gpu)}" for gpu in self.host.gpus if gpu.uuid in uuids]
+
+    def _describe(self, gpu: Gpu) -> str:
         if gpu.fault:
             return f"{gpu}: {gpu.fault}"
         card = self.card(gpu)

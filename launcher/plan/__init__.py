@@ -23,6 +23,9 @@ class Plan:
     """Without secrets: `job.secrets` names those, and the back end reads them at the last moment."""
     mounts: tuple[Mount, ...]
 
+    def env_for(self, attempt: int) -> dict[str, str]:
+        return self.env | {"LAUNCH_ATTEMPT": str(attempt), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
     def create_folders(self) -> None:
         """Make, as the caller, each folder that the engine would otherwise make as root inside a mount."""
         for mount in self.mounts:

@@ -1,16 +1,16 @@
 """The dataset cache's side of `prepare`: one job at a time, and a result that is whole or absent."""
 
-import fcntl
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from launcher.errors import Exit, LaunchError
+from launcher.host.locks import in_turn
 from launcher.job import DATA_DIR, Job, Mount, Prepare
 from launcher.job.command import fill
 
@@ -66,25 +66,6 @@ def _places(step: Prepare, job: Job, image_id: str, data_dir: str) -> tuple[Path
     )
     key = hashlib.sha256(json.dumps([str(cache), *identity]).encode()).hexdigest()[:16]
     return cache, key, cache / (step.creates or f".prepare/{key}.done")
-
-
-@contextmanager
-def in_turn(lock: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    try:
-        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
-        with suppress(PermissionError):
-            os.fchmod(descriptor, 0o666)
-    except PermissionError:  # Another user's, in a sticky folder.
-        descriptor = os.open(lock, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _has_files(path: Path) -> bool:

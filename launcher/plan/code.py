@@ -12,6 +12,7 @@ from launcher.errors import Exit, LaunchError
 from launcher.units import format_size
 
 MAX_SNAPSHOT_MIB = 2048
+CHANGED = "the code changed while the job waited; `snapshot: true` prevents that"
 
 _ENTRIES_TO_SEARCH = 1000
 
@@ -23,6 +24,10 @@ class Revision:
     """None outside a git repository."""
     edits: int
     """Changes whenever a tracked file or a script is saved."""
+
+    def differs_from(self, before: "Revision") -> bool:
+        """Not by `dirty`, which other jobs' outputs change, nor by a commit that is unknown where git is missing."""
+        return self.edits != before.edits or self.commit not in (before.commit, None)
 
 
 def revision(folder: str) -> Revision:

@@ -10,6 +10,7 @@ from launcher.placement.pool import fraction
 from launcher.placement.room import Occupancy, Room
 
 _ROUNDING = 1e-9
+_NEXT_IN_LINE = "running jobs hold the room, and it is next in line"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Ticket:
     priority: int = 0
     runs: int = 1
     """How many runs of a sweep would start now, each with that demand."""
+    earmarked_at: float | None = None
+    """When its owner first found it next in line."""
     version: int = 1
 
 
@@ -33,6 +36,10 @@ class Turn:
     placements: list[Placement] = field(default_factory=list)
     reason: str = ""
     """Why it, or the rest of its runs, must wait."""
+
+    @property
+    def earmarks(self) -> bool:
+        return self.reason == _NEXT_IN_LINE
 
 
 def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]:
@@ -81,6 +88,8 @@ class _Allotment:
 
     def serve(self, ticket: Ticket) -> Placement | str:
         """Room for one more of its runs, or the reason why it must wait."""
+        if ticket is self._eldest:
+            self._awaited = None
         placement = self._place(ticket)
         wanted = placement or place(ticket.demand, self._later)
         if wanted is None:
@@ -103,25 +112,24 @@ class _Allotment:
 
     def _place(self, ticket: Ticket) -> Placement | None:
         """Those who go before the eldest keep off its room where they can."""
-        if ticket is self._eldest:
-            self._awaited = None
         aside = self._awaited and place(ticket.demand, self._room.after(self._awaited), pack=self._pack)
         return aside or place(ticket.demand, self._room, pack=self._pack)
 
     def _line_up(self, ticket: Ticket) -> str:
         """Cards that nobody further ahead could use have a line of their own."""
         pool = tuple(uuid for uuid in ticket.demand.pool if uuid not in self._claimed)
-        if (pool or not self._head) and (mark := self._earmark(ticket, replace(ticket.demand, pool=pool))):
+        is_first = self._head is None  # Only the very first earmarks cores and RAM without a card.
+        if (pool or is_first) and (mark := self._earmark(ticket, replace(ticket.demand, pool=pool))):
             self._head = self._head or ticket
             self._room = self._room.after(mark)
             self._claimed.update(pool)
-            return "running jobs hold the room, and it is next in line"
+            return _NEXT_IN_LINE
         assert self._head
         kept = place(ticket.demand, self._unmarked) is not None
         return f"{'the free room is kept for' if kept else 'behind'} {self._head.name} ({self._head.user})"
 
     def _earmark(self, ticket: Ticket, demand: Demand) -> Placement | None:
-        return earmark(demand, ticket.since, self._room, self._later)
+        return earmark(demand, ticket.earmarked_at, self._room, self._later)
 
 
 def _why_never(demand: Demand, occupancy: Occupancy) -> str:

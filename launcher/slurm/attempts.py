@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from launcher.diagnosis import RETRYABLE, Evidence, diagnose
 from launcher.errors import Exit, LaunchError
-from launcher.history import Finding, GpuName, Record, outcome
+from launcher.history import Finding, Record, names_of, outcome
 from launcher.history.log import Stream
+from launcher.host import as_devices
 from launcher.plan import code
 from launcher.slurm import images, nodes, script
 from launcher.slurm.mailbox import Order
@@ -56,23 +57,22 @@ class Attempts:
         image = images.image_for(fallback or job.image, job, self._order.runtime, submission.settings.data_dir)
         images.obtain(image, self._steps.run, self._log.say)
         contents = images.inspect(image)
-        gpus = tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for node in found for gpu in node.host.gpus)
+        gpus = names_of(gpu for node in found for gpu in node.host.gpus)
         self._publish(image=image.name, cpu_fallback=bool(fallback), driver=found[0].host.driver, gpus=gpus)
         if fallback:
             self._warn([f"the job's nodes have no NVIDIA GPU, so it runs on the CPU, in {fallback}"])
         elif job.gpus.count:
             self._warn(nodes.check(found, submission, contents.env))
         for node in found:
-            cards = ", ".join(f"cuda:{number} = {gpu}" for number, gpu in enumerate(node.host.gpus))
-            self._log.say(f"Slurm job {self.record.slurm_id} on {node.name}: {cards or 'no GPU'}")
+            self._log.say(f"Slurm job {self.record.slurm_id} on {node.name}: {as_devices(node.host.gpus)}")
 
         meeting = Meeting(found[0].hostname, str(found[0].free_port))
         request = request_for(self.record, submission.settings, image, contents, meeting, self.record.attempts + 1)
         request.plan.create_folders()
         self._publish(attempts=self.record.attempts + 1, started_at=time.time())
         ending = self._steps.run(request.srun(), self._log.write, request.srun_env(), self._deadline())
-        if self._log.dropped_bytes:
-            self._warn([f"{self._log.dropped_bytes} bytes of output are lost: the disk was full"])
+        if self._log.loss:
+            self._warn([self._log.loss])
         if ending.timed_out:
             self._log.say(f"stopped: the time limit of {format_duration(job.timeout or 0)} is up")
             self.record = outcome.stopped(self.record, Exit.TIME_LIMIT)
@@ -113,20 +113,15 @@ class Attempts:
             host=host,
         )
         diagnosis = diagnose(evidence)
-        self.record = replace(self.record, diagnosis=Finding(diagnosis.cause, diagnosis.hint) if diagnosis else None)
-        if diagnosis and diagnosis.cause == "driver":
-            said = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
-            if submission.require_gpu:
-                raise LaunchError(Exit.UNFIT, "driver", said, diagnosis.hint)
-            self._warn([said] * (ending.code == 0))
-        self.record = outcome.exited(self.record, ending.code)
+        finding = Finding(diagnosis.cause, diagnosis.hint) if diagnosis else None
+        self.record, doubts = outcome.diagnosed(self.record, ending.code, finding)
+        self._warn(doubts)
 
     def _note_edits(self) -> None:
-        job, before = self.record.job, self._order.revision
-        now = before if job.snapshot else code.revision(job.code)
-        if now.edits != before.edits or now.commit not in (before.commit, None):
-            self._publish(git_commit=now.commit, git_dirty=now.dirty)
-            self._warn(["the code changed while the job waited; `snapshot: true` prevents that"])
+        job = self.record.job
+        if not job.snapshot and (now := code.revision(job.code)).differs_from(self._order.revision):
+            self.record = outcome.at_revision(self.record, now)
+            self._warn([code.CHANGED])
 
     def _warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:

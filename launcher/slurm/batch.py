@@ -4,19 +4,25 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from launcher.diagnosis import Evidence, diagnose
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, folder_error
 from launcher.history import Finding, Record, outcome
 from launcher.history.log import Stream
-from launcher.history.submission import folder_error
 from launcher.job import Job
 from launcher.plan.cache import prepare_once
 from launcher.slurm import images
 from launcher.slurm.attempts import Attempts, refuse_if_not_started
-from launcher.slurm.mailbox import SETUP, Mailbox, overdue
+from launcher.slurm.mailbox import SETUP, Mailbox
+from launcher.slurm.patience import overdue
 from launcher.slurm.request import Meeting, on_one_cpu_node, request_for
 from launcher.slurm.steps import Steps, Stopped
+
+
+class _Stop(NamedTuple):
+    code: int
+    warnings: tuple[str, ...] = ()
 
 
 def run(mailbox: Mailbox) -> int:
@@ -31,8 +37,8 @@ def run(mailbox: Mailbox) -> int:
             raise error
         attempts.run()
 
-    end = _carry_out(work, steps, mailbox, record.id)
-    record = end(attempts.record) if end else attempts.record
+    cut = _carry_out(work, steps, mailbox, record.id)
+    record = _cut_short(attempts.record, cut) if cut else attempts.record
     mailbox.end(record)
     return record.exit_code or 0
 
@@ -41,10 +47,8 @@ def set_up(mailbox: Mailbox) -> int:
     """What needs no GPU. If it fails, it ends the runs, which Slurm then never starts."""
     order = mailbox.order()
     job, settings, log = order.record.job, order.submission.settings, mailbox.log(mailbox.id)
-    steps, image = (
-        Steps(order, mailbox.id),
-        images.image_for(job.image, job, order.runtime, settings.data_dir),
-    )
+    steps = Steps(order, mailbox.id)
+    image = images.image_for(job.image, job, order.runtime, settings.data_dir)
     finding = None
 
     def prepare(step: Job, key: str) -> int:
@@ -64,17 +68,15 @@ def set_up(mailbox: Mailbox) -> int:
         if job.prepare:
             prepare_once(job.prepare, job, image.identity, settings.data_dir, prepare, log.say)
 
-    if end := _carry_out(work, steps, mailbox, mailbox.id):
-        mailbox.end(*(end(replace(record, diagnosis=finding)) for record in order.runs()))
+    if cut := _carry_out(work, steps, mailbox, mailbox.id):
+        mailbox.end(*(_cut_short(replace(record, diagnosis=finding), cut) for record in order.runs()))
         return 1
     mailbox.put(f"{SETUP}.ended", True)
     return 0
 
 
-def _carry_out(
-    work: Callable[[], None], steps: Steps, mailbox: Mailbox, run_id: str
-) -> Callable[[Record], Record] | None:
-    """Where the work was cut short, what that makes of a record."""
+def _carry_out(work: Callable[[], None], steps: Steps, mailbox: Mailbox, run_id: str) -> _Stop | LaunchError | None:
+    """What cut the work short, if anything did."""
     try:
         try:
             steps.listen()
@@ -83,17 +85,18 @@ def _carry_out(
             steps.ignore_signals()
     except Stopped:
         mailbox.names()
-        code = mailbox.stop_code(run_id)
-        if code is None:
-            entry = steps.entry()
-            timed_out = entry and (entry.state == "TIMEOUT" or entry.reason == "TimeLimit")
-            code = Exit.TIME_LIMIT if timed_out else Exit.TERMINATED
-            why = "its time limit is up" if timed_out else "it was cancelled or preempted"
-            return lambda record: outcome.stopped(
-                replace(record, warnings=(*record.warnings, f"Slurm ended the job: {why}")), code
-            )
-        return lambda record: outcome.stopped(record, code)
+        if code := mailbox.stop_code(run_id):
+            return _Stop(code)
+        entry = steps.entry()
+        if entry and (entry.state == "TIMEOUT" or entry.reason == "TimeLimit"):
+            return _Stop(Exit.TIME_LIMIT, ("Slurm ended the job: its time limit is up",))
+        return _Stop(Exit.TERMINATED, ("Slurm ended the job: it was cancelled or preempted",))
     except (LaunchError, OSError) as error:
-        refusal = folder_error(error) if isinstance(error, OSError) else error
-        return lambda record: outcome.refused(record, refusal)
+        return folder_error(error)
     return None
+
+
+def _cut_short(record: Record, cut: _Stop | LaunchError) -> Record:
+    if isinstance(cut, LaunchError):
+        return outcome.refused(record, cut)
+    return outcome.stopped(replace(record, warnings=record.warnings + cut.warnings), cut.code)

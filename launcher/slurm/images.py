@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from launcher.errors import Exit, LaunchError
+from launcher.host.locks import in_turn
 from launcher.job import Job
 from launcher.job.load import locate
-from launcher.plan.cache import in_turn, make_shared
+from launcher.plan.cache import make_shared
 from launcher.slurm import cluster
 from launcher.slurm.mailbox import Runtime
 from launcher.slurm.steps import Ending

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -18,7 +17,6 @@ from launcher.history.log import LogWriter, Stream
 from launcher.history.notify import notify
 from launcher.history.submission import Submission
 from launcher.plan.code import Revision
-from launcher.units import format_duration
 
 T = TypeVar("T")
 Runtime = Literal["pyxis", "apptainer"]
@@ -128,17 +126,3 @@ class Mailbox:
         sweep = outcome.sweep_ended(replace(order.record, stopping=self.stop_code(self.id)), runs)
         sweep = replace(sweep, slurm_id=(runs[0].slurm_id or "").partition("_")[0] or None)
         return replace(sweep, runs=runs) if self.put(f"{self.id}.ended", sweep, once=True) else None
-
-
-def overdue(order: Order, now: float) -> LaunchError | None:
-    """--wait counts from the end of whatever had to go first, and only until the first start."""
-    submission, mailbox = order.submission, order.mailbox
-    if submission.wait is None or any(name.endswith(".running") for name in mailbox.names()):
-        return None
-    before = [replace(mailbox, id=other.partition("-")[0]).path / f"{other}.ended" for other in submission.after]
-    before += [mailbox.path / f"{SETUP}.ended"] * order.with_setup
-    with suppress(FileNotFoundError):
-        if now > max([order.record.submitted_at, *(file.stat().st_mtime for file in before)]) + submission.wait:
-            message = f"Slurm did not start the job within {format_duration(submission.wait)}"
-            return LaunchError(Exit.BUSY, "busy", message, "Try later, or allow more time with --wait.")
-    return None

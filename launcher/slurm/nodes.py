@@ -81,8 +81,9 @@ def _check(node: Node, submission: Submission, image_env: Mapping[str, str]) -> 
     if node.error:
         raise LaunchError(Exit.UNFIT, node.error.kind, node.error.message, node.error.hint)
     verdict = judge(job.image, image_env, node.host)
-    unfit = [each for each in verdict.gpus if not each.ok and (each.gpu.fault or not submission.skip_compat)]
-    if unfit or not verdict.gpus:
+    if submission.skip_compat:
+        verdict = verdict.overridden()
+    if not verdict.gpus or not all(each.ok for each in verdict.gpus):
         raise verdict.refusal()
     needed = job.gpus.memory_mib if isinstance(job.gpus.memory_mib, int) else 0
     for gpu in node.host.gpus:
@@ -91,4 +92,3 @@ def _check(node: Node, submission: Submission, image_env: Mapping[str, str]) -> 
             raise LaunchError(Exit.UNFIT, "too_small", message, "Ask for less, or for larger cards.")
     yield from verdict.warnings
     yield from (each.warning for each in verdict.gpus if each.warning)
-    yield from (f"--skip-compat: {each.gpu}: {each.reason}" for each in verdict.gpus if not each.ok)

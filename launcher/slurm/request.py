@@ -127,7 +127,7 @@ def request_for(
         tasks = script.tasks_per_node(job)
         env |= {"MASTER_ADDR": meeting.host, "MASTER_PORT": meeting.port}
         env |= {"WORLD_SIZE": str(job.nodes * tasks), "LOCAL_WORLD_SIZE": str(tasks)}
-    env |= plan.env | {"LAUNCH_ATTEMPT": str(attempt), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    env |= plan.env_for(attempt)
     if not with_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
     return Request(replace(plan, job=job), env, image, contents.from_registry, with_gpus)

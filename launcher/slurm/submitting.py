@@ -3,16 +3,15 @@
 import shlex
 import shutil
 import socket
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, folder_error
 from launcher.history import Record, outcome
 from launcher.history.log import Stream
 from launcher.history.store import History
-from launcher.history.submission import Preview, Submission, caller, first_record, folder_error
+from launcher.history.submission import Preview, Submission, draft_record, first_record
 from launcher.job.advice import file_warnings
 from launcher.plan import code
 from launcher.plan.advice import device_warnings
@@ -36,8 +35,8 @@ def submit(submission: Submission, secrets: Mapping[str, str]) -> socket.socket 
     earlier = [tracking.current(other, settings, with_runs=False) for other in submission.after]
     revision = code.revision(submission.job.code)
     try:
-        known = {"backend": "slurm", "image": submission.job.image, "warnings": tuple(_warnings(submission))}
-        record = first_record(submission, revision, **known)
+        draft = replace(draft_record(submission), warnings=tuple(_warnings(submission)))
+        record = first_record(submission, draft, revision)
         order = _order(submission, record, revision, runtime)
         images.require(_image(order))
         _request(order).plan.create_folders()
@@ -47,7 +46,7 @@ def submit(submission: Submission, secrets: Mapping[str, str]) -> socket.socket 
             _enqueue(order, record, earlier, secrets)
     except (LaunchError, OSError) as error:
         shutil.rmtree(submission.folder.path, ignore_errors=True)
-        raise folder_error(error) if isinstance(error, OSError) else error from None
+        raise folder_error(error) from None
     return tie.relink(record, settings) if submission.tied else None
 
 
@@ -60,7 +59,7 @@ def _enqueue(order: Order, record: Record, earlier: Sequence[Record], secrets: M
     log.close()
     try:
         history.save([record, *(record.runs or ())])
-        if error := tracking.skipped(earlier):
+        if error := outcome.skipping(earlier):
             order.mailbox.end(*(outcome.refused(run, error) for run in order.runs()))
             return
         after = _slurm_ids(earlier)
@@ -80,11 +79,8 @@ def _enqueue(order: Order, record: Record, earlier: Sequence[Record], secrets: M
 
 def preview(submission: Submission) -> Preview:
     limits.check(submission)
-    job, folder, runtime = submission.job, submission.folder, images.runtime_for(submission.job)
-    record = Record(submission.id, job.name, job, time.time(), user=caller())
-    code_dir = str(folder.snapshot) if job.snapshot else job.code
-    record = replace(record, code_dir=code_dir, output_dir=submission.output or str(folder.output))
-    order = _order(submission, record, code.Revision(None, None, 0), runtime or "pyxis")
+    job, runtime = submission.job, images.runtime_for(submission.job)
+    order = _order(submission, draft_record(submission), code.Revision(None, None, 0), runtime or "pyxis")
     images.require(_image(order))
     after = _slurm_ids([tracking.current(other, submission.settings, False) for other in submission.after])
     notes = [

@@ -1,14 +1,12 @@
 """A tied job's guard: a process on the login node that cancels the job when its viewer is gone."""
 
-import os
 import select
 import signal
 import socket
-import subprocess
-import threading
 from contextlib import suppress
 
 from launcher.history import Record
+from launcher.host.children import execute
 from launcher.settings import Settings
 from launcher.slurm import tracking
 from launcher.slurm.mailbox import Mailbox
@@ -19,21 +17,10 @@ _POLL = 0.25
 def relink(record: Record, settings: Settings) -> socket.socket | None:
     """The guard stirs the link as it polls, and closes it when the job has ended."""
     mailbox = Mailbox(settings.state_dir, record.id)
-    # After a job, GitHub's runner kills every process that started with this variable.
-    env = {name: value for name, value in os.environ.items() if name != "RUNNER_TRACKING_ID"}
-    link, far_end = socket.socketpair()
-    with far_end, mailbox.crashes.with_name("guard.log").open("ab") as crashes:
-        process = subprocess.Popen(
-            mailbox.command("tie"),
-            cwd="/",
-            env=env,
-            stdin=far_end.fileno(),
-            stdout=crashes,
-            stderr=crashes,
-            start_new_session=True,
-        )
-    threading.Thread(target=process.wait, daemon=True).start()
-    return link
+    with mailbox.crashes.with_name("guard.log").open("ab") as crashes:
+        child = execute(mailbox.command("tie"), stderr=crashes.fileno())
+    child.reap_when_it_ends()
+    return child.link
 
 
 def guard(mailbox: Mailbox) -> int:

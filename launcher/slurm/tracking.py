@@ -3,21 +3,20 @@
 import math
 import signal
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, folder_error
 from launcher.history import Record, outcome
 from launcher.history.log import Stream
 from launcher.history.store import History
-from launcher.history.submission import folder_error
-from launcher.plan.cache import in_turn
+from launcher.host.locks import in_turn
 from launcher.settings import Settings
 from launcher.slurm import cluster
 from launcher.slurm.cluster import Entry
-from launcher.slurm.mailbox import SETUP, Mailbox, job_name, overdue
+from launcher.slurm.mailbox import SETUP, Mailbox, job_name
+from launcher.slurm.patience import overdue
 
 _ASK_FIRST, _ASK_AT_MOST = 1.0, 15.0
 
@@ -53,7 +52,7 @@ def alone(mailbox: Mailbox) -> AbstractContextManager[None]:
 
 
 def task_id(slurm_id: str, run: Record) -> str:
-    return f"{slurm_id}_{run.id.rpartition('-')[2]}" if run.sweep else slurm_id
+    return f"{slurm_id}_{run.number}" if run.sweep else slurm_id
 
 
 def current(run_id: str, settings: Settings, with_runs: bool = True) -> Record:
@@ -92,14 +91,6 @@ def cancel(record: Record, settings: Settings, number: signal.Signals) -> None:
         cluster.scancel("--batch", f"--signal={'QUIT' if number == signal.SIGQUIT else 'TERM'}", *running)
 
 
-def skipped(earlier: Sequence[Record]) -> LaunchError | None:
-    for other in earlier:
-        if not other.active and other.state != "succeeded":
-            message = f"it was to run after {other.name} ({other.id}), whose state is {other.state}"
-            return LaunchError(Exit.NO_RESULT, "skipped", message, f"`launch show {other.id}` says why.")
-    return None
-
-
 def _update(mailbox: Mailbox, history: History, settings: Settings) -> None:
     if not mailbox.path.exists():
         root = history.get(mailbox.id)
@@ -124,28 +115,31 @@ def _update(mailbox: Mailbox, history: History, settings: Settings) -> None:
 
 def _close_abandoned(root: Record, mailbox: Mailbox, settings: Settings) -> None:
     """Ends the runs for which no process of ours will."""
-
-    def open_runs(abandoned: bool) -> list[Record]:
-        alive = {entry.id for entry in _controller.about(root).values() if not entry.ended}
-        names = mailbox.names()
-        runs = [run for run in root.runs or [root] if run.active and f"{run.id}.ended" not in names]
-        # Without an id, its submitter was killed, and the job is known by its name alone.
-        return [run for run in runs if not abandoned or not (run.slurm_id in alive if run.slurm_id else alive)]
-
     order = mailbox.order()
     earlier = []
     for other in order.submission.after if root.state == "queued" else ():
         with suppress(LaunchError):  # `launch clean` may have removed it.
             earlier.append(current(other, settings, with_runs=False))
-    if error := skipped(earlier) or overdue(order, time.time()):
-        mailbox.end(*(outcome.refused(run, error) for run in open_runs(abandoned=False)))
+    if error := outcome.skipping(earlier) or overdue(order, time.time()):
+        mailbox.end(*(outcome.refused(run, error) for run in _open_runs(root, mailbox)))
         with suppress(LaunchError):
             cluster.scancel(f"--name={job_name(root)}")
-    elif open_runs(abandoned=True):
+    elif _abandoned_runs(root, mailbox):
         _controller.ask(if_older_than=0)  # The last answer may be older than the job.
         entries = _controller.about(root)
-        runs = [] if _controller.error else open_runs(abandoned=True)
+        runs = [] if _controller.error else _abandoned_runs(root, mailbox)
         mailbox.end(*(_last_word(mailbox.latest(run.id) or run, mailbox, entries) for run in runs))
+
+
+def _open_runs(root: Record, mailbox: Mailbox) -> list[Record]:
+    names = mailbox.names()
+    return [run for run in root.runs or [root] if run.active and f"{run.id}.ended" not in names]
+
+
+def _abandoned_runs(root: Record, mailbox: Mailbox) -> list[Record]:
+    alive = {entry.id for entry in _controller.about(root).values() if not entry.ended}
+    # Without an id, its submitter was killed, and the job is known by its name alone.
+    return [run for run in _open_runs(root, mailbox) if (run.slurm_id not in alive if run.slurm_id else not alive)]
 
 
 def _last_word(run: Record, mailbox: Mailbox, entries: dict[str, Entry]) -> Record:
@@ -178,8 +172,7 @@ def _sweep(root: Record, runs: Sequence[Record], mailbox: Mailbox) -> Record:
     if all(run.state == "queued" for run in runs):
         return replace(root, waiting_for=runs[0].waiting_for)
     if not mailbox.order().with_setup or f"{SETUP}.ended" in mailbox.names():  # A log has one writer at a time.
-        states = sorted(Counter(run.state for run in runs).items())
         with closing(mailbox.log(root.id)) as log:
-            log.say(", ".join(f"{count} {state}" for state, count in states), Stream.PROGRESS)
+            log.say(outcome.tally(runs), Stream.PROGRESS)
     started = min((run.started_at for run in runs if run.started_at), default=None)
     return replace(root, state="running", waiting_for=None, started_at=started)

@@ -12,9 +12,10 @@ from launcher.engine.paths import on_engine
 from launcher.errors import Exit, LaunchError
 from launcher.history import Record
 from launcher.history.store import History
-from launcher.history.submission import Submission, caller
+from launcher.history.submission import Submission
 from launcher.host import Host
 from launcher.host.nvml import Driver, driver_if_sound
+from launcher.host.users import caller
 from launcher.job import Job
 from launcher.job.advice import file_warnings
 from launcher.placement import Demand
@@ -68,7 +69,7 @@ class Admission:
         if self.host.driver is not None:
             verdict = judge(self.image_name, image.env if image else None, self.host)
             if self.submission.skip_compat:
-                verdict = _overridden(verdict)
+                verdict = verdict.overridden()
             demand = demand_for(job, self.host, verdict, settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
         demand = replace(demand, cpus=job.cpus or 0, ram_mib=job.ram_mib or 0)
         return replace(self, image=image, demand=demand, verdict=verdict)
@@ -126,8 +127,8 @@ def refuse_if_busy(admission: Admission, record: Record) -> None:
 
 def busy_error(turn: Turn, occupancy: Occupancy, waited: str) -> LaunchError:
     demand = turn.ticket.demand
-    lines = [f"no room for {demand} {waited}: {turn.reason}"]
-    lines += [f"  {occupancy.describe(gpu)}" for gpu in occupancy.host.gpus if gpu.uuid in demand.pool]
+    why = "running jobs hold it" if turn.earmarks else turn.reason
+    lines = [f"no room for {demand} {waited}: {why}", *occupancy.describe(demand.pool)]
     return LaunchError(Exit.BUSY, "busy", "\n".join(lines), "Try later, or allow more time with --wait.")
 
 
@@ -141,14 +142,3 @@ def _image_for(submission: Submission, host: Host) -> str:
     if submission.require_gpu:
         hint = "Run it on a GPU machine: --require-gpu forbids the CPU."
     raise LaunchError(Exit.UNFIT, "no_gpu", f"{job.name} needs a GPU, and this host has no NVIDIA GPU", hint)
-
-
-def _overridden(verdict: Verdict) -> Verdict:
-    """Cards that the image refuses become usable, with a warning. Broken ones stay out."""
-    cards = [
-        each
-        if each.ok or each.gpu.fault
-        else replace(each, ok=True, warning=f"--skip-compat: {each.gpu}: {each.reason}")
-        for each in verdict.gpus
-    ]
-    return replace(verdict, gpus=tuple(cards))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from launcher.engine import ledger
 from launcher.engine.container import Container
-from launcher.history import GpuName, outcome
+from launcher.history import names_of, outcome
 from launcher.history.folder import RunFolder
 from launcher.history.log import LogReader, Stream
 from launcher.host import Host
@@ -51,7 +51,7 @@ def _resume(found: Reservation, host: Host, desk: Desk, journal: Journal, inbox:
     for stream, data in LogReader(log_file).frames():
         if stream <= Stream.STDERR:
             attempt.excerpt.add(data)
-    gpus = run.gpus or tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in usage.gpus)
+    gpus = run.gpus or names_of(usage.gpus)
     started_at = run.started_at or found.created
     journal.put(
         replace(

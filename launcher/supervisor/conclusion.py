@@ -47,13 +47,9 @@ def conclude(record: Record, attempt: Attempt, desk: Desk) -> Conclusion:
     if record.stopping or overdue:
         return Conclusion(outcome.stopped(record, record.stopping or Exit.TIME_LIMIT), warnings)
 
-    finding = _finding(record, attempt, ending, desk)
-    record = replace(outcome.exited(record, ending.code or int(attempt.overgrown)), diagnosis=finding)
-    if finding and finding.cause == "driver":
-        said = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
-        if record.require_gpu:
-            return Conclusion(outcome.refused(record, LaunchError(Exit.UNFIT, "driver", said, finding.hint)), warnings)
-        warnings += (said,) * (ending.code == 0)
+    code = ending.code or int(attempt.overgrown)
+    record, doubts = outcome.diagnosed(record, code, _finding(record, attempt, ending, desk))
+    warnings += tuple(doubts)
     if record.exit_code:
         return Conclusion(record, warnings, _next_demand(record, attempt))
     return Conclusion(replace(record, suggested_gpu_memory_mib=_smaller_share(record, attempt)), warnings)
@@ -70,7 +66,7 @@ def _smaller_share(record: Record, attempt: Attempt) -> int | None:
 def _warnings(attempt: Attempt, ending: Ending, peak_mib: int | None) -> tuple[str, ...]:
     found = [
         peak_mib == 0 and ending.code == 0 and "the job held a GPU and never used it",
-        attempt.log.dropped_bytes and f"{attempt.log.dropped_bytes} bytes of output are lost: the disk was full",
+        attempt.log.loss,
         ending.engine_was_away and ending.code == 0 and "the engine went down as the job ended; check its results",
     ]
     return tuple(warning for warning in found if warning)

@@ -1,13 +1,13 @@
 """A dry run: the request that a run would submit now."""
 
-import time
 from dataclasses import replace
 from pathlib import Path
 
 from launcher.engine import images
 from launcher.engine.request import request_for
-from launcher.history import GpuName, Record
-from launcher.history.submission import Preview, Submission, folder_error
+from launcher.errors import folder_error
+from launcher.history import names_of
+from launcher.history.submission import Preview, Submission, draft_record
 from launcher.placement import Placement
 from launcher.placement.choice import earmark
 from launcher.placement.room import Occupancy
@@ -21,7 +21,7 @@ def dry_run(submission: Submission) -> Preview:
     # No time limit: its label would hold a deadline that has passed by the time the line is pasted.
     job = replace(next(submission.job.runs()), timeout=None)
     output = submission.output or str(Path(settings.state_dir, "dry-run"))
-    record = Record(submission.id, job.name, job, time.time(), code_dir=job.code, output_dir=output)
+    record = replace(draft_record(submission), job=job, code_dir=job.code, output_dir=output)
     turn, occupancy = admission.desk.turn(admission.ticket(record, admission.first_demand()))
     placement = turn.placements[0] if turn.placements else _awaited(turn, occupancy)
 
@@ -44,12 +44,11 @@ def dry_run(submission: Submission) -> Preview:
         job.snapshot and "a run would mount a snapshot of the code",
         submission.runs and f"this is run 1 of {len(submission.runs)}",
     ]
-    cards = {gpu.uuid: GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in occupancy.host.gpus}
     return Preview(
         image=image,
         command=plan.command,
         env=request.env,
-        gpus=tuple(cards[uuid] for uuid in placement.gpus),
+        gpus=names_of(occupancy.host.cards(placement.gpus)),
         docker=tuple(request.docker_run()),
         warnings=(
             *admission.warnings,
@@ -62,4 +61,4 @@ def dry_run(submission: Submission) -> Preview:
 def _awaited(turn: Turn, occupancy: Occupancy) -> Placement:
     demand = turn.ticket.demand
     fallback = Placement(demand.pool[: demand.count], demand.share_mib, tuple(range(demand.cpus)), demand.ram_mib)
-    return earmark(demand, turn.ticket.since, occupancy.now(), occupancy.once_jobs_end()) or fallback
+    return earmark(demand, None, occupancy.now(), occupancy.once_jobs_end()) or fallback

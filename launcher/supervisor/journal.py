@@ -2,12 +2,11 @@
 
 import fcntl
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from launcher.errors import LaunchError
-from launcher.history import Record
+from launcher.history import Record, outcome
 from launcher.history.folder import RunFolder, give_space_back
 from launcher.history.log import LogWriter, Stream
 from launcher.history.store import History
@@ -72,8 +71,7 @@ class Journal:
             self.history.save(self[run_id] for run_id in self._unsaved)
         self._unsaved.clear()
         if self.is_sweep:
-            states = Counter(run.state for run in self.runs)
-            self.log.say(", ".join(f"{count} {state}" for state, count in sorted(states.items())), Stream.PROGRESS)
+            self.log.say(outcome.tally(self.runs), Stream.PROGRESS)
 
     def try_to_save(self) -> bool:
         try:

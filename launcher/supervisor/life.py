@@ -11,13 +11,14 @@ from typing import NoReturn
 
 from launcher.engine import Engine, ledger
 from launcher.engine.errands import hand_back
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, folder_error
 from launcher.history import outcome
 from launcher.history.folder import host_state
 from launcher.history.notify import notify
 from launcher.history.store import History
-from launcher.history.submission import Submission, caller, first_record, folder_error
+from launcher.history.submission import Submission, draft_record, first_record
 from launcher.host.nvml import driver_if_sound
+from launcher.host.users import caller
 from launcher.plan import code
 from launcher.queue.board import Board
 from launcher.queue.desk import Desk
@@ -62,19 +63,21 @@ def _supervise(submission: Submission, inbox: Inbox) -> None:
     try:
         lock = submission.folder.claim()
         assert lock is not None
-        known = {
-            "image": admission.image_name,
-            "cpu_fallback": admission.cpu_fallback,
-            "driver": admission.host.driver,
-        }
-        record = replace(first_record(submission, revision, **known), supervisor_pid=os.getpid())
+        draft = replace(
+            draft_record(submission),
+            image=admission.image_name,
+            cpu_fallback=admission.cpu_fallback,
+            driver=admission.host.driver,
+            supervisor_pid=os.getpid(),
+        )
+        record = first_record(submission, draft, revision)
         refuse_if_busy(admission, record)
         journal = Journal(record, submission.settings, lock, inbox.nudge_viewer)
         journal.warn(journal.id, admission.warnings)
         journal.save()
     except (LaunchError, OSError) as error:
         shutil.rmtree(submission.folder.path, ignore_errors=True)
-        raise folder_error(error) if isinstance(error, OSError) else error from None
+        raise folder_error(error) from None
     _accept(submission, inbox)
 
     try:
@@ -86,7 +89,7 @@ def _supervise(submission: Submission, inbox: Inbox) -> None:
             journal.put(outcome.stopped(run, inbox.cancel or Exit.TERMINATED))
     except (LaunchError, OSError) as error:
         for run in journal.runs:
-            journal.put(outcome.refused(run, folder_error(error) if isinstance(error, OSError) else error))
+            journal.put(outcome.refused(run, folder_error(error)))
     else:
         inbox.bell = admission.desk.board.hang_bell(journal.id)
         loop = Loop(submission, admission.desk, journal, inbox)

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from launcher.errors import Exit, LaunchError
 from launcher.history import Record, outcome
-from launcher.history.submission import Submission, user_name
+from launcher.history.submission import Submission
+from launcher.host.users import user_name
 from launcher.placement import Demand
 from launcher.queue.desk import Desk
 from launcher.supervisor.attempt import Attempt

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from launcher import supervisor
 from launcher.engine import images
-from launcher.errors import Exit, LaunchError
-from launcher.history import Record
+from launcher.history import Record, outcome
 from launcher.history.folder import host_state
-from launcher.plan.cache import in_turn
+from launcher.host.locks import in_turn
 from launcher.supervisor.admission import Admission
 from launcher.supervisor.journal import Journal
 from launcher.supervisor.prepare import prepare
@@ -61,6 +60,5 @@ def _wait_for_success(other: str, admission: Admission, journal: Journal) -> Non
         journal.log.say(f"waiting for job {other} to succeed")
     while (record := look()).active:
         time.sleep(_POLL)
-    if record.state != "succeeded":
-        message = f"it was to run after {record.name} ({other}), whose state is {record.state}"
-        raise LaunchError(Exit.NO_RESULT, "skipped", message, f"`launch show {other}` says why.")
+    if error := outcome.skipping([record]):
+        raise error

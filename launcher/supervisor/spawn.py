@@ -1,39 +1,15 @@
 """A supervisor's process: in a session of its own, with the link as its stdin and at first as its stderr."""
 
 import os
-import signal
 import socket
-import subprocess
 import sys
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
-_RUNNERS_MARK = "RUNNER_TRACKING_ID"
-"""After a job, GitHub's runner kills every process that started with this variable."""
+from launcher.host.children import RUNNERS_MARK, Child, execute
+
 # Collecting garbage among freshly imported modules would take a tenth of the start-up, and find none.
 _PROGRAM = "import gc; gc.disable(); from launcher.supervisor.life import main; main()"
-
-
-@dataclass(frozen=True)
-class Child:
-    pid: int
-    link: socket.socket
-    wait: Callable[[], object]
-
-    def abandon(self) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, signal.SIGTERM)
-        self.link.close()
-
-    def reap_when_it_ends(self) -> None:
-        def reap() -> None:
-            with suppress(ChildProcessError):
-                self.wait()
-
-        threading.Thread(target=reap, daemon=True).start()
-
 
 _ahead: list[Child] = []
 
@@ -43,7 +19,7 @@ def fork_ahead() -> bool:
 
     True in the new process, which is to run `life.main`. Call it before any thread starts.
     """
-    if _RUNNERS_MARK in os.environ or None in (sys.stdin, sys.stdout, sys.stderr):
+    if RUNNERS_MARK in os.environ or None in (sys.stdin, sys.stdout, sys.stderr):
         return False
     try:
         link, far_end = socket.socketpair()
@@ -60,7 +36,7 @@ def fork_ahead() -> bool:
 
 
 def _leave_caller(link: socket.socket) -> None:
-    """What Popen does for a supervisor that is executed."""
+    """As `execute` would."""
     os.setsid()
     os.chdir("/")
     with link, open(os.devnull, "wb") as nowhere:
@@ -75,24 +51,13 @@ def _leave_caller(link: socket.socket) -> None:
 
 def drop_unused() -> None:
     while _ahead:
-        _ahead.pop().abandon()
+        child = _ahead.pop()
+        child.abandon()
+        child.reap_when_it_ends()
 
 
 def start(secrets: Mapping[str, str], terminal: int | None) -> Child:
     """A supervisor that waits for its order."""
     if _ahead and not secrets and terminal is None:
         return _ahead.pop()
-    env = {name: value for name, value in os.environ.items() if name != _RUNNERS_MARK}
-    link, far_end = socket.socketpair()
-    with far_end:
-        process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM],
-            cwd="/",
-            env=env | dict(secrets),
-            stdin=far_end.fileno(),
-            stdout=subprocess.DEVNULL,
-            stderr=far_end.fileno(),
-            pass_fds=() if terminal is None else (terminal,),
-            start_new_session=True,
-        )
-    return Child(process.pid, link, process.wait)
+    return execute([sys.executable, "-c", _PROGRAM], env=secrets, keep=() if terminal is None else (terminal,))

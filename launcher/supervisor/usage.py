@@ -32,7 +32,7 @@ class Usage:
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        return _cards(self.last, self.uuids)
+        return self.last.cards(self.uuids)
 
     def was_idle(self, started_at: float, finished_at: float) -> bool:
         """Whether the samples prove that it used no GPU in all that time."""
@@ -63,7 +63,3 @@ class Usage:
 
 def _unexplained(gpu: Gpu) -> int:
     return (gpu.used_mib or 0) - sum(process.used_mib or 0 for process in gpu.processes)
-
-
-def _cards(host: Host, uuids: tuple[str, ...]) -> tuple[Gpu, ...]:
-    return tuple(gpu for uuid in uuids for gpu in host.gpus if gpu.uuid == uuid)

@@ -8,9 +8,9 @@ from functools import partial
 
 from launcher.engine.container import Container
 from launcher.engine.request import request_for
-from launcher.errors import LaunchError
-from launcher.history import GpuName, outcome
-from launcher.history.submission import folder_error
+from launcher.errors import LaunchError, folder_error
+from launcher.history import names_of, outcome
+from launcher.host import as_devices
 from launcher.placement import Demand, Placement
 from launcher.plan import code
 from launcher.queue import Ticket
@@ -50,6 +50,7 @@ class Waiting:
         self._since = time.monotonic()
         self._next_try = 0.0
         self._posted: Ticket | None = None
+        self._earmarked_at: float | None = None
         self._announced = False
         self._tolerance = 0
 
@@ -68,15 +69,18 @@ class Waiting:
             self._withdraw()
             return _UNRUNG_INTERVAL
         board.heartbeat()
-        limit = HEARTBEAT if self._patience is None else self._since + self._patience - time.monotonic()
-        return min(HEARTBEAT, self._next_try - time.monotonic(), HEARTBEAT if self._running.attempts else limit)
+        due = self._next_try
+        if self._patience is not None and not self._running.attempts:
+            due = min(due, self._since + self._patience)
+        return min(due - time.monotonic(), HEARTBEAT)
 
     def _try(self, overdue: bool) -> float:
         """Returns the seconds until the next try. One start at a time, so that the loop tends all else between."""
         try:
             started = bool(self.runs) and self._start_next(overdue)
         except LaunchError as error:
-            self._tolerance -= error.kind != "engine_down"
+            if error.kind != "engine_down":
+                self._tolerance -= 1
             if overdue or self._tolerance < 0:
                 self._fail_all(error)
             return _ALONE_INTERVAL
@@ -94,16 +98,19 @@ class Waiting:
         if not (count := min(len(self.runs), self._slots(demand))):
             self._withdraw()
             return False
-        ticket, self._posted = self._admission.ticket(self._journal.root, demand, count), None
+        ticket = replace(self._admission.ticket(self._journal.root, demand, count), earmarked_at=self._earmarked_at)
+        self._posted = None
         result = self._desk.reserve(ticket, partial(self._create, run_id))
         if isinstance(result, Grant):
             del self.runs[run_id]
+            self._earmarked_at = None
             self._start(run_id, demand, result)
             return True
         if overdue:
             waited = f"within {format_duration(self._patience)}" if self._patience else "now"
             raise busy_error(result, self._desk.survey(), waited)
-        self._post(ticket, result.reason)
+        self._earmarked_at = (self._earmarked_at or time.time()) if result.earmarks else None
+        self._post(replace(ticket, earmarked_at=self._earmarked_at), result.reason)
         return False
 
     def _slots(self, demand: Demand) -> int:
@@ -123,10 +130,7 @@ class Waiting:
         if not self._announced and not self._running.attempts:
             self._announced = True
             with suppress(LaunchError):
-                occupancy = self._desk.survey()
-                cards = [
-                    f"  {occupancy.describe(gpu)}" for gpu in occupancy.host.gpus if gpu.uuid in ticket.demand.pool
-                ]
+                cards = self._desk.survey().describe(ticket.demand.pool)
                 self._journal.log.say("\n".join([f"waiting for {ticket.demand}: {reason}", *cards]))
 
     def _withdraw(self) -> None:
@@ -152,8 +156,7 @@ class Waiting:
         )
         attempt.locks_memory = self._desk.engine.may_lock_memory
         journal.warn(run_id, self._admission.card_warnings(placement.gpus))
-        cards = ", ".join(f"cuda:{number} = {gpu}" for number, gpu in enumerate(usage.gpus)) or "no GPU"
-        attempt.log.say(f"starting {journal[run_id].name} ({run_id}): {cards}")
+        attempt.log.say(f"starting {journal[run_id].name} ({run_id}): {as_devices(usage.gpus)}")
         attempt.start(self._admission.submission.terminal, self._inbox.wake)
         self._running.attempts[run_id] = attempt
 
@@ -165,7 +168,7 @@ class Waiting:
                 attempts=run.attempts + 1,
                 started_at=time.time(),
                 waiting_for=None,
-                gpus=tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in usage.gpus),
+                gpus=names_of(usage.gpus),
                 gpu_memory_mib=placement.share_mib,
                 peak_gpu_memory_mib=None,
             )
@@ -180,9 +183,9 @@ class Waiting:
         run = self._journal[run_id]
         if run.job.snapshot or time.time() < run.submitted_at + 0.5:
             return
-        if (revision := code.revision(run.job.code)) != self._revision:
-            self._journal.put(replace(run, git_commit=revision.commit, git_dirty=revision.dirty))
-            self._journal.warn(run_id, ["the code changed while the job waited; `snapshot: true` prevents that"])
+        if (now := code.revision(run.job.code)).differs_from(self._revision):
+            self._journal.put(outcome.at_revision(run, now))
+            self._journal.warn(run_id, [code.CHANGED])
 
     def _fail_all(self, error: LaunchError) -> None:
         for run_id in self.runs:

@@ -249,6 +249,8 @@ def simulate(arrivals, steps):
                 length,
             )
         for name, turn in schedule([t for t, _ in queue.values()], occupancy(cards, [r for _, r in running])).items():
+            if turn.earmarks and turn.ticket.earmarked_at is None:
+                queue[name] = replace(turn.ticket, earmarked_at=step + 0.5), queue[name][1]
             for placement in turn.placements:
                 assert len(set(placement.gpus)) == turn.ticket.demand.count
                 reservation = Reservation(name, name, turn.ticket.user, placement, name, created=step)
