@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -16,9 +18,10 @@ from launcher.host import Host
 from launcher.host.nvml import Driver
 from launcher.host.users import caller
 from launcher.job import Gpus, Job
+from launcher.placement.pool import unknown_exclusions, with_exclusions
 from launcher.queue.board import Board
 from launcher.settings import Settings
-from launcher.settings.load import load_settings
+from launcher.settings.load import load_settings, settings_files
 from launcher.units import format_size
 
 T = TypeVar("T")
@@ -54,18 +57,22 @@ def examine(image: str, probe: bool) -> list[Check]:
         return None
 
     if settings := attempt("settings", load_settings):
-        checks += _folders(settings)
+        checks += [*_settings(settings), *_folders(settings)]
     if engine := attempt("engine", _local_engine):
         kind = "rootless Docker" if engine.rootless else "Docker"
         checks.append(Check("engine", "ok", f"{kind} {engine.info['ServerVersion']}"))
         checks.append(Check("permissions", "ok", f"{caller()} may use the engine"))
     local = attempt("image", lambda: images.find(engine, image)) if engine else None
-    if engine:
+    if engine and checks[-1].name != "image":
         checks.append(Check("image", "ok", f"{image} is here" if local else f"{image} is pulled on first use"))
         checks.append(
             _disk("images", engine.info["DockerRootDir"], _ROOM_FOR_RUNS_MIB if local else _ROOM_FOR_IMAGE_MIB)
         )
     host = attempt("driver", lambda: Driver().read())
+    if host and settings:
+        for unknown in unknown_exclusions(host, settings):
+            checks.append(Check("settings", "warning", f"exclude_gpus names {unknown}, which this host does not have"))
+        host = with_exclusions(host, settings)
     verdict = host and judge(image, local.env if local else None, host)
     if host and verdict:
         checks += _gpus(host, verdict)
@@ -85,6 +92,25 @@ def _local_engine() -> Engine:
     engine = Engine()
     engine.require_local()
     return engine
+
+
+def _settings(settings: Settings) -> Iterator[Check]:
+    yield Check("settings", "ok", ", ".join(map(str, settings_files())) or "no file; the defaults hold")
+    for mount in settings.mounts:
+        if not os.path.exists(mount.source):
+            detail = f"every job mounts {mount.source}, which does not exist"
+            yield Check("settings", "failed", detail, "Correct `mounts`.", Exit.UNAVAILABLE)
+    if _is_shared_in_vain(settings.data_dir):
+        detail = f"the group may write to {settings.data_dir}, but not to the folders that jobs make in it"
+        yield Check("settings", "warning", detail, f"setfacl -R -m g::rwX -m d:g::rwX {settings.data_dir}")
+
+
+def _is_shared_in_vain(folder: str) -> bool:
+    """A job's umask is its image's, which only a default ACL overrules."""
+    shared = stat.S_ISGID | stat.S_IWGRP
+    with suppress(OSError):
+        return os.stat(folder).st_mode & shared == shared and "system.posix_acl_default" not in os.listxattr(folder)
+    return False
 
 
 def _folders(settings: Settings) -> Iterator[Check]:

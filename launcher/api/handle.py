@@ -107,6 +107,12 @@ def find(name_or_id: str) -> Handle:
     return Handle(History(settings.state_dir).find(name_or_id), settings)
 
 
+def active() -> list[Handle]:
+    """The caller's jobs that wait or run. The newest is first, so that cancelling in this order starts none."""
+    settings = settings_to_follow_jobs()
+    return [Handle(record, settings) for record in reversed(unfinished(settings))]
+
+
 def records(limit: int | None = None) -> list[Record]:
     """The caller's jobs on this host, newest first."""
     settings = settings_to_follow_jobs()

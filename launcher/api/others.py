@@ -12,7 +12,7 @@ from launcher.queue.board import Board
 from launcher.settings.load import settings_to_follow_jobs
 
 _OWNER_PATIENCE = 10.0
-"""Seconds for the owner's supervisor to act and record it, before we stop the containers ourselves."""
+"""Seconds beyond the job's grace, after which the owner's supervisor counts as frozen."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,29 @@ def cancel_others(job: OthersJob) -> None:
     def is_part(run_id: str) -> bool:
         return job.id in (run_id, root_of(run_id))
 
-    insist_at = time.monotonic() + _OWNER_PATIENCE
-    with board.asking_to_cancel(job.id):
+    def containers() -> list[Container]:
+        return [Container(engine, each.container) for each in ledger.reservations(engine) if is_part(each.id)]
+
+    # A second SIGTERM could break into a checkpoint, so a supervisor that is there gets the job's whole grace.
+    patience = _OWNER_PATIENCE + max((each.grace() for each in containers()), default=0)
+    insist_at, heeded = time.monotonic() + patience, True
+    board.ask_to_cancel(job.id)
+    try:
         while any(is_part(each.id) for each in _jobs(engine, board)):
-            board.ring(root_of(job.id))
-            if time.monotonic() > insist_at:
-                held = [each for each in ledger.reservations(engine) if is_part(each.id)]
-                if not held:
+            if not board.ring(root_of(job.id)) or time.monotonic() > insist_at:
+                held = containers()
+                if not held and time.monotonic() > insist_at:
                     message = f"{job.user}'s supervisor does not withdraw {job.id} from the queue"
                     raise LaunchError(Exit.UNAVAILABLE, "not_cancelled", message, "Ask its owner to cancel it.")
                 for each in held:
-                    Container(engine, each.container).stop()
-                insist_at = time.monotonic() + _OWNER_PATIENCE
+                    heeded = False
+                    each.stop()
+                    insist_at = time.monotonic() + _OWNER_PATIENCE
             time.sleep(0.1)
+    finally:
+        # Otherwise the request stays: a job may answer SIGTERM with exit 0, and its record must not say `succeeded`.
+        if heeded:
+            board.stop_asking(job.id)
 
 
 def _jobs(engine: Engine, board: Board) -> list[OthersJob]:

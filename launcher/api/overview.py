@@ -97,7 +97,7 @@ class Overview:
         try:
             driver = Driver()
         except LaunchError as error:
-            self._warnings = [f"{error.message}. {error.hint}"]
+            self._warnings = [f"{error.message} {error.hint}"]
         return Desk(engine, driver, Board(settings.host_dir), settings)
 
 

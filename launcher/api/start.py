@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict
@@ -113,9 +114,15 @@ def _earlier(name_or_id: str, on: str, settings: Settings) -> str:
 
 
 def hand_over(submission: Submission, secrets: Mapping[str, str] = {}) -> Handle:
-    link = backend(submission.backend).submit(submission, secrets)
-    record = History(submission.settings.state_dir).get(submission.id, with_runs=False)
-    return Handle(record, submission.settings, link, submission.tied)
+    settings, back_end = submission.settings, backend(submission.backend)
+    history = History(settings.state_dir)
+    link = back_end.submit(submission, secrets)
+    try:
+        return Handle(history.get(submission.id, with_runs=False), settings, link, submission.tied)
+    except BaseException as cause:  # The caller gets no handle, so no job may be left.
+        number = signal.SIGINT if isinstance(cause, KeyboardInterrupt) else signal.SIGTERM
+        back_end.cancel(history.get(submission.id, with_runs=False), settings, number)
+        raise
 
 
 def _check_types(job: Job, options: Options) -> None:

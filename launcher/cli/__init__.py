@@ -17,6 +17,8 @@ _SECTIONS = {
     "Follow": (host.status, jobs.logs, jobs.wait, jobs.cancel, jobs.show, jobs.history, jobs.clean),
     "Set up": (files.init, files.validate, files.schema, host.check, host.doctor, files.completion),
 }
+_ELSEWHERE = {"ps": "status", "queue": "status", "list": "history", "ls": "history", "kill": "cancel", "stop": "cancel"}
+"""What Docker and other launchers call them."""
 
 
 class _Launch(click.Group):
@@ -29,6 +31,8 @@ class _Launch(click.Group):
             raise click.UsageError(f"No such command {args[0]!r}. Did you mean {args[0]}.yaml?", ctx)
         elif args and args[0] not in self.commands and _begins_a_run(args[0]):
             args = ["run", *args]
+        elif args and args[0] in _ELSEWHERE:
+            raise click.UsageError(f"No such command {args[0]!r}. Did you mean {_ELSEWHERE[args[0]]!r}?", ctx)
         return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -40,7 +44,7 @@ class _Launch(click.Group):
 def _begins_a_run(word: str) -> bool:
     if word.startswith("-"):
         return word not in ("-h", "--help", "--version")
-    return "." in word or "/" in word or os.path.isfile(word)
+    return "." in word or "/" in word or os.path.exists(word)
 
 
 @click.group(

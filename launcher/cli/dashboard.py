@@ -12,7 +12,7 @@ from launcher.cli.output import printable
 from launcher.placement.room import describe_process
 from launcher.units import format_duration, format_size
 
-_BAR = 24
+_BAR = 20
 
 
 def dashboard(status: Status) -> Group:

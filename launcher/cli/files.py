@@ -33,7 +33,7 @@ def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) 
             warn(f"{file}: {warning}")
         results.append({"file": file, "ok": True, "runs": job.grid_size or 1, "warnings": warnings})
         if not as_json:
-            click.echo(printable(f"{file}: ok") + (f", {job.grid_size} runs" if job.sweep else ""))
+            click.echo(printable(f"{file}: ok") + (f", {job.grid_size} runs" if job.grid_size > 1 else ""))
     if as_json:
         answer({"ok": not errors, "files": results} | ({"error": errors[0].to_json()} if errors else {}))
     return Exit.JOB_FILE if errors else 0
@@ -54,6 +54,7 @@ def schema(as_json: bool) -> None:
 def init(folder: str, as_json: bool) -> None:
     """Write a starter project that runs at once."""
     import json
+    import re
     import shlex
     from pathlib import Path
 
@@ -61,10 +62,12 @@ def init(folder: str, as_json: bool) -> None:
 
     starter = Path(__file__).parent.parent / "starter"
     contents = {Path(folder, name): (starter / name).read_bytes() for name in ("job.yaml", "train.py")}
+    name = re.sub(r"[^\w.-]+", "-", Path(folder).resolve().name, flags=re.ASCII).strip("-.") or "job"
+    contents[Path(folder, "job.yaml")] = contents[Path(folder, "job.yaml")].replace(b"starter", f'"{name}"'.encode())
     contents[Path(folder, "job.schema.json")] = json.dumps(json_schema(), indent=2).encode() + b"\n"
     if taken := [str(file) for file in contents if os.path.lexists(file)]:
         message = f"nothing was written, so as not to overwrite {', '.join(taken)}"
-        raise LaunchError(Exit.USAGE, "exists", message, "Name a new folder: launch init my-project")
+        raise LaunchError(Exit.USAGE, "exists", message, "Name a folder that does not exist yet: launch init FOLDER")
     try:
         os.makedirs(folder, exist_ok=True)
         for file, content in contents.items():

@@ -16,11 +16,11 @@ from launcher.errors import Exit, LaunchError
 def logs(name: str, follow: bool, as_json: bool) -> None:
     """Print a job's output."""
     from launcher.api.handle import find
-    from launcher.cli.viewer import show_log
+    from launcher.cli.screen import Screen, show_log
 
     handle = find(name)
     runs = handle.record().runs
-    show_log(handle, follow, as_json, owner=False)
+    show_log(handle, Screen(as_json, owner=False), follow)
     if runs:
         say(f"each run of a sweep has a log of its own: launch logs {runs[0].id}")
     if as_json:
@@ -34,27 +34,33 @@ def logs(name: str, follow: bool, as_json: bool) -> None:
 def wait(names: tuple[str, ...], junit: str | None, as_json: bool) -> int:
     """Wait for jobs to end. Exits as the job did; for several, 0 or 1."""
     from launcher.api.handle import find
-    from launcher.cli.report import ended
+    from launcher.cli.report import ended, get_ready
 
+    get_ready(junit)
     handles = [find(name) for name in names]
     return ended([handle.wait() for handle in handles], junit, as_json, as_list=len(names) > 1)
 
 
 @click.command()
-@options.job_ids
+@click.argument("names", metavar="ID…", nargs=-1, shell_complete=options.complete_ids)
+@click.option("--all", "everything", is_flag=True, help="All of your jobs on this host that wait or run.")
 @click.option("--any-user", is_flag=True, help="Also if it is somebody else's. Their record will name you.")
 @options.as_json
-def cancel(names: tuple[str, ...], any_user: bool, as_json: bool) -> None:
+def cancel(names: tuple[str, ...], everything: bool, any_user: bool, as_json: bool) -> None:
     """Stop jobs, and return when they are gone."""
     import signal
 
-    from launcher.api.handle import Handle
+    from launcher.api.handle import Handle, active
     from launcher.api.others import cancel_others, find_any
 
-    found = [find_any(name) for name in names]
+    if bool(names) == everything:
+        raise click.UsageError("give either the jobs' ids or --all")
+    found = [*active()] if everything else [find_any(name) for name in names]
+    if not found:
+        say("you have no job that waits or runs")
     for job in found:
         if not isinstance(job, Handle) and not any_user:
-            message = f"{job.name} ({job.id}) is {job.user}'s, and not in your history"
+            message = f"{job.name} ({job.id}), which {job.user} started, is not in your history"
             raise LaunchError(Exit.USAGE, "not_yours", message, "To cancel it all the same, add --any-user.")
     for job in found:
         if isinstance(job, Handle):
@@ -69,7 +75,7 @@ def cancel(names: tuple[str, ...], any_user: bool, as_json: bool) -> None:
         outcome = "is cancelled" if documents[-1]["state"] == "cancelled" else "had already ended: {state}"
         say(("{name} ({id}) " + outcome).format_map(documents[-1]))
     if as_json:
-        answer(documents if len(names) > 1 else documents[0])
+        answer(documents[0] if len(names) == 1 else documents)
 
 
 @click.command()
@@ -104,7 +110,7 @@ def history(limit: int | None, as_json: bool) -> None:
             r.exit_code,
             clock(r.submitted_at),
             run_time(r),
-            ",".join(str(gpu.index) for gpu in r.gpus) or None,
+            ",".join(f"#{gpu.index}" for gpu in r.gpus) or None,
             peak(r),
         )
         for r in found

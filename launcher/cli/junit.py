@@ -33,7 +33,10 @@ def _case(run: Record, suite: str) -> Element:
     if run.state != "succeeded":
         kind = "skipped" if run.state == "skipped" else "failure" if run.exit_source == "job" else "error"
         message = f"{run.state}, exit {run.exit_code}"
-        SubElement(case, kind, message=message).text = _text(why(run)) or message
+        output = f"\nIts output: launch logs {run.id}" if run.started_at else ""
+        SubElement(case, kind, message=message).text = _text((why(run) or message) + output)
+    if run.warnings:
+        SubElement(case, "system-err").text = _text("\n".join(run.warnings))
     return case
 
 

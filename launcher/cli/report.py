@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 
 import click
 
@@ -15,6 +16,14 @@ from launcher.units import format_duration, format_size
 
 _COLOURS = {"succeeded": "green", "cancelled": "yellow", "skipped": "yellow"}
 _MAX_METRICS = 12
+
+
+def get_ready(junit: str | None) -> None:
+    """Load now what `ended` needs: after a week's run, the package may have been upgraded or removed."""
+    if junit:
+        import_module("launcher.cli.junit")
+    if under_actions():
+        import_module("launcher.cli.actions")
 
 
 def ended(
@@ -148,6 +157,7 @@ def details(record: Record) -> str:
         "ran": run_time(record),
         "attempts": record.attempts,
         "metrics": " ".join(f"{name}={value}" for name, value in record.metrics.items()),
+        "snapshot": job.snapshot and record.code_dir,
         "output": record.output_dir,
     }
     lines = [f"{name:12}" + printable(str(fact)).replace("\n", "\n" + " " * 12) for name, fact in facts.items() if fact]

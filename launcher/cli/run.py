@@ -25,9 +25,11 @@ class _TakesArguments(click.Command):
         ctx.meta["job arguments"] = args[end + 1 :]
         try:
             return super().parse_args(ctx, args[:end])
-        except click.NoSuchOption as error:
-            advice = "Keys change with --set KEY=VALUE, and the job's own options go after --."
-            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+        except click.UsageError as error:
+            if not isinstance(error, click.NoSuchOption) and "extra argument" not in error.message:
+                raise
+            advice = "Keys change with --set KEY=VALUE, and the job's own arguments go after --."
+            raise click.UsageError(f"{error.format_message().rstrip('.')}. {advice}".replace("?.", "?"), ctx) from None
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["JOB.yaml", "[OPTIONS]", "[-- ARGS…]"]

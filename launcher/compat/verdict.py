@@ -47,7 +47,8 @@ class Verdict:
     def refusal(self) -> LaunchError:
         """The error for when no GPU is usable. Like cards share a line."""
         if not self.gpus:
-            hint = "Run it on a machine with a GPU, or give the job `gpus: 0` or a `cpu_fallback` image."
+            hint = "Run it on a machine with a GPU, or give the job `gpus: 0`. Where NVIDIA's driver is installed, "
+            hint += "a card may have failed, so `cpu_fallback` applies only without one."
             return LaunchError(Exit.UNFIT, "no_gpu", "This host has no NVIDIA GPU.", hint)
         refused = [verdict for verdict in self.gpus if not verdict.ok]
         alike: dict[tuple[str, str], list[str]] = {}
@@ -74,7 +75,7 @@ def judge(image: str, image_env: Mapping[str, str] | None, host: Host) -> Verdic
 
 def _judge_gpu(needs: Needs, requirements: Mapping[str, str], host: Host, gpu: Gpu) -> GpuVerdict:
     if gpu.fault:
-        return GpuVerdict(gpu, False, gpu.fault, "See `nvidia-smi -q` and `launch doctor`.")
+        return GpuVerdict(gpu, False, gpu.fault, "`nvidia-smi -q` and `dmesg` say more.")
     generation, driver = check_generation(needs, gpu), check_driver(needs, host, gpu)
     stated = check_requirements(requirements, host, gpu)
     if refusal := generation.refusal or driver.refusal or stated.refusal:

@@ -89,6 +89,12 @@ class Container:
             return True
         return False
 
+    def grace(self) -> int:
+        """The seconds that `stop` allows by default."""
+        with suppress(*SDK_ERRORS):
+            return int(self._api.inspect_container(self.id)["Config"].get("StopTimeout") or 0)
+        return 0
+
     def resize(self, columns: int, lines: int) -> None:
         with suppress(*SDK_ERRORS):
             self._api.resize(self.id, height=lines, width=columns)

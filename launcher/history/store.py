@@ -141,4 +141,4 @@ def _row(record: Record) -> tuple[object, ...]:
 
 def _unknown(text: str) -> LaunchError:
     message = f"you have no job {text!r} on this host"
-    return LaunchError(Exit.USAGE, "unknown_job", message, "`launch history` lists your jobs.")
+    return LaunchError(Exit.USAGE, "unknown_job", message, "`launch history` lists yours. Other users have their own.")

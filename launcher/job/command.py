@@ -12,9 +12,9 @@ _PYTHON = r"(?:[\w./-]*/)?python[0-9.]*"
 
 # $0 is the script. NGC images switch on forward compatibility in bash's start-up files, so prefer bash.
 _RUN_SCRIPT = (
-    'command -v bash >/dev/null && exec bash -o pipefail -c "$0" launch "$@"; '
-    '(set -o pipefail) 2>/dev/null && exec sh -o pipefail -c "$0" launch "$@"; '
-    'exec sh -c "$0" launch "$@"'
+    'command -v bash >/dev/null && exec bash -o pipefail -c "$0" command "$@"; '
+    '(set -o pipefail) 2>/dev/null && exec sh -o pipefail -c "$0" command "$@"; '
+    'exec sh -c "$0" command "$@"'
 )
 # Untrapped, the shell dies of SIGTERM at once and the container with it. A trap waits for the running command.
 _OUTLAST_COMMAND = "trap 'exit 143' TERM; "

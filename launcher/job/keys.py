@@ -3,7 +3,8 @@
 import math
 import posixpath
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from launcher.document import Node
 from launcher.document.shapes import (
@@ -90,9 +91,15 @@ def _gpu_ids(items: tuple[str, ...]) -> tuple[str, ...]:
     return ids
 
 
+def _refuse_cards(ids: Sequence[str]) -> NoReturn:
+    raise ValueError(f"is how many; to choose cards, write gpus: {{ids: [{', '.join(ids)}]}}")
+
+
 def _count(text: str) -> int | str:
     if "," in text:
-        raise ValueError(f"is how many; to choose cards, write gpus: {{ids: [{text}]}}")
+        _refuse_cards([text])
+    if re.fullmatch(r"0?\.[0-9]+|[0-9.]+ ?[MGT]i?B?", text, re.IGNORECASE):
+        raise ValueError("is how many; for a share of a card, write its size, like gpus: {memory: 10GiB}")
     return "all" if text.lower() == "all" else whole_number(text, 0, MAX_GPUS)
 
 
@@ -175,11 +182,12 @@ SLURM = keys(
 _IMAGE = scalar(image_reference)
 _ENV = mapping_of(scalar(_variable), TEXT)
 _ENV_LIST = Shape({list: lambda _, node, key: _ENV.read(env_as_mapping(node), key)}, list_of(TEXT).schema)
+_PARAMETER = matching(r"[A-Za-z_][A-Za-z0-9_]*", "a name of letters, digits and underscores")
 _COUNT = scalar(
     _count,
     anyOf=[{"type": "integer", "minimum": 0}, {"const": "all"}],
 )
-_LIST_OF_CARDS = Shape(list_of(TEXT).then(lambda ids: _count(", ".join(ids) + "," * (len(ids) < 2))).forms, {"not": {}})
+_LIST_OF_CARDS = Shape(list_of(TEXT).then(_refuse_cards).forms, {"not": {}})
 _GPUS = keys(
     count=_COUNT.about("How many GPUs."),
     memory=scalar(lambda text: "auto" if text.lower() == "auto" else parse_size(text), type="string").about(
@@ -226,7 +234,7 @@ JOB = keys(
     torchrun=scalar(_torchrun, type=["boolean", "integer"]).about(
         "Start `python X` through torchrun: true for a process per GPU, or a number of processes."
     ),
-    sweep=mapping_of(matching(r"[A-Za-z_][A-Za-z0-9_]*", "a plain name"), either(scalar(_one_value), list_of(TEXT)))
+    sweep=mapping_of(_PARAMETER, either(scalar(_one_value), list_of(TEXT)))
     .then(_grid)
     .about("A grid of values, used as ${{ name }}."),
     parallel=integer(1, MAX_RUNS).about("The most runs of a sweep at one time."),

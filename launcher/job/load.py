@@ -29,6 +29,7 @@ def load(path: str | os.PathLike[str], overrides: Iterable[str] = (), args: Sequ
     if isinstance(overrides, str | dict) or isinstance(args, str):
         raise TypeError('overrides and args are lists of strings, like ["gpus.memory=4GiB"]')
     try:
+        _refuse_lookalike(Path(path))
         root = document.read(Path(path))
         if root is None:
             raise DocumentError(f"{path}:1", "the file is empty", "It needs at least `command: python train.py`.")
@@ -48,6 +49,16 @@ def without_file(name: str, overrides: Iterable[str] = ()) -> Job:
 def locate(path: str, folder: Path) -> str:
     """A path as typed in a file of that folder, made absolute."""
     return os.path.realpath(folder / os.path.expanduser(path))
+
+
+def _refuse_lookalike(path: Path) -> None:
+    if os.path.isdir(path):
+        inside = sorted(path.glob("*.y*ml"), key=lambda file: (file.stem != "job", file))
+        hint = f"Did you mean {inside[0]}?" if inside else f"`launch init {path}` writes one there."
+        raise DocumentError(str(path), "is a folder, not a job file", hint)
+    if path.suffix == ".py":
+        hint = f"Write `command: python {path.name}` into a file job.yaml beside it, and launch that."
+        raise DocumentError(str(path), "is a script, not a job file", hint)
 
 
 def _job(root: Node, path: Path, overrides: Iterable[str], args: Sequence[str]) -> Job:
@@ -86,6 +97,9 @@ def _override(nodes: dict[str, Node], override: str) -> None:
     is_variable = key == "env" and dot
     structured = text.startswith(("[", "{")) and not is_variable
     value = (document.parse(text, where) if structured else None) or Node(text, where, null=not text)
+    grid = nodes["sweep"].value if "sweep" in nodes else ()
+    if isinstance(grid, dict) and dotted in grid and dotted not in JOB.schema["properties"]:
+        raise value.error(f"unknown key `{dotted}`", f"Did you mean `sweep.{dotted}`?")
     if not dot:
         nodes[key] = value
         return

@@ -1,6 +1,7 @@
 """From a job's `gpus` to the cards that could ever serve it, or the reason why none could."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from launcher.compat import Verdict
 from launcher.errors import Exit, LaunchError
@@ -8,6 +9,8 @@ from launcher.host import Gpu, Host
 from launcher.job import Job
 from launcher.placement import Demand
 from launcher.settings import Settings
+
+EXCLUDED = "is kept out of the pool by the site's settings"
 
 
 def demand_for(job: Job, host: Host, verdict: Verdict, settings: Settings, mask: str | None) -> Demand:
@@ -20,10 +23,10 @@ def demand_for(job: Job, host: Host, verdict: Verdict, settings: Settings, mask:
         raise verdict.refusal()
 
     visible = host.gpus if mask is None else _visible(mask, host.gpus)
-    excluded = [gpu for each in settings.exclude_gpus for gpu in _matching(each, host.gpus)]
+    excluded = _excluded(host, settings)
     for gpu in asked:
         objections = [
-            gpu in excluded and "kept out of the pool by the site's settings",
+            gpu in excluded and EXCLUDED,
             gpu not in visible and f"hidden by your CUDA_VISIBLE_DEVICES={mask}",
             wanted.model and wanted.model.lower() not in gpu.name.lower() and f"not a {wanted.model}",
             memory and gpu.total_mib and memory > gpu.total_mib and f"has only {gpu.total_mib} MiB",
@@ -42,15 +45,22 @@ def demand_for(job: Job, host: Host, verdict: Verdict, settings: Settings, mask:
         size = f" of {memory} MiB" if memory else ""
         lines = [f"{job.name} needs {count} GPU{'s' * (count > 1)}{size}, and this host can give it {len(pool)}"]
         lines += [f"  {gpu}: {reasons[gpu.uuid]}" for gpu in asked if gpu.uuid in reasons]
-        raise _unfit(
-            "\n".join(lines),
-            "Lift what leaves cards out, or ask for less under `gpus`; `launch status` shows the cards.",
-        )
+        raise _unfit("\n".join(lines), "Change what the job asks for under `gpus`; `launch status` shows the cards.")
 
     share = None if wanted.exclusive else memory
     demand = Demand(tuple(gpu.uuid for gpu in pool), count, share, wanted.order)
     _check_user_limit(demand, pool, settings)
     return demand
+
+
+def with_exclusions(host: Host, settings: Settings) -> Host:
+    """To a job that waits already, a card that the site excludes is as good as broken."""
+    excluded = _excluded(host, settings)
+    return replace(host, gpus=tuple(replace(g, fault=g.fault or EXCLUDED) if g in excluded else g for g in host.gpus))
+
+
+def unknown_exclusions(host: Host, settings: Settings) -> list[str]:
+    return [each for each in settings.exclude_gpus if not _matching(each, host.gpus)]
 
 
 def check_machine(job: Job, cpus: int, ram_mib: int) -> None:
@@ -63,6 +73,10 @@ def check_machine(job: Job, cpus: int, ram_mib: int) -> None:
 def fraction(share_mib: int | None, gpu: Gpu) -> float:
     """How much of a card a promise is, for fairness and the per-user limit."""
     return min(share_mib / gpu.total_mib, 1.0) if share_mib and gpu.total_mib else 1.0
+
+
+def _excluded(host: Host, settings: Settings) -> list[Gpu]:
+    return [gpu for each in settings.exclude_gpus for gpu in _matching(each, host.gpus)]
 
 
 def _check_user_limit(demand: Demand, pool: list[Gpu], settings: Settings) -> None:

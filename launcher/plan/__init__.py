@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from launcher.errors import Exit, LaunchError
 from launcher.job import CACHE_DIR, DATA_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount
 from launcher.job.command import arguments, fill, needs_group_signal, variable_for
 from launcher.settings import Settings
@@ -31,6 +32,9 @@ class Plan:
         for mount in self.mounts:
             if mount.target in (DATA_DIR, OUTPUT_DIR, CACHE_DIR):
                 Path(mount.source).mkdir(parents=True, exist_ok=True)
+            elif not Path(mount.source).exists():
+                message = f"{mount.source} was moved or removed while the job waited"
+                raise LaunchError(Exit.JOB_FILE, "job_file", message, "Launch the job from where it is now.")
         output = self.on_host(OUTPUT_DIR)
         if output and ":" in self.job.user and not any(output.iterdir()):
             output.chmod(0o777)  # The job is neither its owner nor root.

@@ -1,5 +1,6 @@
 """Whose turn it is. Every waiter works this out alike, from the same tickets, host and ledger."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +27,7 @@ class Ticket:
     runs: int = 1
     """How many runs of a sweep would start now, each with that demand."""
     earmarked_at: float | None = None
-    """When its owner first found it next in line."""
+    """Since when it is next in line."""
     version: int = 1
 
 
@@ -40,6 +41,11 @@ class Turn:
     @property
     def earmarks(self) -> bool:
         return self.reason == _NEXT_IN_LINE
+
+    @property
+    def is_news(self) -> bool:
+        """Whether its owner has something to do: to start a run, or to correct `earmarked_at`."""
+        return bool(self.placements) or self.earmarks != (self.ticket.earmarked_at is not None)
 
 
 def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]:
@@ -55,7 +61,7 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
 
     turns: dict[str, Turn] = {}
     while lines:
-        user = min(lines, key=lambda user: (round(allotment.held[user], 6), lines[user][0].since))
+        user = min(lines, key=lambda user: _rank(lines[user][0], allotment.held[user]))
         ticket = lines[user][0]
         turn = turns.setdefault(ticket.id, Turn(ticket))
         answer = allotment.serve(ticket)
@@ -68,6 +74,11 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
             if not lines[user]:
                 del lines[user]
     return turns
+
+
+def _rank(ticket: Ticket, held: float) -> tuple[float, float, float]:
+    """Whoever is next in line stays so. Else an older queue would win each time that its last run ends."""
+    return round(held, 6), ticket.earmarked_at or math.inf, ticket.since
 
 
 class _Allotment:

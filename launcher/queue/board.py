@@ -15,6 +15,7 @@ import json
 import os
 import re
 import stat
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,28 +33,28 @@ _MAX_TICKET_BYTES = 64 * 1024
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FOREIGN = os.O_NOFOLLOW | os.O_NONBLOCK
 _ID = re.compile(r"[\w-]{1,64}")
+_umask_lock = threading.Lock()
 
 
 class Board:
     def __init__(self, path: str) -> None:
-        """Changes the umask for a moment, so call it before any thread starts."""
         self.path = path
         self.problem: str | None = None
         """Why this user cannot queue here."""
         self._posted: dict[str, int] = {}
-        umask = os.umask(0)
+        self.put_up()
+
+    def put_up(self) -> None:
+        """Make the folders that are missing."""
         try:
-            os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
             for folder in ("", "watch", "tickets", "bells", "cancel"):
-                with suppress(FileExistsError):
-                    os.mkdir(os.path.join(path, folder), 0o1777)
+                if not os.path.lexists(path := os.path.join(self.path, folder).rstrip("/")):
+                    _make_for_all(path)
                 with self._folder(folder) as descriptor:
                     if folder and not os.access(".", os.W_OK, dir_fd=descriptor):
                         raise PermissionError(0, f"{folder}/ is not writable")
         except OSError as error:
-            self.problem = f"cannot use {path} ({error.strerror})"
-        finally:
-            os.umask(umask)
+            self.problem = f"cannot use {self.path} ({error.strerror})"
 
     @contextmanager
     def placing(self) -> Iterator[None]:
@@ -101,10 +102,13 @@ class Board:
         self.withdraw(ticket.id)
         return False
 
-    def heartbeat(self) -> None:
+    def heartbeat(self) -> bool:
+        """False if our ticket has been removed, as by whatever cleans /var/tmp."""
         for file in self._posted.values():
             with suppress(OSError):
                 os.utime(file)
+                return os.fstat(file).st_nlink > 0
+        return True
 
     def withdraw(self, ticket_id: str) -> None:
         self._unlink("tickets", ticket_id)
@@ -126,21 +130,23 @@ class Board:
             return bell
         return None
 
-    def ring(self, ticket_id: str) -> None:
+    def ring(self, ticket_id: str) -> bool:
+        """Whether somebody is there, awake or frozen."""
         with suppress(OSError), self._folder("bells") as folder:
             if _ID.fullmatch(ticket_id) and stat.S_ISFIFO(os.lstat(ticket_id, dir_fd=folder).st_mode):
                 with _opened(ticket_id, os.O_WRONLY | _FOREIGN, folder) as bell:
                     if stat.S_ISFIFO(os.fstat(bell).st_mode):
-                        os.write(bell, b"!")
+                        with suppress(BlockingIOError):
+                            os.write(bell, b"!")
+                        return True
+        return False
 
-    @contextmanager
-    def asking_to_cancel(self, run_id: str) -> Iterator[None]:
+    def ask_to_cancel(self, run_id: str) -> None:
         with suppress(OSError), self._folder("cancel") as folder:
             os.close(os.open(run_id, os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder))
-        try:
-            yield
-        finally:
-            self._unlink("cancel", run_id)
+
+    def stop_asking(self, run_id: str) -> None:
+        self._unlink("cancel", run_id)
 
     def asked_to_cancel(self) -> dict[str, int]:
         """For each id, the uid of who asks."""
@@ -153,6 +159,7 @@ class Board:
         self.withdraw(ticket_id)
         self._unlink("tickets", f".{ticket_id}")
         self._unlink("bells", ticket_id)
+        self.stop_asking(ticket_id)
 
     def _release(self, ticket_id: str) -> None:
         if ticket_id in self._posted:
@@ -166,6 +173,18 @@ class Board:
     def _folder(self, name: str) -> Iterator[int]:
         with _opened(self.path, _FOLDER) as root, _opened(name or ".", _FOLDER, root) as folder:
             yield folder
+
+
+def _make_for_all(path: str) -> None:
+    """In one step: a later chmod would leave a moment in which other users find it closed."""
+    with _umask_lock:
+        umask = os.umask(0)
+        try:
+            os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(path, 0o1777)
+        finally:
+            os.umask(umask)
 
 
 @contextmanager

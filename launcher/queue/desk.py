@@ -9,10 +9,12 @@ from launcher.engine import Engine, ledger
 from launcher.host import Host
 from launcher.host.nvml import Driver
 from launcher.placement import Placement
+from launcher.placement.pool import with_exclusions
 from launcher.placement.room import Occupancy
 from launcher.queue import Ticket, Turn, schedule
 from launcher.queue.board import Board
 from launcher.settings import Settings
+from launcher.settings.site import Site
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,23 @@ class Grant:
     host: Host
 
 
-@dataclass(frozen=True)
 class Desk:
-    engine: Engine
-    driver: Driver | None
-    board: Board
-    settings: Settings
+    def __init__(self, engine: Engine, driver: Driver | None, board: Board, settings: Settings) -> None:
+        self.engine = engine
+        self.driver = driver
+        self.board = board
+        self._site = Site(settings)
+
+    @property
+    def settings(self) -> Settings:
+        return self._site.now()
 
     def survey(self) -> Occupancy:
         # The ledger first: a job that ends between the two reads then counts once too often, never once too few.
         reservations = ledger.reservations(self.engine)
-        host = self.driver.read() if self.driver else Host()
-        return Occupancy(host, reservations, self.engine.cpus, self.engine.ram_mib, self.settings)
+        settings = self.settings
+        host = with_exclusions(self.driver.read(), settings) if self.driver else Host()
+        return Occupancy(host, reservations, self.engine.cpus, self.engine.ram_mib, settings)
 
     def turn(self, ticket: Ticket) -> tuple[Turn, Occupancy]:
         """Where a ticket stands, whether it is posted or not."""

@@ -44,7 +44,7 @@ class Watch:
             while self._wanted.is_set() and listener.is_alive():
                 self._changed.clear()
                 for ticket_id, turn in schedule(board.tickets(), self._desk.survey()).items():
-                    if turn.placements:
+                    if turn.is_news:
                         board.ring(ticket_id)
                 board.pulse()
                 self._changed.wait(_POLL)

@@ -23,3 +23,6 @@ class Settings:
     notify: Command | None = None
     backend: Literal["docker", "slurm"] = "docker"
     slurm: Slurm = field(default_factory=Slurm)
+    site_file: str = ""
+    site_saved_at: int = 0
+    """The file's mtime when it was read."""

@@ -15,6 +15,7 @@ from launcher.errors import Exit, LaunchError
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
 from launcher.settings import Settings
+from launcher.settings.site import saved_at
 
 SITE_FILE = Path("/etc/pyg-launch/config.yaml")
 
@@ -36,23 +37,27 @@ _USER_KEYS = {
 }
 
 
+def settings_files() -> list[Path]:
+    """The site's, then the user's; `LAUNCH_CONFIG` names one to read instead of both."""
+    if chosen := os.environ.get("LAUNCH_CONFIG"):
+        return [Path(chosen)]
+    both = SITE_FILE, platformdirs.user_config_path("pyg-launch") / "config.yaml"
+    return [file for file in both if os.path.exists(file)]
+
+
 def load_settings(files: bool = True) -> Settings:
-    """The site's file, then the user's; `LAUNCH_CONFIG` names one file to read instead of both."""
     values: dict[str, Any] = {
         "host_dir": "/var/tmp/pyg-launch",
         "state_dir": platformdirs.user_state_dir("pyg-launch"),
         "data_dir": str(platformdirs.user_cache_path("pyg-launch") / "data"),
     }
-    try:
-        if files and (chosen := os.environ.get("LAUNCH_CONFIG")):
-            values |= _read(Path(chosen), site=True)
-        elif files:
-            for file in (SITE_FILE, platformdirs.user_config_path("pyg-launch") / "config.yaml"):
-                if os.path.exists(file):
-                    own = _read(file, site=file == SITE_FILE)
-                    values |= own | {"mounts": values.get("mounts", ()) + own["mounts"]}
-    except DocumentError as error:
-        raise LaunchError(Exit.JOB_FILE, "settings", str(error), error.hint) from None
+    chosen = os.environ.get("LAUNCH_CONFIG")
+    if files:
+        values["site_file"] = os.path.abspath(chosen or SITE_FILE)
+        values["site_saved_at"] = saved_at(values["site_file"])
+        for file in settings_files():
+            own = _read(file, site=bool(chosen) or file == SITE_FILE)
+            values |= own | {"mounts": values.get("mounts", ()) + own["mounts"]}
     for key in ("host_dir", "state_dir", "data_dir"):
         if folder := os.environ.get(f"LAUNCH_{key.upper()}"):
             values[key] = locate(folder, Path())
@@ -66,13 +71,22 @@ def settings_to_follow_jobs() -> Settings:
     return load_settings(files=False)
 
 
+def site_rules(file: str) -> dict[str, Any]:
+    """Every key that is the site's alone, with its default where the file is silent."""
+    values = _read(Path(file), site=True) if os.path.exists(file) else {}
+    return {key: values.get(key, getattr(Settings, key)) for key in _SITE_KEYS}
+
+
 def _read(file: Path, site: bool) -> dict[str, Any]:
-    root = document.read(file) or document.Node({}, str(file))
-    values: dict[str, Any] = keys(**_SITE_KEYS, **_USER_KEYS).read(root, "")
-    assert isinstance(root.value, dict)
-    for key in values:
-        if key in _SITE_KEYS and not site:
-            raise root.value[key].error(f"`{key}` is the site's to set", f"It belongs in {SITE_FILE}.")
+    try:
+        root = document.read(file) or document.Node({}, str(file))
+        values: dict[str, Any] = keys(**_SITE_KEYS, **_USER_KEYS).read(root, "")
+        assert isinstance(root.value, dict)
+        for key in values:
+            if key in _SITE_KEYS and not site:
+                raise root.value[key].error(f"`{key}` is the site's to set", f"It belongs in {SITE_FILE}.")
+    except DocumentError as error:
+        raise LaunchError(Exit.JOB_FILE, "settings", str(error), error.hint) from None
     if "data_dir" in values:
         values["data_dir"] = locate(values["data_dir"], file.parent)
     values["mounts"] = tuple(replace(m, source=locate(m.source, file.parent)) for m in values.get("mounts", ()))

@@ -5,6 +5,7 @@
 #
 # This folder is /workspace/project in the container. Datasets belong in /workspace/data,
 # which all runs share, and results in /workspace/output, which is this run's own.
+name: starter
 image: nvcr.io/nvidia/pyg:23.11-py3
 command: python train.py
 gpus: {memory: 2GiB}            # a share of one GPU; `gpus: 2` takes two whole ones

@@ -85,8 +85,9 @@ def cancel(record: Record, settings: Settings, number: signal.Signals) -> None:
         return
     from launcher.queue.board import Board
 
-    give_up = time.monotonic() + _PATIENCE
-    with Board(settings.host_dir).asking_to_cancel(record.id):
+    board, give_up = Board(settings.host_dir), time.monotonic() + _PATIENCE
+    board.ask_to_cancel(record.id)
+    try:
         while (run := current(record.id, settings)).active and not run.stopping:
             if time.monotonic() > give_up:
                 message = f"cannot cancel {record.id} alone: its sweep is not in the queue"
@@ -94,6 +95,8 @@ def cancel(record: Record, settings: Settings, number: signal.Signals) -> None:
                 raise LaunchError(Exit.BUSY, "not_cancelled", message, hint)
             _signal(record.sweep, settings, signal.SIGUSR1)
             time.sleep(0.1)
+    finally:
+        board.stop_asking(record.id)
 
 
 def _signal(run_id: str, settings: Settings, number: signal.Signals) -> None:
@@ -115,8 +118,8 @@ def _spawn(order: Order, secrets: Mapping[str, str] = {}) -> socket.socket:
     try:
         if refusal := _ask(child.link, order):
             raise refusal
-    except BaseException:
-        child.abandon()
+    except BaseException as error:
+        child.abandon(signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM)
         raise
     finally:
         child.reap_when_it_ends()

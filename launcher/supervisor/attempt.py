@@ -35,21 +35,23 @@ class Attempt:
 
     def start(self, terminal: int | None, on_change: Callable[[], None]) -> None:
         def run() -> None:
+            stream = None
             try:
                 stream = self.container.start(terminal is not None)
             except LaunchError as error:
                 if error.kind != "engine_down":  # If it is, the start may have gone through all the same.
                     self.error = error
                     return
+            self.started_at = self.last_traffic = time.time()
+            on_change()
+            if stream is None:
+                self.container.replay(0, self._take)
+            elif terminal is None:
+                copy_output(stream, self._take)
             else:
-                self.started_at = self.last_traffic = time.time()
-                on_change()
-                if terminal is None:
-                    copy_output(stream, self._take)
-                else:
-                    from launcher.supervisor.terminal import join
+                from launcher.supervisor.terminal import join
 
-                    join(terminal, stream, self.container, self._note_traffic)
+                join(terminal, stream, self.container, self._note_traffic)
             self.ending = self.container.wait(self._take)
 
         self._in_thread(run, on_change)

@@ -64,6 +64,15 @@ class Inbox:
         with suppress(OSError):
             self._link.shutdown(socket.SHUT_WR)
 
+    def hang_bell(self, bell: int | None) -> None:
+        if self.bell is not None:
+            os.close(self.bell)
+        self.bell = bell
+
+    @property
+    def has_lost_bell(self) -> bool:
+        return self.bell is not None and os.fstat(self.bell).st_nlink == 0
+
     def wake(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._waker, b"!")

@@ -91,7 +91,7 @@ def _supervise(submission: Submission, inbox: Inbox) -> None:
         for run in journal.runs:
             journal.put(outcome.refused(run, folder_error(error)))
     else:
-        inbox.bell = admission.desk.board.hang_bell(journal.id)
+        inbox.hang_bell(admission.desk.board.hang_bell(journal.id))
         loop = Loop(submission, admission.desk, journal, inbox)
         loop.waiting = Waiting(admission, revision, journal, loop.running, inbox)
         loop.run()
@@ -110,6 +110,7 @@ def _take_over(submission: Submission, inbox: Inbox) -> None:
     desk = Desk(Engine(), driver_if_sound() if record.driver else None, Board(settings.host_dir), settings)
     journal = Journal(replace(record, supervisor_pid=os.getpid()), settings, lock, inbox.nudge_viewer)
     loop = Loop(submission, desk, journal, inbox)
+    inbox.hang_bell(desk.board.hang_bell(journal.id))
     adopt(loop, desk, journal, inbox)
     if loop.running.attempts:
         _accept(submission, inbox)

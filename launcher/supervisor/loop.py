@@ -39,10 +39,10 @@ class Loop:
 
     def step(self, rung: bool) -> float:
         """Returns the seconds until the next step is due."""
+        self._heed_cancellations()  # First: another user may have stopped a container while we were away.
         ended = list(self.running.ended())
         for run_id, attempt in ended:
             self._settle(run_id, attempt)
-        self._heed_cancellations()
         pause = self.waiting.tend(prompted=rung or bool(ended)) if self.waiting else float("inf")
         pause = min(pause, self.running.tend(self._inbox.kill))
         if self._journal.try_to_save():

@@ -63,12 +63,15 @@ class Waiting:
         if self._running.attempts:
             self._since = now
         overdue = self._patience is not None and now >= self._since + self._patience
+        if not board.heartbeat() or self._inbox.has_lost_bell:
+            board.put_up()
+            self._inbox.hang_bell(board.hang_bell(self._journal.id))
+            prompted = True
         if prompted or overdue or now >= self._next_try or (self._posted and not board.is_watched()):
             self._next_try = self._try(overdue) + time.monotonic()
         if not self.runs:
             self._withdraw()
             return _UNRUNG_INTERVAL
-        board.heartbeat()
         due = self._next_try
         if self._patience is not None and not self._running.attempts:
             due = min(due, self._since + self._patience)

@@ -5,9 +5,10 @@ import random
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from tests.bench import A100, NGC_IMAGE, until
+from tests.bench.proxy import DeafToStarts
 from tests.bench.runs import HOLD, detach, history, queued, reaches, read_until, release, running_container
 
 
@@ -142,3 +143,11 @@ def test_random_kills_leak_nothing(box):
         assert record.state == "cancelled" or (record.state, record.exit_code) == (
             ("failed", 3) if finished else ("lost", 125)
         )
+
+
+def test_a_job_whose_start_got_no_reply_is_followed_all_the_same(box):
+    with closing(DeafToStarts(box.root / "proxy.sock", box.engine.socket)) as proxy:
+        viewer = box.start(box.job("command: echo up; sleep 600"), env={"DOCKER_HOST": proxy.url})
+        read_until(viewer.stdout, "up")
+        viewer.terminate()
+        assert (viewer.wait(60), proxy.dropped, box.containers()) == (143, 1, [])

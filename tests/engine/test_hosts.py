@@ -110,6 +110,14 @@ def test_doctor_on_a_sound_host_and_a_probe_that_fails(box):
     assert "CUDA" in box.launch("logs", "probe").stderr
 
 
+def test_doctor_knows_the_sites_settings(box):
+    box.config.write_text("exclude_gpus: [0, 1, 2, 3, 7]\nmounts: [/no/such:/x]")
+    result = box.launch("doctor")
+    assert result.returncode == 78
+    for said in (str(box.config), "/no/such, which does not exist", "names 7", "kept out of the pool"):
+        assert said in result.stdout
+
+
 def test_doctor_where_everything_is_broken(box):
     box.describe(init_error=9)
     box.config.write_text("nonsense: 1")

@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.bench import until
+from tests.bench import OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, release, running_container
 
 FETCH = f"echo x >> count; cd /workspace/data; mkdir Set; echo half > Set/f; {HOLD}; echo whole > Set/f"
@@ -83,3 +83,14 @@ def test_pip_builds_a_layer_once_and_cannot_replace_torch(box, wheels):
     box.job(options + "extra==2.0\n", "requirements.txt")
     refused = box.launch(job)
     assert (refused.returncode, "torch==99" in refused.stderr) == (69, True), refused.stderr
+
+
+@pytest.mark.parametrize("user", ["root", "1234:1234"])
+def test_the_data_is_the_callers_whoever_the_job_runs_as(box, user):
+    job = box.job(f"""
+        command: "true"
+        user: "{user}"
+        prepare: {{command: cd /workspace/data; mkdir Set; touch Set/f, creates: Set}}
+    """)
+    assert box.launch(job, user=OTHER_USER).returncode == 0
+    assert (box.root / f"home-{OTHER_USER}/data/Set/f").stat().st_uid == OTHER_USER

@@ -1,8 +1,10 @@
 """One job, from its file to its exit code, as the engine saw it."""
 
+import dataclasses
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -260,6 +262,16 @@ def test_the_python_api(box, monkeypatch):
     assert (launcher.find("job").cancel().exit_code, run.wait().state) == (143, "cancelled")
     with pytest.raises(TypeError, match="no option require_gpus"):
         launcher.submit(job, require_gpus=True)
+    with pytest.raises(TypeError, match="gpus"):
+        launcher.submit(dataclasses.replace(job, gpus=2))
+    with pytest.raises(TypeError, match="list of ids"):
+        launcher.submit(job, after=[run])
+    with pytest.raises(TypeError, match="takes a Record"):
+        launcher.rerun(run.id)
+    with pytest.raises(ValueError, match="SIGQUIT"):
+        run.interrupt(signal.SIGKILL)
+    with pytest.raises(launcher.LaunchError, match="does not run on slurm"):
+        launcher.dry_run(job, on="slurm", after=[run.id])
     with pytest.raises(launcher.LaunchError, match="needs 9 GPUs"):
         launcher.submit(launcher.load(job.file, ["gpus=9"]))
 

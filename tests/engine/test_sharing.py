@@ -1,10 +1,13 @@
 """Several jobs and users on one host."""
 
 import os
+import shutil
 import signal
+import subprocess
 
 import pytest
 
+from launcher.queue.board import Board
 from tests.bench import A100, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, queued, reaches, release, running_container
 
@@ -114,6 +117,102 @@ def test_site_settings(box):
     assert running_container(box, detach(box, job))["HostConfig"]["DeviceRequests"][0]["DeviceIDs"] == [box.uuids[2]]
     assert "site's limit of 1 GPU" in box.launch(job, "--no-wait").stderr
     assert running_container(box, detach(box, job, user=OTHER_USER))
+
+
+def test_a_card_that_is_excluded_is_kept_from_a_job_that_waits_already(box):
+    box.describe(gpus=[A100] * 2)
+    job = box.job(f"command: {HOLD}")
+    first = detach(box, job, "--set", "gpus.ids=0")
+    second = detach(box, job, "--set", "gpus.ids=1")
+    running_container(box, first), running_container(box, second)
+    waiting = queued(box, detach(box, job))
+    box.config.write_text("exclude_gpus: [0]")
+    box.launch("cancel", first)
+    assert "site's settings" in box.launch("status", "--json").json["gpus"][0]["fault"]
+    box.launch("cancel", second)
+    assert reaches(box, waiting, "running").gpus[0].index == 1
+
+
+def test_an_older_sweep_does_not_starve_a_job_that_needs_every_card(box):
+    box.describe(gpus=[A100] * 2)
+    sweep = detach(box, box.job(f"command: {HOLD}\nsweep: {{seed: [1, 2, 3, 4]}}", "sweep.yaml"))
+    running_container(box, f"{sweep}-2")
+    large = queued(box, detach(box, box.job(f"command: {HOLD}\ngpus: 2"), user=OTHER_USER))
+    board = Board(box.env["LAUNCH_HOST_DIR"])
+    until(lambda: [ticket.id for ticket in board.tickets() if ticket.earmarked_at] == [large])
+    release(box, f"{sweep}-1"), release(box, f"{sweep}-2")
+    reaches(box, large, "running", OTHER_USER)
+    assert history(box).get(f"{sweep}-3").state == "queued"
+
+
+def test_a_waiter_returns_to_a_queue_that_was_cleaned_away(box):
+    one_card(box)
+    job = box.job(f"command: {HOLD}")
+    running_container(box, first := detach(box, job))
+    waiting = queued(box, detach(box, job))
+    (box.root / "tmp/pyg-launch").rename(box.root / "tmp/old")
+    shutil.rmtree(box.root / "tmp/old")
+    until((box.root / "tmp/pyg-launch/bells" / waiting).exists, 30)
+    queued(box, waiting)
+    release(box, first)
+    reaches(box, waiting, "running")
+
+
+def test_code_that_is_moved_during_the_wait_is_not_run_as_an_empty_folder(box):
+    one_card(box)
+    outsider = box.occupy(0, 2000)
+    waiting = queued(box, detach(box, box.job("command: 'true'", "old/job.yaml")))
+    (box.dir / "old").rename(box.dir / "new")
+    outsider.release()
+    assert "was moved or removed" in reaches(box, waiting, "failed").error.message
+    assert (not (box.dir / "old").exists(), box.referee().starts) == (True, [])
+
+
+def test_cancel_all_takes_only_the_callers_jobs(box):
+    one_card(box)
+    job = box.job(f"command: {HOLD}")
+    running_container(box, running := detach(box, job))
+    waiting, theirs = queued(box, detach(box, job)), detach(box, job, user=OTHER_USER)
+    ended = [(each["id"], each["state"]) for each in box.launch("cancel", "--all", "--json").json]
+    assert ended == [(waiting, "cancelled"), (running, "cancelled")]
+    reaches(box, theirs, "running", OTHER_USER)
+    assert box.launch("cancel", "--all", "--json").json == []
+
+
+SAVES = "command: [sh, -c, \"trap 'echo saving; sleep %d; exit 0' TERM; echo up; while :; do sleep 0.1; done\"]\n"
+
+
+def test_another_users_cancel_leaves_a_checkpoint_its_whole_grace(box):
+    run_id = detach(box, box.job(SAVES % 12 + "stop_grace: 1m"))
+    until(lambda: box.launch("logs", run_id).stdout)
+    assert box.launch("cancel", run_id, "--any-user", user=OTHER_USER).returncode == 0
+    assert box.launch("logs", run_id).stdout == "up\nsaving\n"
+
+
+def test_a_job_that_another_user_cancels_behind_its_supervisors_back_has_not_succeeded(box):
+    run_id = detach(box, box.job(SAVES % 0))
+    until(lambda: box.launch("logs", run_id).stdout)
+    os.kill(history(box).get(run_id).supervisor_pid, signal.SIGKILL)
+    assert box.launch("cancel", run_id, "--any-user", user=OTHER_USER).returncode == 0
+    record = box.launch("wait", run_id, "--json").json
+    assert (record["state"], record["warnings"][-1]) == ("cancelled", f"cancelled by {OTHER_USER}")
+
+
+def test_a_data_folder_with_a_default_acl_is_writable_for_the_whole_group(box):
+    data = box.root / "datasets"
+    data.mkdir()
+    os.chown(data, 0, box.engine.socket.stat().st_gid)
+    data.chmod(0o2775)
+    box.config.write_text(f"data_dir: {data}")
+    shared = {"LAUNCH_DATA_DIR": None}
+    assert f"setfacl -R -m g::rwX -m d:g::rwX {data}" in box.launch("doctor", env=shared).stdout
+    subprocess.run(["setfacl", "-R", "-m", "g::rwX", "-m", "d:g::rwX", data], check=True)
+    assert "setfacl" not in box.launch("doctor", env=shared).stdout
+    job = box.job("""
+        command: touch /workspace/data/Set/$USER
+        prepare: {command: cd /workspace/data; mkdir Set; touch Set/f, creates: Set}
+    """)
+    assert [box.launch(job, env=shared, user=user).returncode for user in (None, OTHER_USER)] == [0, 0]
 
 
 def test_cancelling_another_users_job_takes_a_flag(box):

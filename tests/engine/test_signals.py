@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,13 @@ def test_the_grace_reaches_the_program_behind_a_shell(box, command):
     assert box.launch("cancel", "job", "--json").json["state"] == "cancelled"
     assert box.containers() == []
     assert (viewer.stdout.read(), viewer.wait(60)) == ("saved\n", 143)
+
+
+def test_a_reader_that_has_stopped_reading_does_not_keep_a_cancelled_viewer(box):
+    viewer = box.start(box.job("command: head -c 5000000 /dev/zero; touch done; sleep 600"), stderr=subprocess.STDOUT)
+    until((box.dir / "done").exists, 60)
+    viewer.terminate()
+    assert viewer.wait(60) == 143
 
 
 def test_a_time_limit(box):
@@ -99,3 +107,8 @@ def test_a_detached_jobs_supervisor_keeps_nothing_of_its_caller(box, env):
     assert (os.getsid(pid), os.readlink(process / "cwd")) == (pid, "/")
     assert (process / "comm").read_text() == "pyg-supervisor\n"
     assert b"RUNNER_TRACKING_ID" not in (process / "environ").read_bytes()
+    assert (b"--detach" in (process / "cmdline").read_bytes()) == (not env)
+    places = [line.split()[6] for line in Path("/proc/net/unix").read_text().splitlines() if "@pyg-launch/" in line]
+    assert not {os.path.basename(os.path.realpath(file)) for file in (process / "fd").iterdir()} & {
+        f"socket:[{inode}]" for inode in places
+    }

@@ -265,3 +265,14 @@ def test_a_job_that_slurm_refuses_leaves_nothing(login):
     assert "invalid partition" in refused.stderr.lower()
     assert login.launch("history", "--json").json == []
     assert not list((login.home / "state/runs").iterdir())
+
+
+def test_ctrl_c_while_slurm_is_slow_to_answer_submits_nothing(login):
+    slow = login.dir / "srun"
+    slow.write_text(f"#!/bin/sh\ntouch {login.dir}/asked; sleep 600")
+    slow.chmod(0o755)
+    job = login.job("command: 'true'\nimage: some/image")
+    viewer = login.start(job, "--detach", env={"PATH": f"{login.dir}:{login.env['PATH']}"})
+    until((login.dir / "asked").exists, 60)
+    os.killpg(viewer.pid, signal.SIGINT)
+    assert (viewer.wait(60), login.launch("history", "--json").json) == (130, [])

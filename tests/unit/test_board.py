@@ -2,6 +2,7 @@ import fcntl
 import json
 import os
 import select
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -73,9 +74,10 @@ def test_links_and_pipes_are_neither_followed_nor_waited_for(board, tmp_path):
     os.mkfifo(tmp_path / "host/tickets/pipe")
     for folder in ("tickets", "bells", "cancel"):
         (tmp_path / "host" / folder / "abc").symlink_to(tmp_path / "private")
-    with locked(tmp_path / "private", json.dumps(FORMAT_1)), board.asking_to_cancel("abc"):
+    with locked(tmp_path / "private", json.dumps(FORMAT_1)):
+        board.ask_to_cancel("abc")
         assert board.tickets() == []
-        board.ring("abc")
+        assert not board.ring("abc")
     assert (tmp_path / "private").read_text() == json.dumps(FORMAT_1)
 
 
@@ -117,3 +119,13 @@ def test_labels_of_format_1():
     later = written | {"pyg-launch.version": "2", "pyg-launch.gpu-memory-mib": "25%"}
     assert labels.read(listed(later)).placement.share_mib is None
     assert labels.read(listed(written, name="from-a-committed-image")) is None
+
+
+def test_threads_leave_the_umask_as_it_was(tmp_path):
+    before = os.umask(0o027)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert not any(pool.map(lambda number: Board(str(tmp_path / str(number))).problem, range(200)))
+    finally:
+        after = os.umask(before)
+    assert after == 0o027

@@ -99,3 +99,25 @@ def test_commands_are_completed(launch):
     assert "_LAUNCH_COMPLETE" in launch("completion", "bash").stdout
     offered = launch(_LAUNCH_COMPLETE="bash_complete", COMP_WORDS="launch st", COMP_CWORD="1").stdout
     assert "plain,status" in offered.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("args", "said"),
+    [
+        (["new"], "Did you mean new/job.yaml?"),
+        (["new/train.py"], "command: python train.py"),
+        (["good.yaml", "lr=0.1"], "go after --"),
+        (["good.yaml", "--set", "sweep.lr=[1]", "--set", "lr=2"], "Did you mean `sweep.lr`?"),
+        (["ps"], "Did you mean 'status'?"),
+        (["cancel"], "ids or --all"),
+    ],
+)
+def test_a_likely_slip_is_answered_with_what_to_type(launch, args, said):
+    launch("init", "new")
+    assert said in launch(*args).stderr
+
+
+@pytest.mark.parametrize(("folder", "name"), [("sage", "sage"), ('my "a": ${{ b }}', "my-a-b"), ("null", "null")])
+def test_a_starter_job_is_named_after_its_folder(launch, tmp_path, folder, name):
+    launch("init", folder)
+    assert launcher.load(tmp_path / folder / "job.yaml").name == name

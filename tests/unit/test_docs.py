@@ -56,6 +56,8 @@ def test_the_settings_load_and_are_all_there(tmp_path, monkeypatch):
     assert {field.name for field in dataclasses.fields(Settings) if f"\n{field.name}:" not in text} == {
         "host_dir",
         "state_dir",
+        "site_file",
+        "site_saved_at",
     }
 
 

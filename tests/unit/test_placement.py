@@ -171,6 +171,13 @@ def test_order_is_least_held_then_priority_then_age():
     ]
 
 
+def test_whoever_is_next_in_line_stays_so_when_an_older_sweeps_last_run_ends():
+    sweep, large = ticket("sweep", runs=20), ticket("large", count=2, user="bob", since=5)
+    turn = schedule([sweep, large], occupancy([gpu(0), gpu(1)], [held("run", 0)]))["large"]
+    assert (turn.earmarks, turn.is_news) == (True, True)
+    assert list(granted([sweep, replace(large, earmarked_at=6)], occupancy([gpu(0), gpu(1)]))) == ["large"]
+
+
 def test_small_jobs_fill_gaps_but_not_the_earmarked_card():
     state = occupancy([gpu(0), gpu(1)], [held("a", 0, 15_000), held("b", 1, 30_000, created=1)])
     waiting = [

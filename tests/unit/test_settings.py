@@ -1,9 +1,13 @@
+import os
+
 import pytest
 
 from launcher.errors import LaunchError
 from launcher.job import Job, Mount
 from launcher.plan import with_defaults
 from launcher.settings import load as settings
+from launcher.settings.load import load_settings
+from launcher.settings.site import Site
 
 
 @pytest.fixture
@@ -46,3 +50,15 @@ def test_the_environment_goes_over_the_files(load, monkeypatch):
 def test_wrong_settings_are_named(load, user, said):
     with pytest.raises(LaunchError, match=said):
         load("", user)
+
+
+def test_the_sites_rules_follow_its_file_but_not_its_slips(tmp_path, monkeypatch):
+    file = tmp_path / "site.yaml"
+    file.write_text("gpus_per_user: 1\ntimeout: 1h")
+    monkeypatch.setenv("LAUNCH_CONFIG", str(file))
+    site, seen = Site(load_settings()), []
+    for moment, text in enumerate(["gpus_per_user: 2", "gpus_per_user: [", "timeout: 2h"], 1):
+        file.write_text(text)
+        os.utime(file, (moment, moment))
+        seen.append((site.now().gpus_per_user, site.now().timeout))
+    assert seen == [(2, 3600), (2, 3600), (None, 3600)]
