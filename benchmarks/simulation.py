@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmarks.stage import FREE_MIB
 from launcher.host import Gpu, Host
@@ -23,6 +24,8 @@ def makespan(jobs: Sequence[tuple[int, float]]) -> float:
     while waiting or running:
         occupancy = Occupancy(_HOST, list(running.values()), 1, 1, Settings("", "", ""))
         for name, turn in schedule(waiting.values(), occupancy).items():
+            if turn.earmarks and turn.ticket.earmarked_at is None:
+                waiting[name] = replace(turn.ticket, earmarked_at=now + 1e-6)
             for placement in turn.placements:
                 del waiting[name]
                 running[name] = Reservation(name, "", "", placement, name, created=now)
