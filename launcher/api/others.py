@@ -58,6 +58,7 @@ def cancel_others(job: OthersJob) -> None:
     # A second SIGTERM could break into a checkpoint, so a supervisor that is there gets the job's whole grace.
     patience = _OWNER_PATIENCE + max((each.grace() for each in containers()), default=0)
     insist_at, heeded = time.monotonic() + patience, True
+    _drop_spent_requests(engine, board)
     board.ask_to_cancel(job.id)
     try:
         while any(is_part(each.id) for each in _jobs(engine, board)):
@@ -75,6 +76,14 @@ def cancel_others(job: OthersJob) -> None:
         # Otherwise the request stays: a job may answer SIGTERM with exit 0, and its record must not say `succeeded`.
         if heeded:
             board.stop_asking(job.id)
+
+
+def _drop_spent_requests(engine: Engine, board: Board) -> None:
+    """Those that we left for a supervisor, which may not remove another user's file."""
+    alive = {root_of(each.id) for each in ledger.containers(engine)} | {each.id for each in board.tickets()}
+    for asked in board.asked_to_cancel():
+        if root_of(asked) not in alive:
+            board.stop_asking(asked)
 
 
 def _jobs(engine: Engine, board: Board) -> list[OthersJob]:

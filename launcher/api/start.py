@@ -128,11 +128,12 @@ def hand_over(submission: Submission, secrets: Mapping[str, str] = {}) -> Handle
 def _check_types(job: Job, options: Options) -> None:
     """For callers without a type checker, whose slips would otherwise be ignored or reach the supervisor."""
     wait, after = options.get("wait"), options.get("after", ())
+    is_ids = isinstance(after, list | tuple | set) and all(isinstance(each, str) for each in after)
     faults = [
         not isinstance(job, Job) and "a job must come from launcher.load",
         *(f"there is no option {name}" for name in options if name not in Options.__annotations__),
         (isinstance(wait, bool) or not isinstance(wait, int | float | None)) and "wait is a number of seconds",
-        (isinstance(after, str) or not all(isinstance(each, str) for each in after)) and "after is a list of ids",
+        not is_ids and "after is a list of ids",
         options.get("on") not in (None, "docker", "slurm") and "on is docker or slurm",
     ]
     if fault := next(filter(None, faults), None):

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from launcher.host import Host
 from launcher.placement import Demand, Placement
 from launcher.placement.choice import earmark, place
 from launcher.placement.pool import fraction
@@ -95,7 +96,7 @@ class _Allotment:
         self.held: dict[str, float] = defaultdict(float)
         """GPUs by user."""
         for reservation in occupancy.reservations:
-            self.held[reservation.user] += _size(reservation.placement, self._room)
+            self.held[reservation.user] += _size(reservation.placement, occupancy.host)
 
     def serve(self, ticket: Ticket) -> Placement | str:
         """Room for one more of its runs, or the reason why it must wait."""
@@ -105,7 +106,7 @@ class _Allotment:
         wanted = placement or place(ticket.demand, self._later)
         if wanted is None:
             return _why_never(ticket.demand, self._occupancy)
-        size, limit = _size(wanted, self._room), self._occupancy.settings.gpus_per_user
+        size, limit = _size(wanted, self._occupancy.host), self._occupancy.settings.gpus_per_user
         if size and limit and self.held[ticket.user] + size > limit + _ROUNDING:
             return f"{ticket.user} is at the site's limit of {limit} GPU{'s' * (limit > 1)} a user"
         if placement is None:
@@ -159,5 +160,5 @@ def _crowded(tickets: Iterable[Ticket], room: Room) -> bool:
     return False
 
 
-def _size(placement: Placement, room: Room) -> float:
-    return sum(fraction(placement.share_mib, room.cards[uuid].gpu) for uuid in placement.gpus if uuid in room.cards)
+def _size(placement: Placement, host: Host) -> float:
+    return sum(fraction(placement.share_mib, gpu) for gpu in host.cards(placement.gpus))

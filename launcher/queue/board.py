@@ -19,6 +19,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -36,16 +37,20 @@ _ID = re.compile(r"[\w-]{1,64}")
 _umask_lock = threading.Lock()
 
 
+class CancelRequest(NamedTuple):
+    uid: int
+    made_at: float
+
+
 class Board:
     def __init__(self, path: str) -> None:
         self.path = path
         self.problem: str | None = None
         """Why this user cannot queue here."""
         self._posted: dict[str, int] = {}
-        self.put_up()
+        self._make_folders()
 
-    def put_up(self) -> None:
-        """Make the folders that are missing."""
+    def _make_folders(self) -> None:
         try:
             for folder in ("", "watch", "tickets", "bells", "cancel"):
                 if not os.path.lexists(path := os.path.join(self.path, folder).rstrip("/")):
@@ -122,6 +127,7 @@ class Board:
 
     def hang_bell(self, ticket_id: str) -> int | None:
         """A descriptor that becomes readable when somebody rings."""
+        self._make_folders()  # They may have been cleaned away since we came.
         with suppress(OSError), self._folder("bells") as folder:
             self._unlink("bells", ticket_id)
             os.mkfifo(ticket_id, dir_fd=folder)
@@ -148,10 +154,11 @@ class Board:
     def stop_asking(self, run_id: str) -> None:
         self._unlink("cancel", run_id)
 
-    def asked_to_cancel(self) -> dict[str, int]:
-        """For each id, the uid of who asks."""
+    def asked_to_cancel(self) -> dict[str, CancelRequest]:
+        """By id."""
         with suppress(OSError), self._folder("cancel") as folder:
-            return {name: os.lstat(name, dir_fd=folder).st_uid for name in os.listdir(folder)}
+            files = {name: os.lstat(name, dir_fd=folder) for name in os.listdir(folder)}
+            return {name: CancelRequest(file.st_uid, file.st_mtime) for name, file in files.items()}
         return {}
 
     def clear(self, ticket_id: str) -> None:

@@ -24,5 +24,5 @@ class Settings:
     backend: Literal["docker", "slurm"] = "docker"
     slurm: Slurm = field(default_factory=Slurm)
     site_file: str = ""
-    site_saved_at: int = 0
-    """The file's mtime when it was read."""
+    site_stamp: tuple[int, int] = (0, 0)
+    """Of that file, when it was read."""

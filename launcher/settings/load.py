@@ -15,7 +15,7 @@ from launcher.errors import Exit, LaunchError
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
 from launcher.settings import Settings
-from launcher.settings.site import saved_at
+from launcher.settings.site import stamp
 
 SITE_FILE = Path("/etc/pyg-launch/config.yaml")
 
@@ -54,7 +54,7 @@ def load_settings(files: bool = True) -> Settings:
     chosen = os.environ.get("LAUNCH_CONFIG")
     if files:
         values["site_file"] = os.path.abspath(chosen or SITE_FILE)
-        values["site_saved_at"] = saved_at(values["site_file"])
+        values["site_stamp"] = stamp(values["site_file"])
         for file in settings_files():
             own = _read(file, site=bool(chosen) or file == SITE_FILE)
             values |= own | {"mounts": values.get("mounts", ()) + own["mounts"]}

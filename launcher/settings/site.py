@@ -8,10 +8,12 @@ from launcher.errors import LaunchError
 from launcher.settings import Settings
 
 
-def saved_at(file: str) -> int:
+def stamp(file: str) -> tuple[int, int]:
+    """Changes with the file's text, and with who may read it."""
     with suppress(OSError):
-        return os.stat(file).st_mtime_ns
-    return 0
+        status = os.stat(file)
+        return status.st_mtime_ns, status.st_ctime_ns
+    return 0, 0
 
 
 class Site:
@@ -19,12 +21,12 @@ class Site:
         self._settings = settings
 
     def now(self) -> Settings:
-        """A file with a slip in it changes nothing, and neither does one that we can no longer load a reader for."""
+        """A file with a slip in it changes nothing."""
         settings = self._settings
-        if (moment := saved_at(settings.site_file)) != settings.site_saved_at:
-            with suppress(LaunchError, ImportError):
+        if (latest := stamp(settings.site_file)) != settings.site_stamp:
+            with suppress(LaunchError, ImportError):  # YAML is slow to load, and by now may have been uninstalled.
                 from launcher.settings.load import site_rules
 
                 settings = replace(settings, **site_rules(settings.site_file))
-            self._settings = settings = replace(settings, site_saved_at=moment)
+            self._settings = settings = replace(settings, site_stamp=latest)
         return settings

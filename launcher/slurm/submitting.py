@@ -44,9 +44,11 @@ def submit(submission: Submission, secrets: Mapping[str, str]) -> socket.socket 
         order.mailbox.put("order", order)
         with tracking.alone(order.mailbox):
             _enqueue(order, record, earlier, secrets)
-    except (LaunchError, OSError) as error:
+    except BaseException as error:
         shutil.rmtree(submission.folder.path, ignore_errors=True)
-        raise folder_error(error) from None
+        if isinstance(error, OSError):
+            raise folder_error(error) from None
+        raise
     return tie.relink(record, settings) if submission.tied else None
 
 

@@ -26,6 +26,8 @@ class Attempt:
         self.last_traffic = time.time()
         self.overgrown = False
         """It was stopped for outgrowing its share."""
+        self.cancel_asked_at = 0.0
+        """Of a request on the board, which may be older than our knowledge of it and yet too late."""
         self.done = threading.Event()
         self.ending: Ending | None = None
         self.error: LaunchError | None = None

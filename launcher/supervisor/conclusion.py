@@ -40,6 +40,7 @@ def conclude(record: Record, attempt: Attempt, desk: Desk) -> Conclusion:
         started_at=ending.started_at,
         finished_at=ending.finished_at,
         peak_gpu_memory_mib=peak,
+        stopping=None if ending.finished_at < attempt.cancel_asked_at else record.stopping,
     )
     warnings = _warnings(attempt, ending, peak)
     # Without its supervisor, a job runs on until another launcher finds it past its deadline.

@@ -61,16 +61,18 @@ class Loop:
         if code and journal.is_sweep:
             self.running.stop(journal.id, code)
         for run_id in [*self.running.attempts, *self._waiting_runs] if code else requests:
-            if run_id in self.running.attempts:
+            request = requests.get(run_id) or requests.get(journal.id)
+            if attempt := self.running.attempts.get(run_id):
+                if request and not journal[run_id].stopping:
+                    attempt.cancel_asked_at = request.made_at
                 self.running.stop(run_id, code or Exit.TERMINATED)
             elif run_id in self._waiting_runs:
                 del self._waiting_runs[run_id]
                 journal.put(outcome.stopped(journal[run_id], code or Exit.TERMINATED))
             else:
                 continue
-            uid = requests.get(run_id, requests.get(journal.id))
-            if uid not in (None, os.getuid()):
-                journal.warn(journal.id, [f"cancelled by {user_name(uid or 0)}"])
+            if request and request.uid != os.getuid():
+                journal.warn(journal.id, [f"cancelled by {user_name(request.uid)}"])
 
     def _settle(self, run_id: str, attempt: Attempt) -> None:
         journal, record = self._journal, self._journal[run_id]

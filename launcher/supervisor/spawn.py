@@ -1,6 +1,7 @@
 """A supervisor's process: in a session of its own, with the link as its stdin and at first as its stderr."""
 
 import os
+import signal
 import socket
 import sys
 from collections.abc import Mapping
@@ -39,6 +40,8 @@ def _leave_caller(link: socket.socket) -> None:
     """As `execute` would."""
     os.setsid()
     os.chdir("/")
+    for each in (signal.SIGINT, signal.SIGTERM):  # A shell starts `launch … &` deaf to the first.
+        signal.signal(each, signal.SIG_DFL)
     with link, open(os.devnull, "wb") as nowhere:
         for number, source in enumerate((link.fileno(), nowhere.fileno(), link.fileno())):
             os.dup2(source, number)

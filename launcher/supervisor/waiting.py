@@ -64,7 +64,6 @@ class Waiting:
             self._since = now
         overdue = self._patience is not None and now >= self._since + self._patience
         if not board.heartbeat() or self._inbox.has_lost_bell:
-            board.put_up()
             self._inbox.hang_bell(board.hang_bell(self._journal.id))
             prompted = True
         if prompted or overdue or now >= self._next_try or (self._posted and not board.is_watched()):

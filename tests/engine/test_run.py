@@ -266,6 +266,8 @@ def test_the_python_api(box, monkeypatch):
         launcher.submit(dataclasses.replace(job, gpus=2))
     with pytest.raises(TypeError, match="list of ids"):
         launcher.submit(job, after=[run])
+    with pytest.raises(TypeError, match="list of ids"):
+        launcher.submit(job, after=iter([run.id]))
     with pytest.raises(TypeError, match="takes a Record"):
         launcher.rerun(run.id)
     with pytest.raises(ValueError, match="SIGQUIT"):

@@ -179,23 +179,30 @@ def test_cancel_all_takes_only_the_callers_jobs(box):
     assert box.launch("cancel", "--all", "--json").json == []
 
 
-SAVES = "command: [sh, -c, \"trap 'echo saving; sleep %d; exit 0' TERM; echo up; while :; do sleep 0.1; done\"]\n"
-
-
 def test_another_users_cancel_leaves_a_checkpoint_its_whole_grace(box):
-    run_id = detach(box, box.job(SAVES % 12 + "stop_grace: 1m"))
+    job = box.job("""
+        command: [sh, -c, "trap 'echo saving; sleep 12; exit 0' TERM; echo up; while :; do sleep 0.1; done"]
+        stop_grace: 1m
+    """)
+    run_id = detach(box, job)
     until(lambda: box.launch("logs", run_id).stdout)
     assert box.launch("cancel", run_id, "--any-user", user=OTHER_USER).returncode == 0
     assert box.launch("logs", run_id).stdout == "up\nsaving\n"
 
 
-def test_a_job_that_another_user_cancels_behind_its_supervisors_back_has_not_succeeded(box):
-    run_id = detach(box, box.job(SAVES % 0))
-    until(lambda: box.launch("logs", run_id).stdout)
-    os.kill(history(box).get(run_id).supervisor_pid, signal.SIGKILL)
-    assert box.launch("cancel", run_id, "--any-user", user=OTHER_USER).returncode == 0
-    record = box.launch("wait", run_id, "--json").json
-    assert (record["state"], record["warnings"][-1]) == ("cancelled", f"cancelled by {OTHER_USER}")
+def test_records_are_true_when_another_user_cancels_behind_the_supervisors_back(box):
+    job = box.job(f"command: [sh, -c, \"trap 'exit 0' TERM; echo up; {HOLD}\"]\nsweep: {{seed: [1, 2]}}")
+    sweep = detach(box, job)
+    early = running_container(box, f"{sweep}-1")["Id"]
+    running_container(box, f"{sweep}-2")
+    until(lambda: box.launch("logs", f"{sweep}-2").stdout)
+    os.kill(history(box).get(sweep).supervisor_pid, signal.SIGKILL)
+    release(box, f"{sweep}-1")
+    box.docker.wait(early)
+    assert box.launch("cancel", sweep, "--any-user", user=OTHER_USER).returncode == 0
+    record = box.launch("wait", sweep, "--json").json
+    assert [run["state"] for run in record["runs"]] == ["succeeded", "cancelled"]
+    assert f"cancelled by {OTHER_USER}" in record["warnings"]
 
 
 def test_a_data_folder_with_a_default_acl_is_writable_for_the_whole_group(box):

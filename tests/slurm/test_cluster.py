@@ -267,8 +267,9 @@ def test_a_job_that_slurm_refuses_leaves_nothing(login):
     assert not list((login.home / "state/runs").iterdir())
 
 
-def test_ctrl_c_while_slurm_is_slow_to_answer_submits_nothing(login):
-    slow = login.dir / "srun"
+@pytest.mark.parametrize("program", ["srun", "sbatch"])
+def test_ctrl_c_while_slurm_is_slow_to_answer_leaves_nothing(login, program):
+    slow = login.dir / program
     slow.write_text(f"#!/bin/sh\ntouch {login.dir}/asked; sleep 600")
     slow.chmod(0o755)
     job = login.job("command: 'true'\nimage: some/image")
@@ -276,3 +277,4 @@ def test_ctrl_c_while_slurm_is_slow_to_answer_submits_nothing(login):
     until((login.dir / "asked").exists, 60)
     os.killpg(viewer.pid, signal.SIGINT)
     assert (viewer.wait(60), login.launch("history", "--json").json) == (130, [])
+    assert list(login.home.glob("state/runs/*")) == []

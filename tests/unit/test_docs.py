@@ -57,7 +57,7 @@ def test_the_settings_load_and_are_all_there(tmp_path, monkeypatch):
         "host_dir",
         "state_dir",
         "site_file",
-        "site_saved_at",
+        "site_stamp",
     }
 
 

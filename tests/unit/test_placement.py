@@ -11,7 +11,7 @@ from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.choice import earmark, place
 from launcher.placement.learning import after_out_of_memory
-from launcher.placement.pool import demand_for
+from launcher.placement.pool import EXCLUDED, demand_for
 from launcher.placement.room import Occupancy
 from launcher.queue import Ticket, schedule
 from launcher.settings import Settings
@@ -235,6 +235,11 @@ def test_a_user_at_the_limit_holds_nobody_up():
     assert list(granted([ticket("more"), ticket("half", 20_000, user="bob", since=1, runs=5)], state).values()) == [
         [("GPU-1",)]
     ]
+
+
+def test_a_job_on_a_card_that_is_being_drained_still_counts_against_its_user():
+    state = occupancy([gpu(0, fault=EXCLUDED), gpu(1)], [held("a", 0)], gpus_per_user=1)
+    assert granted([ticket("more")], state) == {}
 
 
 JOBS = st.tuples(
