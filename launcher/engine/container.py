@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,19 @@ class Ending:
     finished_at: float
     oom_killed: bool = False
     engine_was_away: bool = False
+
+
+def ending_of(state: Mapping[str, Any], engine_was_away: bool) -> Ending | None:
+    """From the engine's `State`. None where it does not know how the container ended.
+
+    An engine that went down in the middle of a start says `exited` with code 0, and leaves the times in year 1.
+    """
+    started, finished = seconds(state["StartedAt"]), seconds(state["FinishedAt"])
+    if state["Status"] == "created" or started < 0:
+        return Ending(state["ExitCode"], None, time.time(), engine_was_away=engine_was_away)
+    if finished < 0 and state["ExitCode"] == 0:
+        return None
+    return Ending(state["ExitCode"], started, max(started, finished), state["OOMKilled"], engine_was_away)
 
 
 class Container:
@@ -76,9 +89,7 @@ class Container:
                 away_since = away_since or time.time()
                 time.sleep(0.5)
                 continue
-            started = None if state["Status"] == "created" else seconds(state["StartedAt"])
-            finished = max(started, seconds(state["FinishedAt"])) if started else time.time()
-            return Ending(state["ExitCode"], started, finished, state["OOMKilled"], bool(away_since))
+            return ending_of(state, engine_was_away=bool(away_since))
         return None
 
     def stop(self, grace: int | None = None) -> bool:

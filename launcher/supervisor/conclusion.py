@@ -14,6 +14,8 @@ from launcher.queue.desk import Desk
 from launcher.supervisor.attempt import Attempt
 from launcher.units import format_size
 
+_UNKNOWN_END = "its container was removed, or the engine lost track of it"
+
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -32,7 +34,7 @@ def conclude(record: Record, attempt: Attempt, desk: Desk) -> Conclusion:
     if ending is None or ending.started_at is None:
         if record.stopping:
             return Conclusion(outcome.stopped(record, record.stopping))
-        return Conclusion(outcome.lost(record, "its container was removed"))
+        return Conclusion(outcome.lost(record, "its container never started" if ending else _UNKNOWN_END))
 
     peak = 0 if attempt.usage.was_idle(ending.started_at, ending.finished_at) else attempt.usage.peak_mib
     record = replace(
