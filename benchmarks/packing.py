@@ -45,7 +45,8 @@ def measure(quick: bool) -> list[Figure]:
     mixes = [_mix(seed, count) for seed in seeds]
     queued = [_all_queued(mix) for mix in mixes]
     in_turn = [_submitted(mix, at_once=1) for mix in mixes]
-    at_once, spooled = _submitted(mixes[0], at_once=count), _spooled(mixes[0])
+    at_once = [_submitted(mix, at_once=count) for mix in mixes]
+    spooled = _spooled(mixes[0])
     _draw(in_turn[0], spooled, REPOSITORY / (".bench" if quick else "docs") / "gpu-memory.png")
     simulated = [_mix(seed, count) for seed in range(1, 3 if quick else 101)]
 
@@ -54,7 +55,7 @@ def measure(quick: bool) -> list[Figure]:
         _beside_bound(f"{name}, all queued (seeds {', '.join(map(str, seeds))})", _ends(queued), mixes),
         _beside_bound("the same, submitted one after another", _ends(in_turn), mixes),
         ratio(f"the same (seed {seeds[0]})", _ends(in_turn[:1]), "task-spooler, one slot a GPU", _ends([spooled])),
-        _beside_bound(f"the same, submitted at once (seed {seeds[0]})", _ends([at_once]), mixes[:1]),
+        _beside_bound("the same, submitted at once", _ends(at_once), mixes),
         _beside_bound(f"the policy alone, simulated on {len(simulated)} seeds", [*map(makespan, simulated)], simulated),
     ]
 
