@@ -63,7 +63,7 @@ def examine(image: str, probe: bool) -> list[Check]:
         checks.append(Check("engine", "ok", f"{kind} {engine.info['ServerVersion']}"))
         checks.append(Check("permissions", "ok", f"{caller()} may use the engine"))
     local = attempt("image", lambda: images.find(engine, image)) if engine else None
-    if engine and checks[-1].name != "image":
+    if engine and checks[-1].status != "failed":  # Or we do not know whether the image is here.
         checks.append(Check("image", "ok", f"{image} is here" if local else f"{image} is pulled on first use"))
         checks.append(
             _disk("images", engine.info["DockerRootDir"], _ROOM_FOR_RUNS_MIB if local else _ROOM_FOR_IMAGE_MIB)

@@ -61,10 +61,13 @@ def init(folder: str, as_json: bool) -> None:
     from launcher.job.keys import json_schema
 
     starter = Path(__file__).parent.parent / "starter"
-    contents = {Path(folder, name): (starter / name).read_bytes() for name in ("job.yaml", "train.py")}
     name = re.sub(r"[^\w.-]+", "-", Path(folder).resolve().name, flags=re.ASCII).strip("-.") or "job"
-    contents[Path(folder, "job.yaml")] = contents[Path(folder, "job.yaml")].replace(b"starter", f'"{name}"'.encode())
-    contents[Path(folder, "job.schema.json")] = json.dumps(json_schema(), indent=2).encode() + b"\n"
+    job = (starter / "job.yaml").read_bytes().replace(b"name: starter", f'name: "{name}"'.encode())
+    contents = {
+        Path(folder, "job.yaml"): job,
+        Path(folder, "train.py"): (starter / "train.py").read_bytes(),
+        Path(folder, "job.schema.json"): json.dumps(json_schema(), indent=2).encode() + b"\n",
+    }
     if taken := [str(file) for file in contents if os.path.lexists(file)]:
         message = f"nothing was written, so as not to overwrite {', '.join(taken)}"
         raise LaunchError(Exit.USAGE, "exists", message, "Name a folder that does not exist yet: launch init FOLDER")

@@ -29,7 +29,7 @@ class _TakesArguments(click.Command):
             if not isinstance(error, click.NoSuchOption) and "extra argument" not in error.message:
                 raise
             advice = "Keys change with --set KEY=VALUE, and the job's own arguments go after --."
-            raise click.UsageError(f"{error.format_message().rstrip('.')}. {advice}".replace("?.", "?"), ctx) from None
+            raise click.UsageError(f"{error.format_message()}\n  {advice}", ctx) from None
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["JOB.yaml", "[OPTIONS]", "[-- ARGS…]"]
