@@ -68,9 +68,9 @@ def _supervise(submission: Submission, inbox: Inbox) -> None:
             image=admission.image_name,
             cpu_fallback=admission.cpu_fallback,
             driver=admission.host.driver,
-            supervisor_pid=os.getpid(),
         )
-        record = first_record(submission, draft, revision)
+        # Not in the draft, which a sweep's runs copy: only the root's PID is cleared at the end.
+        record = replace(first_record(submission, draft, revision), supervisor_pid=os.getpid())
         refuse_if_busy(admission, record)
         journal = Journal(record, submission.settings, lock, inbox.nudge_viewer)
         journal.warn(journal.id, admission.warnings)

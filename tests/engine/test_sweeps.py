@@ -105,3 +105,10 @@ def test_edits_while_waiting_reach_only_the_job_without_a_snapshot(box):
     assert [box.launch("logs", "-f", each).stdout for each in (frozen, live)] == ["old\n", "new\n"]
     assert history(box).get(frozen).warnings == ()
     assert "the code changed while the job waited" in history(box).get(live).warnings[0]
+
+
+def test_the_runs_of_a_finished_sweep_do_not_count_as_active(box):
+    job = box.job("name: run-${{ seed }}\ncommand: 'true'\nsweep: {seed: [1]}")
+    _, latest = (box.launch(job, "--json").json["runs"][0] for _ in range(2))
+    assert latest["supervisor_pid"] is None
+    assert box.launch("show", "run-1", "--json").json["id"] == latest["id"]
