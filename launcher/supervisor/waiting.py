@@ -183,7 +183,8 @@ class Waiting:
 
     def _note_revision(self, run_id: str) -> None:
         run = self._journal[run_id]
-        if run.job.snapshot or time.time() < run.submitted_at + 0.5:
+        at_once = not self._announced and time.time() < run.submitted_at + 0.5
+        if run.job.snapshot or at_once:
             return
         if (now := code.revision(run.job.code)).differs_from(self._revision):
             self._journal.put(outcome.at_revision(run, now))
