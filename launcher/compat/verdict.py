@@ -84,9 +84,10 @@ def _judge_gpu(needs: Needs, requirements: Mapping[str, str], host: Host, gpu: G
             hint += "\nThe engine may enforce the image's conditions too, unless NVIDIA_DISABLE_REQUIRE=1."
         return GpuVerdict(gpu, False, refusal, hint)
     checked = bool(driver.means or needs.cuda or requirements)
-    reason = "runs" if checked else "not checked: the image's needs are not known"
     if driver.means:
         reason = f"runs by {driver.means}"
+    else:
+        reason = "runs" if checked else "not checked: the image's needs are not known"
     doubts = "; ".join(finding.doubt for finding in (generation, driver, stated) if finding.doubt)
     return GpuVerdict(gpu, True, reason, warning=f"{gpu}: {doubts}" if doubts else None, checked=checked)
 

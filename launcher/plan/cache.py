@@ -87,8 +87,17 @@ def _as_job(step: Prepare, job: Job, data: Path) -> Job:
     mounts = (*(mount for mount in job.mounts if mount.target != DATA_DIR), Mount(str(data), DATA_DIR))
     env = {name: fill(value, job.parameters) for name, value in job.env.items()}
     # As the caller, whatever the job's `user`: the cache is theirs, and so must be what goes into it.
-    job = replace(job, user="caller")
-    return replace(job, command=step.command, args=(), torchrun=False, mounts=mounts, env=env, timeout=None, sweep={})
+    return replace(
+        job,
+        user="caller",
+        command=step.command,
+        args=(),
+        torchrun=False,
+        mounts=mounts,
+        env=env,
+        timeout=None,
+        sweep={},
+    )
 
 
 def _check(code: int) -> None:

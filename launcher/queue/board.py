@@ -109,11 +109,12 @@ class Board:
 
     def heartbeat(self) -> bool:
         """False if our ticket has been removed, as by whatever cleans /var/tmp."""
+        intact = True
         for file in self._posted.values():
             with suppress(OSError):
                 os.utime(file)
-                return os.fstat(file).st_nlink > 0
-        return True
+                intact &= os.fstat(file).st_nlink > 0
+        return intact
 
     def withdraw(self, ticket_id: str) -> None:
         self._unlink("tickets", ticket_id)
