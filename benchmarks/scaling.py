@@ -9,11 +9,11 @@ from functools import partial
 
 from benchmarks.figures import Figure, interleaved, ratio
 from benchmarks.stage import FREE_MIB, LAUNCH, Stage, stage
-from launcher.history import new_id
 from launcher.host import Gpu, Host
 from launcher.placement import Demand, Placement, Reservation
-from launcher.placement.room import Occupancy
-from launcher.queue import Ticket, schedule
+from launcher.placement.capacity import Occupancy
+from launcher.runs.record import new_id
+from launcher.scheduling.policy import Ticket, schedule
 from launcher.settings import Settings
 from tests.bench import A100, OwnEngine, until
 from tests.bench.runs import history

@@ -10,14 +10,14 @@ TYPE_CHECKING = False  # Importing typing would delay every launch.
 
 if TYPE_CHECKING:
     from launcher.api.handle import Handle, find, records
-    from launcher.api.overview import Status, status
     from launcher.api.start import dry_run, rerun, submit
+    from launcher.api.status import Status, status
     from launcher.errors import LaunchError
-    from launcher.history import Record
-    from launcher.history.log import Stream
-    from launcher.history.submission import Preview
     from launcher.job import Job
     from launcher.job.load import load
+    from launcher.runs.log import Stream
+    from launcher.runs.record import Record
+    from launcher.runs.submission import Preview
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,12 +40,12 @@ __all__ = [
 # Imported on first use: `launch --help` passes through here too.
 _HOMES = {
     "api.handle": ("Handle", "find", "records"),
-    "api.overview": ("Status", "status"),
+    "api.status": ("Status", "status"),
     "api.start": ("dry_run", "rerun", "submit"),
     "errors": ("LaunchError",),
-    "history": ("Record",),
-    "history.log": ("Stream",),
-    "history.submission": ("Preview",),
+    "runs.record": ("Record",),
+    "runs.log": ("Stream",),
+    "runs.submission": ("Preview",),
     "job": ("Job",),
     "job.load": ("load",),
 }

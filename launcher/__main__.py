@@ -21,9 +21,9 @@ def _looks_like_a_run(words: list[str]) -> bool:
 
 
 def _with_head_start() -> int:
-    from launcher.turnstile import turnstile
+    from launcher.startup_slots import startup_slot
 
-    with turnstile(f"pyg-launch/{os.getuid()}", places=len(os.sched_getaffinity(0))):
+    with startup_slot(f"pyg-launch/{os.getuid()}", places=len(os.sched_getaffinity(0))):
         from launcher.supervisor import spawn
 
         if is_supervisor := spawn.fork_ahead():
@@ -36,11 +36,11 @@ def _with_head_start() -> int:
 
 
 def _command() -> int:
-    from launcher import cli
+    from launcher.cli.main import main as run_command
 
     gc.freeze()
     gc.enable()
-    return cli.main()
+    return run_command()
 
 
 if __name__ == "__main__":

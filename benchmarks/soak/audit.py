@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.stage import Stage
-from launcher.history.folder import RunFolder
-from launcher.history.log import LogReader, Stream
+from launcher.runs.log import LogReader, Stream
+from launcher.runs.paths import RunFolder
 
 Record = dict[str, Any]
 _KILLED_BY_THE_ENGINE = (137, 143, 255)

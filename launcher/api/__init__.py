@@ -5,8 +5,8 @@ import socket
 from collections.abc import Mapping
 from typing import Protocol
 
-from launcher.history import Record
-from launcher.history.submission import Preview, Submission
+from launcher.runs.record import Record
+from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 
 

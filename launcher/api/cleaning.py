@@ -9,8 +9,8 @@ from pathlib import Path
 
 from launcher.api.handle import records
 from launcher.errors import Exit, LaunchError
-from launcher.history.folder import RunFolder
-from launcher.history.store import History
+from launcher.runs.paths import RunFolder
+from launcher.runs.store import History
 from launcher.settings.load import load_settings
 
 

@@ -13,13 +13,13 @@ from launcher.api.start import submit
 from launcher.compat import Verdict, judge
 from launcher.engine import Engine, errands, images
 from launcher.errors import Exit, LaunchError
-from launcher.history.log import Stream
 from launcher.host import Host
 from launcher.host.nvml import Driver
 from launcher.host.users import caller
 from launcher.job import Gpus, Job
 from launcher.placement.pool import unknown_exclusions, with_exclusions
-from launcher.queue.board import Board
+from launcher.runs.log import Stream
+from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.settings.load import load_settings, settings_files
 from launcher.units import format_size
@@ -114,7 +114,7 @@ def _is_shared_in_vain(folder: str) -> bool:
 
 
 def _folders(settings: Settings) -> Iterator[Check]:
-    if problem := Board(settings.host_dir).problem:
+    if problem := QueueDir(settings.host_dir).problem:
         hint = f"sudo chmod 1777 {settings.host_dir} {settings.host_dir}/*"
         yield Check("queue", "warning", f"{problem}; jobs run, but in no fair order", hint)
     else:

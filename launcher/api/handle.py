@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from launcher.api import backend
-from launcher.history import Record, State
-from launcher.history.folder import RunFolder
-from launcher.history.log import LogReader, Stream
-from launcher.history.store import History
+from launcher.runs.log import LogReader, Stream
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record, State
+from launcher.runs.store import History
 from launcher.settings import Settings
 from launcher.settings.load import settings_to_follow_jobs
 

@@ -12,12 +12,12 @@ import msgspec
 from launcher.api import backend
 from launcher.api.handle import Handle
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record, new_id
-from launcher.history.store import History
-from launcher.history.submission import Preview, Submission
 from launcher.job import Job
 from launcher.job.load import check_paths
 from launcher.plan import with_defaults
+from launcher.runs.record import Record, new_id
+from launcher.runs.store import History
+from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 from launcher.settings.load import load_settings
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from launcher.cli import report as words
-from launcher.history import Record
+from launcher.runs.record import Record
 
 _SUMMARY_BYTES = 1_000_000
 """The runner drops a step's whole summary if it is over 1 MiB."""

@@ -7,9 +7,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from launcher.api.overview import GpuStatus, QueuedJob, RunningJob, Status
+from launcher.api.status import GpuStatus, QueuedJob, RunningJob, Status
 from launcher.cli.output import printable
-from launcher.placement.room import describe_process
+from launcher.placement.capacity import describe_process
 from launcher.units import format_duration, format_size
 
 _BAR = 20

@@ -18,11 +18,11 @@ def status(watch: bool, as_json: bool) -> None:
     """Show the GPUs, who holds what, and why each queued job waits."""
     import msgspec
 
-    from launcher.api.overview import Overview
+    from launcher.api.status import StatusReader
 
     if watch and as_json:
         raise click.UsageError("--json prints one document; it cannot be combined with --watch")
-    overview = Overview()
+    overview = StatusReader()
     if as_json:
         answer(msgspec.to_builtins(overview.read()))
         return

@@ -51,7 +51,7 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, as_json: bo
     import signal
 
     from launcher.api.handle import Handle, active
-    from launcher.api.others import cancel_others, find_any
+    from launcher.api.other_users import cancel_others, find_any
 
     if bool(names) == everything:
         raise click.UsageError("give either the jobs' ids or --all")

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from launcher.cli.output import printable, warn
 from launcher.cli.report import why
-from launcher.history import Record
+from launcher.runs.record import Record
 
 
 def write_junit(records: Sequence[Record], file: str) -> None:

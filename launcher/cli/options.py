@@ -30,7 +30,7 @@ def image(text: str) -> str:
 def complete_ids(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from launcher.history.store import History
+    from launcher.runs.store import History
     from launcher.settings.load import load_settings
 
     with suppress(LaunchError):

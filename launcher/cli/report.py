@@ -10,8 +10,9 @@ import click
 
 from launcher.cli.output import answer, fail, printable, say, table, under_actions, warn
 from launcher.errors import LaunchError
-from launcher.history import Record, outcome
 from launcher.job import Job
+from launcher.runs import outcome
+from launcher.runs.record import Record
 from launcher.units import format_duration, format_size
 
 _COLOURS = {"succeeded": "green", "cancelled": "yellow", "skipped": "yellow"}

@@ -13,8 +13,8 @@ from launcher.cli.output import answer, say, warn
 
 if TYPE_CHECKING:
     from launcher.api.start import Options
-    from launcher.history.submission import Preview
     from launcher.job import Job
+    from launcher.runs.submission import Preview
 
 
 class _TakesArguments(click.Command):

@@ -11,7 +11,7 @@ from typing import Any
 from launcher.api.handle import Handle
 from launcher.cli.output import is_terminal, printable, say, under_actions, warn
 from launcher.errors import Exit, LaunchError
-from launcher.history.log import Stream
+from launcher.runs.log import Stream
 
 
 class Screen:

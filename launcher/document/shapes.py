@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from launcher.document import Node
+from launcher.document.parser import Node
 from launcher.units import parse_duration, parse_size
 
 _FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "a mapping of `key: value` lines"}

@@ -37,7 +37,7 @@ def engine_error(doing: str, said: str) -> LaunchError:
 
 @contextmanager
 def asking(doing: str) -> Iterator[None]:
-    """Turn whatever the SDK raises into a LaunchError that says `cannot {doing}`."""
+    """Decision whatever the SDK raises into a LaunchError that says `cannot {doing}`."""
     try:
         yield
     except APIError as error:

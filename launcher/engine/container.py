@@ -10,7 +10,7 @@ from typing import Any
 from docker.errors import NotFound
 
 from launcher.engine import SDK_ERRORS, Engine, asking, ledger, seconds
-from launcher.history.log import HEADER
+from launcher.runs.log import HEADER
 
 Sink = Callable[[int, bytes], None]
 """Takes the number of a stream and bytes from it."""

@@ -15,7 +15,7 @@ from docker.utils import parse_repository_tag
 
 from launcher.engine import Engine, asking, engine_error
 from launcher.errors import Exit, LaunchError
-from launcher.history.log import LogWriter, Stream
+from launcher.runs.log import LogWriter, Stream
 from launcher.units import format_size
 
 CPU_IMAGE = "pyg-launch-cpu"

@@ -10,8 +10,9 @@ from typing import Any
 import pynvml
 
 from launcher.errors import Exit, LaunchError
-from launcher.host import Gpu, Host, processes
+from launcher.host import processes
 from launcher.host.brands import BRANDS, is_data_centre
+from launcher.host.model import Gpu, Host
 
 _BROKEN_DRIVER = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (

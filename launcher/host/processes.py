@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pynvml
 
-from launcher.host import GpuProcess
+from launcher.host.model import GpuProcess
 from launcher.host.users import user_name
 
 Usage = dict[int, int | None]

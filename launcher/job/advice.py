@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from launcher.job import Job
 from launcher.job.command import placeholders, variable_for
+from launcher.job.model import Job
 from launcher.job.shell import Quoting, quoting
 
 

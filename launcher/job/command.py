@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
-from launcher.job import Command, Job
+from launcher.job.model import Command, Job
 from launcher.job.shell import Quoting, code_end, is_compound, quoting
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")

@@ -26,7 +26,7 @@ from launcher.document.shapes import (
     truth,
     whole_number,
 )
-from launcher.job import MAX_RUNS, PROJECT_DIR, Command, Gpus, Mount, Prepare, Slurm
+from launcher.job.model import MAX_RUNS, PROJECT_DIR, Command, Gpus, Mount, Prepare, Slurm
 from launcher.units import parse_size
 
 MAX_GPUS = 1024

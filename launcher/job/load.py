@@ -9,9 +9,9 @@ from pathlib import Path
 from launcher import document
 from launcher.document import DocumentError, Node
 from launcher.errors import Exit, LaunchError
-from launcher.job import CACHE_DIR, OUTPUT_DIR, PROJECT_DIR, Job
 from launcher.job.command import check_command, check_placeholders
 from launcher.job.keys import JOB, env_as_mapping
+from launcher.job.model import CACHE_DIR, OUTPUT_DIR, PROJECT_DIR, Job
 
 _SHORT_FOR = {"gpus": "count", "prepare": "command"}
 

@@ -1,55 +1,5 @@
-"""What a run asks of the host, what it is given, and what others hold. All of this package is pure."""
+"""Chooses the cards, cores and RAM for a run. The whole package is pure."""
 
-from dataclasses import dataclass
-from typing import Literal
+from launcher.placement.model import Demand, Placement, Reservation
 
-from launcher.units import format_size
-
-
-@dataclass(frozen=True)
-class Demand:
-    """Queue tickets carry it between versions, so a field is never renamed and a new one has a default."""
-
-    pool: tuple[str, ...] = ()
-    """UUIDs of the cards that would do."""
-    count: int = 0
-    share_mib: int | None = None
-    """Memory on each card; None for whole cards."""
-    order: Literal["pci", "fastest", "ids"] = "pci"
-    cpus: int = 0
-    ram_mib: int = 0
-
-    def __str__(self) -> str:
-        gpus = "GPU" if self.count == 1 else "GPUs"
-        share = f"{format_size(self.share_mib)} on {self.count}" if self.share_mib else f"{self.count} whole"
-        parts = [
-            self.count and f"{share} {gpus}",
-            self.cpus and f"{self.cpus} {'core' if self.cpus == 1 else 'cores'}",
-            self.ram_mib and f"{format_size(self.ram_mib)} of RAM",
-        ]
-        return ", ".join(part for part in parts if part) or "no GPU"
-
-
-@dataclass(frozen=True)
-class Placement:
-    gpus: tuple[str, ...] = ()
-    """UUIDs, in the order of cuda:0, cuda:1 and so on."""
-    share_mib: int | None = None
-    cores: tuple[int, ...] = ()
-    ram_mib: int = 0
-
-
-@dataclass(frozen=True)
-class Reservation:
-    id: str
-    name: str
-    user: str
-    placement: Placement
-    container: str = ""
-    state: str = "created"
-    created: float = 0.0
-    deadline: float | None = None
-
-    def __str__(self) -> str:
-        share = format_size(self.placement.share_mib) if self.placement.share_mib else "whole"
-        return f"{self.name} ({self.id}, {self.user}, {share})"
+__all__ = ["Demand", "Placement", "Reservation"]

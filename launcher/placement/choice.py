@@ -6,13 +6,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 from launcher.host import Gpu
-from launcher.placement import Demand, Placement
-from launcher.placement.room import Card, Promise, Room
+from launcher.placement.capacity import Card, FreeCapacity, Promise
+from launcher.placement.model import Demand, Placement
 
 _UNKNOWN_DISTANCE = 100
 
 
-def place(demand: Demand, room: Room, *, pack: bool = False) -> Placement | None:
+def place(demand: Demand, room: FreeCapacity, *, pack: bool = False) -> Placement | None:
     """Spread to the emptiest cards, since jobs on one card share its compute; with `pack`, fill the fullest."""
     fitting = _fitting(demand, room)
     if fitting is None:
@@ -24,7 +24,7 @@ def place(demand: Demand, room: Room, *, pack: bool = False) -> Placement | None
     return _placement(demand, _closest([card.gpu for card in fitting], demand.count, room), room.cores)
 
 
-def earmark(demand: Demand, since: float | None, now: Room, later: Room) -> Placement | None:
+def earmark(demand: Demand, since: float | None, now: FreeCapacity, later: FreeCapacity) -> Placement | None:
     """What to keep for a demand that does not fit yet. `since` is when it came to be next in line; None for now."""
     fitting = _fitting(demand, later)
     if fitting is None:
@@ -68,7 +68,7 @@ def _last_in_the_way(card: Card, share_mib: int | None, ending: Sequence[Promise
     return None
 
 
-def _fitting(demand: Demand, room: Room) -> list[Card] | None:
+def _fitting(demand: Demand, room: FreeCapacity) -> list[Card] | None:
     cards = [room.cards[uuid] for uuid in demand.pool if uuid in room.cards]
     fitting = [card for card in cards if card.fits(demand.share_mib)]
     enough = len(fitting) >= demand.count and len(room.cores) >= demand.cpus
@@ -79,7 +79,7 @@ def _speed(gpu: Gpu) -> tuple[tuple[int, int], int, int]:
     return gpu.capability or (0, 0), gpu.speed or 0, gpu.total_mib or 0
 
 
-def _closest(ranked: list[Gpu], count: int, room: Room) -> list[Gpu]:
+def _closest(ranked: list[Gpu], count: int, room: FreeCapacity) -> list[Gpu]:
     """Cards of one model with the shortest links between them; between equals, the better ranked."""
     if count < 2:
         return ranked[:count]

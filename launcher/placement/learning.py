@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from launcher.host import Host
-from launcher.placement import Demand
+from launcher.placement.model import Demand
 
 _MARGIN = 1.1
 _MARGIN_MIB = 512

@@ -7,7 +7,7 @@ from launcher.compat import Verdict
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, Host
 from launcher.job import Job
-from launcher.placement import Demand
+from launcher.placement.model import Demand
 from launcher.settings import Settings
 
 EXCLUDED = "is kept out of the pool by the site's settings"

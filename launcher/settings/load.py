@@ -14,7 +14,7 @@ from launcher.document.shapes import BOOLEAN, DURATION, LINE, SIZE, choice, inte
 from launcher.errors import Exit, LaunchError
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
-from launcher.settings import Settings
+from launcher.settings.model import Settings
 from launcher.settings.site import stamp
 
 SITE_FILE = Path("/etc/pyg-launch/config.yaml")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from launcher.errors import LaunchError
-from launcher.settings import Settings
+from launcher.settings.model import Settings
 
 
 def stamp(file: str) -> tuple[int, int]:

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from launcher.diagnosis import RETRYABLE, Evidence, diagnose
 from launcher.errors import Exit, LaunchError
-from launcher.history import Finding, Record, names_of, outcome
-from launcher.history.log import Stream
 from launcher.host import as_devices
 from launcher.plan import code
+from launcher.runs import outcome
+from launcher.runs.log import Stream
+from launcher.runs.record import Finding, Record, names_of
 from launcher.slurm import images, nodes, script
 from launcher.slurm.mailbox import Order
 from launcher.slurm.nodes import Node

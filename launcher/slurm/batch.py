@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from launcher.diagnosis import Evidence, diagnose
 from launcher.errors import Exit, LaunchError, folder_error
-from launcher.history import Finding, Record, outcome
-from launcher.history.log import Stream
 from launcher.job import Job
 from launcher.plan.cache import prepare_once
+from launcher.runs import outcome
+from launcher.runs.log import Stream
+from launcher.runs.record import Finding, Record
 from launcher.slurm import images
 from launcher.slurm.attempts import Attempts, refuse_if_not_started
 from launcher.slurm.mailbox import SETUP, Mailbox

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from launcher.errors import Exit, LaunchError
-from launcher.history.submission import Submission
 from launcher.job import Job
+from launcher.runs.submission import Submission
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from typing import Literal, TypeVar
 import msgspec
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record, outcome
-from launcher.history.folder import RunFolder
-from launcher.history.log import LogWriter, Stream
-from launcher.history.notify import notify
-from launcher.history.submission import Submission
 from launcher.plan.code import Revision
+from launcher.runs import outcome
+from launcher.runs.log import LogWriter, Stream
+from launcher.runs.notify import notify
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record
+from launcher.runs.submission import Submission
 
 T = TypeVar("T")
 Runtime = Literal["pyxis", "apptainer"]

@@ -10,9 +10,9 @@ import msgspec
 
 from launcher.compat import judge
 from launcher.errors import Exit, LaunchError
-from launcher.history import Failure, failure
-from launcher.history.submission import Submission
 from launcher.host import Gpu, Host
+from launcher.runs.record import Failure, failure
+from launcher.runs.submission import Submission
 from launcher.slurm.mailbox import Mailbox
 from launcher.units import format_size
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import root_of
+from launcher.runs.record import root_of
 from launcher.slurm.mailbox import SETUP, Order
 from launcher.units import format_duration
 

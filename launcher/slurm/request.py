@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from launcher.history import Record
 from launcher.job import CACHE_DIR, Job
 from launcher.plan import Plan, make_plan
+from launcher.runs.record import Record
 from launcher.settings import Settings
 from launcher.slurm import limits, script
 from launcher.slurm.images import Contents, Image

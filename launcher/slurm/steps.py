@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from launcher.errors import Exit, LaunchError
-from launcher.history.log import Excerpt, Stream
+from launcher.runs.log import Excerpt, Stream
 from launcher.slurm import cluster
 from launcher.slurm.mailbox import Order
 

@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from launcher.errors import Exit, LaunchError, folder_error
-from launcher.history import Record, outcome
-from launcher.history.log import Stream
-from launcher.history.store import History
-from launcher.history.submission import Preview, Submission, draft_record, first_record
 from launcher.job.advice import file_warnings
 from launcher.plan import code
 from launcher.plan.advice import device_warnings
 from launcher.plan.cache import is_prepared
+from launcher.runs import outcome
+from launcher.runs.log import Stream
+from launcher.runs.record import Record
+from launcher.runs.store import History
+from launcher.runs.submission import Preview, Submission, draft_record, first_record
 from launcher.slurm import cluster, images, limits, script, tie, tracking
 from launcher.slurm.images import Contents, Image
 from launcher.slurm.mailbox import Order, Runtime, job_name

@@ -5,8 +5,8 @@ import signal
 import socket
 from contextlib import suppress
 
-from launcher.history import Record
 from launcher.host.children import execute
+from launcher.runs.record import Record
 from launcher.settings import Settings
 from launcher.slurm import tracking
 from launcher.slurm.mailbox import Mailbox

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 
 from launcher.errors import Exit, LaunchError, folder_error
-from launcher.history import Record, outcome
-from launcher.history.log import Stream
-from launcher.history.store import History
 from launcher.host.locks import in_turn
+from launcher.runs import outcome
+from launcher.runs.log import Stream
+from launcher.runs.record import Record
+from launcher.runs.store import History
 from launcher.settings import Settings
 from launcher.slurm import cluster
 from launcher.slurm.cluster import Entry

@@ -19,10 +19,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record
-from launcher.history.folder import RunFolder
-from launcher.history.store import History
-from launcher.history.submission import Preview, Submission
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record
+from launcher.runs.store import History
+from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 from launcher.supervisor import spawn
 
@@ -83,9 +83,9 @@ def cancel(record: Record, settings: Settings, number: signal.Signals) -> None:
     if record.sweep is None:
         _signal(record.id, settings, number)
         return
-    from launcher.queue.board import Board
+    from launcher.scheduling.queue_dir import QueueDir
 
-    board, give_up = Board(settings.host_dir), time.monotonic() + _PATIENCE
+    board, give_up = QueueDir(settings.host_dir), time.monotonic() + _PATIENCE
     board.ask_to_cancel(record.id)
     try:
         while (run := current(record.id, settings)).active and not run.stopping:

@@ -10,29 +10,29 @@ from launcher.engine import Engine, images
 from launcher.engine.images import Image
 from launcher.engine.paths import on_engine
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record
-from launcher.history.store import History
-from launcher.history.submission import Submission
 from launcher.host import Host
 from launcher.host.nvml import Driver, driver_if_sound
 from launcher.host.users import caller
 from launcher.job import Job
 from launcher.job.advice import file_warnings
 from launcher.placement import Demand
+from launcher.placement.capacity import Occupancy
 from launcher.placement.learning import share_for, with_share
 from launcher.placement.pool import check_machine, demand_for
-from launcher.placement.room import Occupancy
 from launcher.plan import Plan, make_plan
 from launcher.plan.advice import device_warnings
-from launcher.queue import Ticket, Turn
-from launcher.queue.board import Board
-from launcher.queue.desk import Desk
+from launcher.runs.record import Record
+from launcher.runs.store import History
+from launcher.runs.submission import Submission
+from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.policy import Decision, Ticket
+from launcher.scheduling.queue_dir import QueueDir
 
 
 @dataclass(frozen=True)
 class Admission:
     submission: Submission
-    desk: Desk
+    desk: Allocator
     host: Host
     image_name: str
     image: Image | None
@@ -112,7 +112,7 @@ def admit(submission: Submission) -> Admission:
     check_machine(job, engine.cpus, engine.ram_mib)
     for path in (job.code, settings.state_dir, settings.data_dir, *(mount.source for mount in job.mounts)):
         on_engine(engine, path)
-    desk = Desk(engine, driver, Board(settings.host_dir), settings)
+    desk = Allocator(engine, driver, QueueDir(settings.host_dir), settings)
     admission = Admission(submission, desk, host, image_name, None, Demand(), sees_gpus=seen.driver is not None)
     return admission.with_image(images.find(engine, image_name))
 
@@ -125,7 +125,7 @@ def refuse_if_busy(admission: Admission, record: Record) -> None:
             raise busy_error(turn, occupancy, "now")
 
 
-def busy_error(turn: Turn, occupancy: Occupancy, waited: str) -> LaunchError:
+def busy_error(turn: Decision, occupancy: Occupancy, waited: str) -> LaunchError:
     demand = turn.ticket.demand
     why = "running jobs hold it" if turn.earmarks else turn.reason
     lines = [f"no room for {demand} {waited}: {why}", *occupancy.describe(demand.pool)]

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from launcher.engine import ledger
 from launcher.engine.container import Container
-from launcher.history import names_of, outcome
-from launcher.history.folder import RunFolder
-from launcher.history.log import LogReader, Stream
 from launcher.host import Host
 from launcher.placement import Demand, Reservation
-from launcher.queue.desk import Desk
+from launcher.runs import outcome
+from launcher.runs.log import LogReader, Stream
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import names_of
+from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.attempt import Attempt
 from launcher.supervisor.inbox import Inbox
 from launcher.supervisor.journal import Journal
@@ -18,7 +19,7 @@ from launcher.supervisor.loop import Loop
 from launcher.supervisor.usage import Usage
 
 
-def adopt(loop: Loop, desk: Desk, journal: Journal, inbox: Inbox) -> None:
+def adopt(loop: Loop, desk: Allocator, journal: Journal, inbox: Inbox) -> None:
     """When it returns, every run is either followed again or has its final record."""
     latest = {each.id: each for each in sorted(ledger.containers(desk.engine), key=lambda each: each.created)}
     host = desk.driver.read() if desk.driver else Host()
@@ -40,7 +41,7 @@ def adopt(loop: Loop, desk: Desk, journal: Journal, inbox: Inbox) -> None:
     loop.step(rung=False)
 
 
-def _resume(found: Reservation, host: Host, desk: Desk, journal: Journal, inbox: Inbox) -> Attempt:
+def _resume(found: Reservation, host: Host, desk: Allocator, journal: Journal, inbox: Inbox) -> Attempt:
     run, placement = journal[found.id], found.placement
     log_file = RunFolder(desk.settings.state_dir, run.id).log
     logged_until = os.path.getmtime(log_file) if log_file.exists() else 0.0

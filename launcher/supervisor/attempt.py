@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from launcher.engine.container import Container, Ending, copy_output
 from launcher.errors import LaunchError
-from launcher.history.log import Excerpt, LogWriter
 from launcher.placement import Demand, Placement
+from launcher.runs.log import Excerpt, LogWriter
 from launcher.supervisor.usage import Usage
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from launcher.diagnosis import RETRYABLE, Evidence, diagnose, oom_needed_mib
 from launcher.engine.container import Ending
 from launcher.errors import Exit, LaunchError
-from launcher.history import Finding, Record, outcome
 from launcher.placement import Demand
+from launcher.placement.capacity import describe_process
 from launcher.placement.learning import after_out_of_memory, share_for
-from launcher.placement.room import describe_process
-from launcher.queue.desk import Desk
+from launcher.runs import outcome
+from launcher.runs.record import Finding, Record
+from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.attempt import Attempt
 from launcher.units import format_size
 
@@ -25,7 +26,7 @@ class Conclusion:
     again: Demand | None = None
 
 
-def conclude(record: Record, attempt: Attempt, desk: Desk) -> Conclusion:
+def conclude(record: Record, attempt: Attempt, desk: Allocator) -> Conclusion:
     ending = attempt.ending
     if attempt.error:
         failed = outcome.refused(record, attempt.error)
@@ -75,7 +76,7 @@ def _warnings(attempt: Attempt, ending: Ending, peak_mib: int | None) -> tuple[s
     return tuple(warning for warning in found if warning)
 
 
-def _finding(record: Record, attempt: Attempt, ending: Ending, desk: Desk) -> Finding | None:
+def _finding(record: Record, attempt: Attempt, ending: Ending, desk: Allocator) -> Finding | None:
     usage = attempt.usage
     if attempt.overgrown:
         needed = format_size(share_for(usage.peak_mib or 0))
@@ -102,10 +103,10 @@ def _finding(record: Record, attempt: Attempt, ending: Ending, desk: Desk) -> Fi
     return Finding(found.cause, found.hint) if found else None
 
 
-def _neighbours(attempt: Attempt, desk: Desk) -> tuple[str, ...]:
+def _neighbours(attempt: Attempt, desk: Allocator) -> tuple[str, ...]:
     names: list[str] = []
     with suppress(LaunchError):
-        occupancy = desk.survey()
+        occupancy = desk.snapshot()
         for gpu in occupancy.host.gpus:
             if gpu.uuid in attempt.placement.gpus:
                 names += [*map(str, occupancy.holders(gpu)), *map(describe_process, occupancy.outsiders(gpu))]

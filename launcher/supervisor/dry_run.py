@@ -6,12 +6,12 @@ from pathlib import Path
 from launcher.engine import images
 from launcher.engine.request import request_for
 from launcher.errors import folder_error
-from launcher.history import names_of
-from launcher.history.submission import Preview, Submission, draft_record
 from launcher.placement import Placement
+from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import earmark
-from launcher.placement.room import Occupancy
-from launcher.queue import Turn
+from launcher.runs.record import names_of
+from launcher.runs.submission import Preview, Submission, draft_record
+from launcher.scheduling.policy import Decision
 from launcher.supervisor.admission import admit
 
 
@@ -58,7 +58,7 @@ def dry_run(submission: Submission) -> Preview:
     )
 
 
-def _awaited(turn: Turn, occupancy: Occupancy) -> Placement:
+def _awaited(turn: Decision, occupancy: Occupancy) -> Placement:
     demand = turn.ticket.demand
     fallback = Placement(demand.pool[: demand.count], demand.share_mib, tuple(range(demand.cpus)), demand.ram_mib)
     return earmark(demand, None, occupancy.now(), occupancy.once_jobs_end()) or fallback

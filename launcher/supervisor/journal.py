@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from launcher.errors import LaunchError
-from launcher.history import Record, outcome
-from launcher.history.folder import RunFolder, give_space_back
-from launcher.history.log import LogWriter, Stream
-from launcher.history.store import History
+from launcher.runs import outcome
+from launcher.runs.log import LogWriter, Stream
+from launcher.runs.paths import RunFolder, give_space_back
+from launcher.runs.record import Record
+from launcher.runs.store import History
 from launcher.settings import Settings
 
 

@@ -12,16 +12,16 @@ from typing import NoReturn
 from launcher.engine import Engine, ledger
 from launcher.engine.errands import hand_back
 from launcher.errors import Exit, LaunchError, folder_error
-from launcher.history import outcome
-from launcher.history.folder import host_state
-from launcher.history.notify import notify
-from launcher.history.store import History
-from launcher.history.submission import Submission, draft_record, first_record
 from launcher.host.nvml import driver_if_sound
 from launcher.host.users import caller
 from launcher.plan import code
-from launcher.queue.board import Board
-from launcher.queue.desk import Desk
+from launcher.runs import outcome
+from launcher.runs.notify import notify
+from launcher.runs.paths import host_state
+from launcher.runs.store import History
+from launcher.runs.submission import Submission, draft_record, first_record
+from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.queue_dir import QueueDir
 from launcher.supervisor.admission import admit, refuse_if_busy
 from launcher.supervisor.inbox import Cancelled, Inbox
 from launcher.supervisor.journal import Journal
@@ -107,7 +107,7 @@ def _take_over(submission: Submission, inbox: Inbox) -> None:
     if lock is None or record.supervisor_pid is None:
         inbox.answer()
         return
-    desk = Desk(Engine(), driver_if_sound() if record.driver else None, Board(settings.host_dir), settings)
+    desk = Allocator(Engine(), driver_if_sound() if record.driver else None, QueueDir(settings.host_dir), settings)
     journal = Journal(replace(record, supervisor_pid=os.getpid()), settings, lock, inbox.nudge_viewer)
     loop = Loop(submission, desk, journal, inbox)
     inbox.hang_bell(desk.board.hang_bell(journal.id))
@@ -120,7 +120,7 @@ def _take_over(submission: Submission, inbox: Inbox) -> None:
         _finish(desk, journal, inbox, then=inbox.answer)
 
 
-def _finish(desk: Desk, journal: Journal, inbox: Inbox, then: Callable[[], None] = lambda: None) -> None:
+def _finish(desk: Allocator, journal: Journal, inbox: Inbox, then: Callable[[], None] = lambda: None) -> None:
     if journal.is_sweep and journal.root.active:
         journal.put(outcome.sweep_ended(journal.root, journal.runs))
     desk.board.clear(journal.id)
@@ -142,7 +142,7 @@ def _finish(desk: Desk, journal: Journal, inbox: Inbox, then: Callable[[], None]
         journal.try_to_save()
 
 
-def _hand_files_back(desk: Desk, journal: Journal) -> None:
+def _hand_files_back(desk: Allocator, journal: Journal) -> None:
     root = journal.root
     if root.job.user != "root" or not root.attempts:
         return

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record, outcome
-from launcher.history.submission import Submission
 from launcher.host.users import user_name
 from launcher.placement import Demand
-from launcher.queue.desk import Desk
+from launcher.runs import outcome
+from launcher.runs.record import Record
+from launcher.runs.submission import Submission
+from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.attempt import Attempt
 from launcher.supervisor.conclusion import conclude
 from launcher.supervisor.inbox import Inbox
@@ -20,7 +21,7 @@ from launcher.supervisor.waiting import Waiting
 
 
 class Loop:
-    def __init__(self, submission: Submission, desk: Desk, journal: Journal, inbox: Inbox) -> None:
+    def __init__(self, submission: Submission, desk: Allocator, journal: Journal, inbox: Inbox) -> None:
         self.running = Running(submission, desk, journal)
         self.waiting: Waiting | None = None
         """None after an adoption: what had not started cannot, since its secrets died with its supervisor."""

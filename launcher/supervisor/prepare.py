@@ -7,11 +7,11 @@ from launcher.engine import ledger
 from launcher.engine.container import Container, copy_output
 from launcher.engine.request import request_for
 from launcher.errors import Exit
-from launcher.history import Finding
-from launcher.history.log import Excerpt, Stream
 from launcher.job import Job, Prepare
 from launcher.placement import Placement
 from launcher.plan.cache import prepare_once
+from launcher.runs.log import Excerpt, Stream
+from launcher.runs.record import Finding
 from launcher.supervisor.admission import Admission
 from launcher.supervisor.journal import Journal
 

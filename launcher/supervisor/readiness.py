@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from launcher import supervisor
 from launcher.engine import images
-from launcher.history import Record, outcome
-from launcher.history.folder import host_state
 from launcher.host.locks import in_turn
+from launcher.runs import outcome
+from launcher.runs.paths import host_state
+from launcher.runs.record import Record
 from launcher.supervisor.admission import Admission
 from launcher.supervisor.journal import Journal
 from launcher.supervisor.prepare import prepare

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from launcher.errors import Exit, LaunchError
-from launcher.history.submission import Submission
-from launcher.queue.desk import Desk
+from launcher.runs.submission import Submission
+from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.attempt import Attempt
 from launcher.supervisor.journal import Journal
 from launcher.units import format_duration, format_size
@@ -17,7 +17,7 @@ _EARLY_INTERVAL, _EARLY_SECONDS, _LATE_INTERVAL = 0.25, 60.0, 1.0
 
 
 class Running:
-    def __init__(self, submission: Submission, desk: Desk, journal: Journal) -> None:
+    def __init__(self, submission: Submission, desk: Allocator, journal: Journal) -> None:
         self.attempts: dict[str, Attempt] = {}
         self._submission = submission
         self._desk = desk

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from launcher.host import Gpu, Host
-from launcher.placement.room import used_by
+from launcher.placement.capacity import used_by
 
 # Less than any CUDA context takes.
 _NOISE_MIB = 128

@@ -9,14 +9,15 @@ from functools import partial
 from launcher.engine.container import Container
 from launcher.engine.request import request_for
 from launcher.errors import LaunchError, folder_error
-from launcher.history import names_of, outcome
 from launcher.host import as_devices
 from launcher.placement import Demand, Placement
 from launcher.plan import code
-from launcher.queue import Ticket
-from launcher.queue.board import HEARTBEAT
-from launcher.queue.desk import Grant
-from launcher.queue.watch import Watch
+from launcher.runs import outcome
+from launcher.runs.record import names_of
+from launcher.scheduling.allocator import Allocation
+from launcher.scheduling.policy import Ticket
+from launcher.scheduling.queue_dir import HEARTBEAT
+from launcher.scheduling.watcher import Watch
 from launcher.supervisor.admission import Admission, busy_error
 from launcher.supervisor.attempt import Attempt
 from launcher.supervisor.inbox import Inbox
@@ -103,14 +104,14 @@ class Waiting:
         ticket = replace(self._admission.ticket(self._journal.root, demand, count), earmarked_at=self._earmarked_at)
         self._posted = None
         result = self._desk.reserve(ticket, partial(self._create, run_id))
-        if isinstance(result, Grant):
+        if isinstance(result, Allocation):
             del self.runs[run_id]
             self._earmarked_at = None
             self._start(run_id, demand, result)
             return True
         if overdue:
             waited = f"within {format_duration(self._patience)}" if self._patience else "now"
-            raise busy_error(result, self._desk.survey(), waited)
+            raise busy_error(result, self._desk.snapshot(), waited)
         self._earmarked_at = (self._earmarked_at or time.time()) if result.earmarks else None
         self._post(replace(ticket, earmarked_at=self._earmarked_at), result.reason)
         return False
@@ -132,7 +133,7 @@ class Waiting:
         if not self._announced and not self._running.attempts:
             self._announced = True
             with suppress(LaunchError):
-                cards = self._desk.survey().describe(ticket.demand.pool)
+                cards = self._desk.snapshot().describe(ticket.demand.pool)
                 self._journal.log.say("\n".join([f"waiting for {ticket.demand}: {reason}", *cards]))
 
     def _withdraw(self) -> None:
@@ -150,7 +151,7 @@ class Waiting:
         terminal = self._admission.submission.terminal is not None
         return request_for(engine, plan, placement, run.attempts + 1, terminal).create(engine)
 
-    def _start(self, run_id: str, demand: Demand, grant: Grant) -> None:
+    def _start(self, run_id: str, demand: Demand, grant: Allocation) -> None:
         journal, placement = self._journal, grant.placement
         usage = Usage(grant.container, placement.gpus, grant.host, self._desk.settings.idle_threshold)
         attempt = Attempt(

@@ -2,7 +2,7 @@
 
 import os
 
-from launcher.history.store import History
+from launcher.runs.store import History
 from tests.bench.waiting import until
 
 HOLD = "until [ -e /workspace/project/go ] || [ -e /workspace/project/go-$LAUNCH_JOB_ID ]; do sleep 0.1; done"

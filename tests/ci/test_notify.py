@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from launcher.history import Record, notify
 from launcher.job import Job
+from launcher.runs import notify
+from launcher.runs.record import Record
 from tests.bench import until
 from tests.ci.runner import LAUNCH, Step
 

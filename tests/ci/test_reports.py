@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from launcher.cli import actions
-from launcher.history import Finding, Record
 from launcher.job import Job
+from launcher.runs.record import Finding, Record
 from tests.bench import A100, K80
 from tests.ci.runner import LAUNCH, Step, obeyed
 

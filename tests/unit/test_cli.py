@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import launcher
-from launcher.cli import launch as group
+from launcher.cli.main import launch as group
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import click
 import pytest
 
 import launcher
-from launcher.cli import launch
+from launcher.cli.main import launch
 from launcher.errors import Exit
 from launcher.job.keys import JOB
 from launcher.settings import Settings

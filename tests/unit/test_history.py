@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from launcher.errors import LaunchError
-from launcher.history import Record, outcome
-from launcher.history.folder import host_state
-from launcher.history.log import Excerpt, LogReader, LogWriter, Stream
-from launcher.history.store import History
 from launcher.job import Job
+from launcher.runs import outcome
+from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream
+from launcher.runs.paths import host_state
+from launcher.runs.record import Record
+from launcher.runs.store import History
 
 JOB = Job("/p/job.yaml", "train", "/p", "x")
 

@@ -9,11 +9,11 @@ from launcher.errors import LaunchError
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.placement import Demand, Placement, Reservation
+from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import earmark, place
 from launcher.placement.learning import after_out_of_memory
 from launcher.placement.pool import EXCLUDED, demand_for
-from launcher.placement.room import Occupancy
-from launcher.queue import Ticket, schedule
+from launcher.scheduling.policy import Ticket, schedule
 from launcher.settings import Settings
 
 SETTINGS = Settings("", "", "")
@@ -174,7 +174,7 @@ def test_order_is_least_held_then_priority_then_age():
 def test_whoever_is_next_in_line_stays_so_when_an_older_sweeps_last_run_ends():
     sweep, large = ticket("sweep", runs=20), ticket("large", count=2, user="bob", since=5)
     turn = schedule([sweep, large], occupancy([gpu(0), gpu(1)], [held("run", 0)]))["large"]
-    assert (turn.earmarks, turn.is_news) == (True, True)
+    assert (turn.earmarks, turn.needs_wakeup) == (True, True)
     assert list(granted([sweep, replace(large, earmarked_at=6)], occupancy([gpu(0), gpu(1)]))) == ["large"]
 
 

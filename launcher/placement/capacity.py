@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from launcher.host import Gpu, GpuProcess, Host
-from launcher.placement import Placement, Reservation
+from launcher.placement.model import Placement, Reservation
 from launcher.settings import Settings
 from launcher.units import format_size
 
@@ -49,7 +49,7 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Room:
+class FreeCapacity:
     cards: Mapping[str, Card]
     cores: tuple[int, ...]
     ram_mib: int
@@ -62,10 +62,10 @@ class Room:
             and placement.ram_mib <= max(self.ram_mib, 0)
         )
 
-    def after(self, placement: Placement) -> Room:
+    def after(self, placement: Placement) -> FreeCapacity:
         taken = {uuid: self.cards[uuid].after(placement.share_mib) for uuid in placement.gpus}
         cores = tuple(core for core in self.cores if core not in placement.cores) if placement.cores else self.cores
-        return Room({**self.cards, **taken}, cores, self.ram_mib - placement.ram_mib, self.distances)
+        return FreeCapacity({**self.cards, **taken}, cores, self.ram_mib - placement.ram_mib, self.distances)
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ class Occupancy:
     ram_mib: int
     settings: Settings
 
-    def now(self) -> Room:
+    def now(self) -> FreeCapacity:
         room = self._room([self.card(gpu) for gpu in self.host.gpus if not gpu.fault])
         for reservation in self.reservations:
             room = room.after(replace(reservation.placement, gpus=()))
         return room
 
-    def once_jobs_end(self) -> Room:
+    def once_jobs_end(self) -> FreeCapacity:
         """What waiting can bring: processes that were not started through a launcher may never leave."""
         return self._room([self._card_later(gpu) for gpu in self.host.gpus if not gpu.fault])
 
@@ -110,8 +110,8 @@ class Occupancy:
         held = ", ".join(users) or f"{format_size(gpu.used_mib or 0)} in use by processes that cannot be seen"
         return f"{gpu}: {format_size(card.offer_mib)} available; {held}"
 
-    def _room(self, cards: list[Card]) -> Room:
-        return Room(
+    def _room(self, cards: list[Card]) -> FreeCapacity:
+        return FreeCapacity(
             {card.gpu.uuid: card for card in cards},
             tuple(range(self.cpus)),
             self.ram_mib,

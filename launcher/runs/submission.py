@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from launcher.errors import folder_error
-from launcher.history import GpuName, Record, outcome
-from launcher.history.folder import RunFolder
 from launcher.host.users import caller
 from launcher.job import Job
 from launcher.plan import code, run_name
+from launcher.runs import outcome
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import GpuName, Record
 from launcher.settings import Settings
 
 

@@ -9,23 +9,23 @@ from launcher.engine import Engine, ledger
 from launcher.host import Host
 from launcher.host.nvml import Driver
 from launcher.placement import Placement
+from launcher.placement.capacity import Occupancy
 from launcher.placement.pool import with_exclusions
-from launcher.placement.room import Occupancy
-from launcher.queue import Ticket, Turn, schedule
-from launcher.queue.board import Board
+from launcher.scheduling.policy import Decision, Ticket, schedule
+from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.settings.site import Site
 
 
 @dataclass(frozen=True)
-class Grant:
+class Allocation:
     container: str
     placement: Placement
     host: Host
 
 
-class Desk:
-    def __init__(self, engine: Engine, driver: Driver | None, board: Board, settings: Settings) -> None:
+class Allocator:
+    def __init__(self, engine: Engine, driver: Driver | None, board: QueueDir, settings: Settings) -> None:
         self.engine = engine
         self.driver = driver
         self.board = board
@@ -35,20 +35,20 @@ class Desk:
     def settings(self) -> Settings:
         return self._site.now()
 
-    def survey(self) -> Occupancy:
+    def snapshot(self) -> Occupancy:
         # The ledger first: a job that ends between the two reads then counts once too often, never once too few.
         reservations = ledger.reservations(self.engine)
         settings = self.settings
         host = with_exclusions(self.driver.read(), settings) if self.driver else Host()
         return Occupancy(host, reservations, self.engine.cpus, self.engine.ram_mib, settings)
 
-    def turn(self, ticket: Ticket) -> tuple[Turn, Occupancy]:
+    def turn(self, ticket: Ticket) -> tuple[Decision, Occupancy]:
         """Where a ticket stands, whether it is posted or not."""
         others = [other for other in self.board.tickets() if other.id != ticket.id]
-        occupancy = self.survey()
+        occupancy = self.snapshot()
         return schedule([*others, ticket], occupancy)[ticket.id], occupancy
 
-    def reserve(self, ticket: Ticket, create: Callable[[Placement], str]) -> Grant | Turn:
+    def reserve(self, ticket: Ticket, create: Callable[[Placement], str]) -> Allocation | Decision:
         """A created container for the ticket's next run, or else its turn, which says why not."""
         pause = 0.05
         while True:
@@ -67,7 +67,7 @@ class Desk:
             # here. Age cannot settle it: containers do not appear in the order of their creation.
             others = [each for each in ledger.reservations(self.engine) if each.container != container]
             if replace(occupancy, reservations=others).now().admits(placement):
-                return Grant(container, placement, occupancy.host)
+                return Allocation(container, placement, occupancy.host)
             ledger.remove(self.engine, container)
             self.board.post(ticket)
             time.sleep(random.uniform(0, pause))

@@ -9,9 +9,9 @@ from dataclasses import replace
 import msgspec
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import Record
-from launcher.history.folder import host_state
 from launcher.job import Job
+from launcher.runs.paths import host_state
+from launcher.runs.record import Record
 
 FORMAT = 1
 _RUNS_TO_LEARN_FROM = 10

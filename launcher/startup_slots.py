@@ -17,7 +17,7 @@ _REFUSALS = 100
 
 
 @contextmanager
-def turnstile(name: str, places: int) -> Iterator[None]:
+def startup_slot(name: str, places: int) -> Iterator[None]:
     """A process that is forked inside holds the place too, until both have left."""
     names = [f"\0{name}/{number}" for number in range(places)]
     with socket.socket(socket.AF_UNIX) as place:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from launcher.host import Host
 from launcher.placement import Demand, Placement
+from launcher.placement.capacity import FreeCapacity, Occupancy
 from launcher.placement.choice import earmark, place
 from launcher.placement.pool import fraction
-from launcher.placement.room import Occupancy, Room
 
 _ROUNDING = 1e-9
 _NEXT_IN_LINE = "running jobs hold the room, and it is next in line"
@@ -33,7 +33,7 @@ class Ticket:
 
 
 @dataclass
-class Turn:
+class Decision:
     ticket: Ticket
     placements: list[Placement] = field(default_factory=list)
     reason: str = ""
@@ -44,12 +44,12 @@ class Turn:
         return self.reason == _NEXT_IN_LINE
 
     @property
-    def is_news(self) -> bool:
+    def needs_wakeup(self) -> bool:
         """Whether its owner has something to do: to start a run, or to correct `earmarked_at`."""
         return bool(self.placements) or self.earmarks != (self.ticket.earmarked_at is not None)
 
 
-def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]:
+def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Decision]:
     """A turn for each ticket, by id, in the order in which they are served.
 
     The user who holds least goes first, then that user's highest priority, then the oldest. The first ticket
@@ -60,11 +60,11 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Turn]
         lines[ticket.user].append(ticket)
     allotment = _Allotment([ticket for line in lines.values() for ticket in line], occupancy)
 
-    turns: dict[str, Turn] = {}
+    turns: dict[str, Decision] = {}
     while lines:
         user = min(lines, key=lambda user: _rank(lines[user][0], allotment.held[user]))
         ticket = lines[user][0]
-        turn = turns.setdefault(ticket.id, Turn(ticket))
+        turn = turns.setdefault(ticket.id, Decision(ticket))
         answer = allotment.serve(ticket)
         if isinstance(answer, Placement):
             turn.placements.append(answer)
@@ -99,7 +99,7 @@ class _Allotment:
             self.held[reservation.user] += _size(reservation.placement, occupancy.host)
 
     def serve(self, ticket: Ticket) -> Placement | str:
-        """Room for one more of its runs, or the reason why it must wait."""
+        """FreeCapacity for one more of its runs, or the reason why it must wait."""
         if ticket is self._eldest:
             self._awaited = None
         placement = self._place(ticket)
@@ -150,7 +150,7 @@ def _why_never(demand: Demand, occupancy: Occupancy) -> str:
     return "; ".join(broken) or "processes that were not started through launch hold the cards"
 
 
-def _crowded(tickets: Iterable[Ticket], room: Room) -> bool:
+def _crowded(tickets: Iterable[Ticket], room: FreeCapacity) -> bool:
     """Whether somebody would be left waiting if all were spread out."""
     for ticket in tickets:
         for _ in range(ticket.runs):

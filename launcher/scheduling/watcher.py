@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 
 from launcher.engine.ledger import Releases
 from launcher.errors import LaunchError
-from launcher.queue import schedule
-from launcher.queue.desk import Desk
+from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.policy import schedule
 
 _POLL = 0.5
 """The engine tells us when a job ends. Nothing does when an outside process ends, or a waiter dies."""
@@ -16,7 +16,7 @@ _POLL = 0.5
 class Watch:
     """While wanted, a thread stands in line to be the watcher. The kernel hands the role on with the lock."""
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: Allocator) -> None:
         self._desk = desk
         self._wanted = threading.Event()
         self._changed = threading.Event()
@@ -43,8 +43,8 @@ class Watch:
             listener.start()
             while self._wanted.is_set() and listener.is_alive():
                 self._changed.clear()
-                for ticket_id, turn in schedule(board.tickets(), self._desk.survey()).items():
-                    if turn.is_news:
+                for ticket_id, turn in schedule(board.tickets(), self._desk.snapshot()).items():
+                    if turn.needs_wakeup:
                         board.ring(ticket_id)
                 board.pulse()
                 self._changed.wait(_POLL)

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from launcher.errors import Exit, LaunchError
-from launcher.history import Finding, Record, State, failure
 from launcher.job.command import fill
 from launcher.plan import run_name
 from launcher.plan.code import Revision
+from launcher.runs.record import Finding, Record, State, failure
 
 _MAX_METRICS_BYTES = 64 * 1024
 _STATES: dict[int, State] = {

@@ -9,8 +9,8 @@ import pytest
 
 from launcher.engine import labels
 from launcher.placement import Demand, Placement, Reservation
-from launcher.queue import Ticket
-from launcher.queue.board import VOID_AFTER, Board
+from launcher.scheduling.policy import Ticket
+from launcher.scheduling.queue_dir import VOID_AFTER, QueueDir
 
 TICKET = Ticket("abc", "train", "ann", 1.0, Demand(("GPU-0",), 1, 100))
 FORMAT_1 = {
@@ -24,7 +24,7 @@ FORMAT_1 = {
 
 @pytest.fixture
 def board(tmp_path):
-    return Board(str(tmp_path / "host"))
+    return QueueDir(str(tmp_path / "host"))
 
 
 def locked(path, text):
@@ -90,7 +90,7 @@ def test_a_bell_wakes_its_owner(board):
 
 def test_an_unusable_folder_is_a_problem_and_no_error(tmp_path):
     (tmp_path / "host").symlink_to(tmp_path)
-    board = Board(str(tmp_path / "host"))
+    board = QueueDir(str(tmp_path / "host"))
     assert "cannot use" in board.problem
     with board.placing():
         assert not board.post(TICKET)
@@ -125,7 +125,7 @@ def test_threads_leave_the_umask_as_it_was(tmp_path):
     before = os.umask(0o027)
     try:
         with ThreadPoolExecutor(8) as pool:
-            assert not any(pool.map(lambda number: Board(str(tmp_path / str(number))).problem, range(200)))
+            assert not any(pool.map(lambda number: QueueDir(str(tmp_path / str(number))).problem, range(200)))
     finally:
         after = os.umask(before)
     assert after == 0o027

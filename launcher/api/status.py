@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from launcher.api.handle import unfinished
 from launcher.engine import Engine
 from launcher.errors import LaunchError
-from launcher.history import Record
 from launcher.host import Gpu, GpuProcess
 from launcher.host.nvml import Driver
 from launcher.placement import Reservation
-from launcher.placement.room import Occupancy, used_by
-from launcher.queue import schedule
-from launcher.queue.board import Board
-from launcher.queue.desk import Desk
+from launcher.placement.capacity import Occupancy, used_by
+from launcher.runs.record import Record
+from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.policy import schedule
+from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.settings.load import load_settings
 
@@ -69,12 +69,12 @@ class Status:
     warnings: list[str] = field(default_factory=list)
 
 
-class Overview:
+class StatusReader:
     """For reading the status again and again: NVML can take seconds to start."""
 
     def __init__(self) -> None:
         self._settings = load_settings()
-        self._desk: Desk | None = None
+        self._desk: Allocator | None = None
         self._warnings: list[str] = []
 
     def read(self) -> Status:
@@ -91,22 +91,22 @@ class Overview:
         _add_own(found, own)
         return found
 
-    def _open(self, settings: Settings) -> Desk:
+    def _open(self, settings: Settings) -> Allocator:
         engine, driver = Engine(), None
         engine.require_local()
         try:
             driver = Driver()
         except LaunchError as error:
             self._warnings = [f"{error.message} {error.hint}"]
-        return Desk(engine, driver, Board(settings.host_dir), settings)
+        return Allocator(engine, driver, QueueDir(settings.host_dir), settings)
 
 
 def status() -> Status:
-    return Overview().read()
+    return StatusReader().read()
 
 
-def _of_host(desk: Desk) -> Status:
-    occupancy = desk.survey()
+def _of_host(desk: Allocator) -> Status:
+    occupancy = desk.snapshot()
     found = Status(occupancy.host.driver, [_gpu(gpu, occupancy) for gpu in occupancy.host.gpus])
     found.running = [_running(each, occupancy) for each in sorted(occupancy.reservations, key=lambda r: r.created)]
     for turn in schedule(desk.board.tickets(), occupancy).values():

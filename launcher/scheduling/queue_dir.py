@@ -24,7 +24,7 @@ from typing import NamedTuple
 import msgspec
 
 from launcher.job import MAX_RUNS
-from launcher.queue import Ticket
+from launcher.scheduling.policy import Ticket
 
 HEARTBEAT = 3.0
 VOID_AFTER = 5 * HEARTBEAT
@@ -42,7 +42,7 @@ class CancelRequest(NamedTuple):
     made_at: float
 
 
-class Board:
+class QueueDir:
     def __init__(self, path: str) -> None:
         self.path = path
         self.problem: str | None = None

@@ -6,10 +6,12 @@ from uuid import uuid4
 
 import pytest
 
-from launcher import turnstile as module
-from launcher.turnstile import turnstile
+from launcher import startup_slots as module
+from launcher.startup_slots import startup_slot
 
-HOLDER = "import sys; from launcher.turnstile import turnstile\nwith turnstile(sys.argv[1], 1): input('in\\n')"
+HOLDER = (
+    "import sys; from launcher.startup_slots import startup_slot\nwith startup_slot(sys.argv[1], 1): input('in\\n')"
+)
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def comes_in(name, places):
     inside = threading.Event()
 
     def enter():
-        with turnstile(name, places):
+        with startup_slot(name, places):
             inside.set()
 
     threading.Thread(target=enter, daemon=True).start()

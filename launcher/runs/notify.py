@@ -6,7 +6,7 @@ import signal
 import subprocess
 from contextlib import suppress
 
-from launcher.history import Record
+from launcher.runs.record import Record
 
 PATIENCE = 30
 

@@ -7,8 +7,8 @@ from launcher.api.handle import Handle, find
 from launcher.engine import Engine, ledger
 from launcher.engine.container import Container
 from launcher.errors import Exit, LaunchError
-from launcher.history import root_of
-from launcher.queue.board import Board
+from launcher.runs.record import root_of
+from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings.load import settings_to_follow_jobs
 
 _OWNER_PATIENCE = 10.0
@@ -34,7 +34,7 @@ def find_any(text: str) -> Handle | OthersJob:
 
 def _find_others(text: str) -> OthersJob | None:
     try:
-        jobs = _jobs(Engine(), Board(settings_to_follow_jobs().host_dir))
+        jobs = _jobs(Engine(), QueueDir(settings_to_follow_jobs().host_dir))
     except LaunchError:
         return None
     sweeps = {OthersJob(root_of(job.id), job.name, job.user) for job in jobs}
@@ -47,7 +47,7 @@ def _find_others(text: str) -> OthersJob | None:
 
 def cancel_others(job: OthersJob) -> None:
     """Returns when it holds nothing and waits for nothing."""
-    engine, board = Engine(), Board(settings_to_follow_jobs().host_dir)
+    engine, board = Engine(), QueueDir(settings_to_follow_jobs().host_dir)
 
     def is_part(run_id: str) -> bool:
         return job.id in (run_id, root_of(run_id))
@@ -78,7 +78,7 @@ def cancel_others(job: OthersJob) -> None:
             board.stop_asking(job.id)
 
 
-def _drop_spent_requests(engine: Engine, board: Board) -> None:
+def _drop_spent_requests(engine: Engine, board: QueueDir) -> None:
     """Those that we left for a supervisor, which may not remove another user's file."""
     alive = {root_of(each.id) for each in ledger.containers(engine)} | {each.id for each in board.tickets()}
     for asked in board.asked_to_cancel():
@@ -86,6 +86,6 @@ def _drop_spent_requests(engine: Engine, board: Board) -> None:
             board.stop_asking(asked)
 
 
-def _jobs(engine: Engine, board: Board) -> list[OthersJob]:
+def _jobs(engine: Engine, board: QueueDir) -> list[OthersJob]:
     held = [OthersJob(each.id, each.name, each.user) for each in ledger.reservations(engine)]
     return held + [OthersJob(each.id, each.name, each.user) for each in board.tickets()]

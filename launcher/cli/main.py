@@ -1,0 +1,103 @@
+"""The `launch` command. Each subcommand imports what it needs only when it runs."""
+
+import io
+import os
+import sys
+from contextlib import suppress
+
+import click
+
+from launcher import __version__
+from launcher.cli import files, host, jobs, run
+from launcher.cli.output import complain
+from launcher.errors import Exit, LaunchError
+
+_SECTIONS = {
+    "Run": (run.run, run.rerun, run.shell, run.notebook),
+    "Follow": (host.status, jobs.logs, jobs.wait, jobs.cancel, jobs.show, jobs.history, jobs.clean),
+    "Set up": (files.init, files.validate, files.schema, host.check, host.doctor, files.completion),
+}
+_ELSEWHERE = {"ps": "status", "queue": "status", "list": "history", "ls": "history", "kill": "cancel", "stop": "cancel"}
+"""What Docker and other launchers call them."""
+
+
+class _Launch(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--json"] and args[1:2] and args[1] in self.commands:
+            args = [args[1], "--json", *args[2:]]
+        elif args[:1] == ["help"]:
+            args = [*args[1:2], "--help"]
+        elif args and args[0] not in self.commands and os.path.isfile(f"{args[0]}.yaml"):
+            raise click.UsageError(f"No such command {args[0]!r}. Did you mean {args[0]}.yaml?", ctx)
+        elif args and args[0] not in self.commands and _begins_a_run(args[0]):
+            args = ["run", *args]
+        elif args and args[0] in _ELSEWHERE:
+            raise click.UsageError(f"No such command {args[0]!r}. Did you mean {_ELSEWHERE[args[0]]!r}?", ctx)
+        return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(66)) for each in commands])
+
+
+def _begins_a_run(word: str) -> bool:
+    if word.startswith("-"):
+        return word not in ("-h", "--help", "--version")
+    return "." in word or "/" in word or os.path.exists(word)
+
+
+@click.group(
+    cls=_Launch,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    subcommand_metavar="JOB.yaml | COMMAND …",
+    invoke_without_command=True,
+)
+@click.version_option(__version__, message="pyg-launch %(version)s")
+@click.pass_context
+def launch(ctx: click.Context) -> None:
+    """Run a PyTorch Geometric job in a container, on GPUs that nobody else is promised.
+
+    \b
+      launch init                      write a starter project here
+      launch job.yaml                  check the host, wait for a GPU, run the job
+      launch job.yaml -- --lr 0.01     the same, with arguments for its command
+      launch status                    who holds which GPU, and who waits
+    """
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def _open_closed_streams() -> None:
+    """Otherwise the next file or socket that we open would get the job's output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
+def main() -> int:
+    """The one place where errors become messages and exit codes."""
+    _open_closed_streams()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Names and bars, in a locale that lacks their characters.
+    own_arguments = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
+    try:
+        code = launch.main(prog_name="launch", standalone_mode=False)
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()
+        return int(code or 0)
+    except (click.Abort, KeyboardInterrupt):
+        return Exit.INTERRUPTED
+    except click.ClickException as misuse:
+        context = getattr(misuse, "ctx", None)
+        hint = f"See `{context.command_path if context else 'launch'} --help`."
+        error = LaunchError(Exit.USAGE, "usage", misuse.format_message(), hint)
+    except OSError as fault:
+        hint = "Check that the current folder still exists, and that there is room where the output goes."
+        error = LaunchError(Exit.UNAVAILABLE, "system", str(fault), hint)
+    except LaunchError as ours:
+        error = ours
+    with suppress(OSError):
+        complain(error, "--json" in own_arguments)
+    return error.exit_code

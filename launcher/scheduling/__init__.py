@@ -1,0 +1,1 @@
+"""Decides which waiting run starts next, and reserves its GPUs."""
