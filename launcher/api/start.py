@@ -13,7 +13,7 @@ from launcher.api import backend
 from launcher.api.handle import Handle
 from launcher.errors import Exit, LaunchError
 from launcher.job import Job
-from launcher.job.load import check_paths
+from launcher.job.load import check_again
 from launcher.plan import with_defaults
 from launcher.runs.record import Record, new_id
 from launcher.runs.store import History
@@ -81,7 +81,7 @@ def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) 
     _check_types(job, options)
     settings = load_settings()
     job = with_defaults(job, settings)
-    check_paths(job)
+    check_again(job)
     if unset := [name for name in job.secrets if name not in os.environ and name not in secrets]:
         message = f"{job.file}: secrets: {', '.join(unset)} is not set in your environment"
         raise LaunchError(Exit.JOB_FILE, "secret_unset", message, f"Export {unset[0]} first.")

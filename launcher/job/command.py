@@ -4,8 +4,9 @@ import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
+from launcher.job.arguments import check_inner_shell, with_arguments
 from launcher.job.model import Command, Job
-from launcher.job.shell import Quoting, code_end, is_compound, quoting
+from launcher.job.shell import Quoting, is_compound, quoting
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
 _PYTHON = r"(?:[\w./-]*/)?python[0-9.]*"
@@ -48,13 +49,15 @@ def arguments(
     In a script, each placeholder becomes a reference to its `variable_for`, which the caller must set.
     """
     if isinstance(command, tuple):
+        if args:
+            check_inner_shell(command)
         words = _list_under(torchrun, command) if torchrun else command
         return (*(fill(word, values) for word in words), *args)
     script = _with_variables(command)
     if torchrun:
         script = _script_under(torchrun, script)
     if args:
-        script = _with_arguments(script)
+        script = with_arguments(script)
     if is_compound(script):
         script = _OUTLAST_COMMAND + script
     return ("sh", "-c", _RUN_SCRIPT, script, *args)
@@ -100,21 +103,6 @@ def _with_variables(script: str) -> str:
         return _EXPANSION[marks[match.start()]] % variable
 
     return _PLACEHOLDER.sub(reference, script)
-
-
-def _with_arguments(script: str) -> str:
-    if re.search(r"\$\{?[@*]", script):
-        return script
-    end = code_end(script)
-    marks = quoting(script)
-    # In `python train.py | tee log`, they are meant for Python.
-    tee = re.search(r"\s*\|&?\s*tee\b[^|;&\n]*\Z", script[:end])
-    if tee and marks[script.index("|", tee.start())] is Quoting.BARE:
-        end = tee.start()
-    closed = re.search(r"(^|[;\n&])\s*(done|fi|esac|\})$|(^|[;\n&|])\s*\([^\n]*\)$|&$", script[:end])
-    if closed:
-        raise ValueError('it does not end in a command that could take arguments; put "$@" where they belong')
-    return f'{script[:end]} "$@"{script[end:]}'
 
 
 def _list_under(torchrun: Sequence[str], words: Sequence[str]) -> tuple[str, ...]:

@@ -122,15 +122,14 @@ def _requirements(name: str, folder: Path, node: Node) -> tuple[str, ...]:
         raise node.error(f"pip: {error}", "For packages, write a list: pip: [ogb==1.3.6].") from None
 
 
-def check_paths(job: Job) -> None:
-    """For a job that was loaded some time ago, or to which settings have added mounts."""
-    try:
-        _check_code(job)
-        _check_mounts(job)
-    except ValueError as error:
-        raise JobFileError(
-            DocumentError(job.file, str(error), "Check `code` and `mounts`, in the settings too.")
-        ) from None
+def check_again(job: Job) -> None:
+    """Check a job that was loaded some time ago, or to which the settings have added mounts."""
+    in_settings_too = "Check `code` and `mounts`, in the settings too."
+    for check, hint in ((_check_code, in_settings_too), (_check_mounts, in_settings_too), (check_command, "")):
+        try:
+            check(job)
+        except ValueError as error:
+            raise JobFileError(DocumentError(job.file, str(error), hint)) from None
 
 
 def _check_mounts(job: Job) -> None:

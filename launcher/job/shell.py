@@ -41,6 +41,7 @@ _OPENERS = {
     Quoting.DOUBLE: _EXPANSIONS,
     Quoting.ARITHMETIC: (("(", ")", Quoting.ARITHMETIC),),
 }
+_FUNCTION = re.compile(r"(?<![^\s;&|(])(?:function\s+([\w:.-]+)(?:\s*\(\s*\))?|([\w:.-]+)\s*\(\s*\))\s*[{(]")
 _HERE_DOCUMENT = re.compile(r"""<<(?!<)-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
 
 
@@ -94,3 +95,34 @@ def is_compound(script: str) -> bool:
     """Whether the shell stays around the command, rather than becoming it."""
     code = script[: code_end(script)].lstrip()
     return any(mark in _CODE and character in ";&|<>(\n" for character, mark in zip(code, quoting(code), strict=True))
+
+
+def commands(script: str) -> list[range]:
+    """Split a script at its unquoted `;`, `&`, `|` and line ends, and return where each part lies."""
+    marks = quoting(script)
+    # The `&` of `2>&1` and `&>` is part of a redirection.
+    separators = re.finditer(r"[;|\n]|(?<![<>])&(?!>)", script)
+    ends = [match.start() for match in separators if marks[match.start()] is Quoting.BARE]
+    return [range(start + 1, end) for start, end in zip([-1, *ends], [*ends, len(script)], strict=True)]
+
+
+def function_bodies(script: str) -> dict[str, range]:
+    """Return the functions that a script defines, each with where its body lies."""
+    marks = quoting(script)
+    return {
+        match[1] or match[2]: range(match.end() - 1, _body_end(script, marks, match.end() - 1))
+        for match in _FUNCTION.finditer(script)
+        if marks[match.start()] in _CODE
+    }
+
+
+def _body_end(script: str, marks: list[Quoting], start: int) -> int:
+    """Find the end of the `{ }` or `( )` that opens at `start`."""
+    brackets = r"[()]" if script[start] == "(" else r"(?<![^\s;&|()])\{(?=\s)|(?<=[;&\n)}])[ \t]*\}"
+    depth = 0
+    for match in re.compile(brackets).finditer(script, start):
+        if marks[match.end() - 1] in _CODE:
+            depth += 1 if match[0] in ("(", "{") else -1
+            if depth == 0:
+                return match.end()
+    return len(script)

@@ -55,10 +55,54 @@ def test_any_arguments_arrive_exactly(args):
         "echo \\\n  a",
         'echo a "$@" && true',
         "echo a <<E\nx\nE\n",
+        '# pass "$@" on\necho a',
+        'echo a # "$@"',
+        ": '$@'; echo a",
+        ": \\$@; echo a",
+        ": <<'E'\n$@\nE\necho a",
+        'log() { : "$@"; }; log start; echo a',
+        'function log {\n  { : "${*}"; }\n}\necho a',
+        'log() ( : "$@" ); echo a',
+        'train() { echo a "$@"; }\ntrain',
+        'train() { echo a "$@"; }; train "$@"; true',
+        'set -- a "$@"; echo "$@"',
+        """sh -c 'echo a "$@"' sh""",
+        """eval 'echo a "$@"'""",
+        ("sh", "-c", 'echo a "$@"', "sh"),
+        ("sh", "-c", 'echo a "$0"'),
     ],
 )
 def test_arguments_reach_the_last_command(command):
     assert run(command, ["lr=0.1"]).stdout == b"a lr=0.1\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train() { python t.py; }; train",
+        'train() { python t.py "$@"; }; train; echo done',
+        'train() { python t.py "$@"; }; if true; then train; fi',
+        "for i in 1; do python t.py; done > log 2>&1",
+        "python t.py || true",
+        "python t.py & wait",
+        "python t.py\nexit 0",
+        'set -- a; python t.py "$@"',
+        "bash -lc 'python t.py' > log",
+        """sh -c 'python t.py "$@"'""",
+        ("/bin/bash", "-c", "python t.py"),
+        ("sh", "-c", 'python t.py # "$@"', "sh"),
+    ],
+)
+def test_arguments_that_no_program_would_get_are_refused(command):
+    check_command(Job("", "", "", command))
+    with pytest.raises(ValueError, match=r"\$@"):
+        check_command(Job("", "", "", command, ("--lr", "3")))
+
+
+@pytest.mark.parametrize("command", ["sh run.sh -c config.yaml", ("sh", "run.sh", "-c", "config.yaml")])
+def test_a_scripts_own_option_c_is_not_the_shells(command, tmp_path):
+    (tmp_path / "run.sh").write_text('echo "$@"')
+    assert run(command, ["lr=0.1"], cwd=tmp_path).stdout == b"-c config.yaml lr=0.1\n"
 
 
 def test_a_failure_inside_a_pipe_fails_the_job():

@@ -1,0 +1,96 @@
+"""Passes the arguments after `--` to a job's command, and refuses them where they would be ignored."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import takewhile
+
+from launcher.job.shell import Quoting, code_end, commands, function_bodies, quoting
+
+_ALL_ARGUMENTS = r"\$\{?[@*]"
+_ANY_ARGUMENT = r"\$\{?[@*1-9]"
+_EXPANDED = (Quoting.BARE, Quoting.NESTED, Quoting.DOUBLE, Quoting.DOCUMENT, Quoting.ARITHMETIC)
+_TRAILING_TEE = r"\s*\|&?\s*tee\b[^|;&\n]*\Z"
+_ENDS_IN_A_BLOCK = r"(?:(?:^|[;\n&])\s*(?:done|fi|esac|\})|(?:^|[;\n&|])\s*\([^\n]*\))(?:\s*[0-9&]?[<>]\S*\s*\S*)*$|&$"
+_IGNORE_ARGUMENTS = ("true", "false", ":", "exit", "wait", "sync", "cd")
+_SHELL = r"(?:.*/)?(?:ba|da|a|k|z)?sh"
+_ADVICE = 'put "$@" where they belong'
+
+
+def with_arguments(script: str) -> str:
+    """Return the script with `"$@"` after its last command, unless it uses the arguments itself.
+
+    Raises ValueError where no program would get them.
+    """
+    _check_not_replaced(script)
+    functions = function_bodies(script)
+    if _uses(_ALL_ARGUMENTS, script, outside=list(functions.values())):
+        return script
+    end = code_end(script)
+    # In `python train.py | tee log`, they are meant for Python.
+    tee = re.search(_TRAILING_TEE, script[:end])
+    if tee and quoting(script)[script.index("|", tee.start())] is Quoting.BARE:
+        end = tee.start()
+    if re.search(_ENDS_IN_A_BLOCK, script[:end]):
+        raise ValueError(f"it does not end in a command that could take arguments; {_ADVICE}")
+    if not _uses(_ANY_ARGUMENT, script, outside=list(functions.values())):
+        _check_last_command(script[:end], functions)
+    return f'{script[:end]} "$@"{script[end:]}'
+
+
+def check_inner_shell(words: Sequence[str]) -> None:
+    """Raise ValueError if the words are `sh -c SCRIPT`, and that script would not see what is appended."""
+    shell = next((at for at, word in enumerate(words) if re.fullmatch(_SHELL, word)), len(words))
+    options = list(takewhile(lambda word: word.startswith("-") or word == "pipefail", words[shell + 1 :]))
+    operands = words[shell + 1 + len(options) :]
+    if not operands or not any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
+        return
+    script, *rest = operands
+    # The first word after the script becomes its $0.
+    loses_first = not rest and not _uses(r"\$\{?0", script)
+    if loses_first or not _uses(r"\$\{?[@*0-9]", script):
+        raise ValueError("""`sh -c` would drop the arguments; write it like sh -c 'python train.py "$@"' sh""")
+
+
+def _uses(pattern: str, script: str, outside: Sequence[range] = ()) -> bool:
+    """Tell whether the shell expands a match of the pattern, other than in the given parts of the script."""
+    marks = quoting(script)
+
+    def is_expanded(at: int) -> bool:
+        return marks[at] in _EXPANDED or bool(re.search(r"\beval\s+'[^']*\Z", script[:at]))
+
+    places = (match.start() for match in re.finditer(pattern, script))
+    return any(is_expanded(at) and not any(at in part for part in outside) for at in places)
+
+
+def _check_not_replaced(script: str) -> None:
+    functions = function_bodies(script).values()
+    for part in commands(script):
+        text = script[part.start : part.stop]
+        replaces = re.match(r"\s*set\s+(?:[-+]\w+\s+)*--(?:\s|$)", text) and not _uses(_ALL_ARGUMENTS, text)
+        was_read = _uses(_ANY_ARGUMENT, script[: part.start], list(functions))
+        if replaces and not was_read and not any(part.start in body for body in functions):
+            raise ValueError('`set --` would replace the arguments; add "$@" to it')
+
+
+def _check_last_command(script: str, functions: dict[str, range]) -> None:
+    *earlier, last = (_words(script[part.start : part.stop]) for part in commands(script))
+    readers = {name for name, body in functions.items() if _uses(_ANY_ARGUMENT, script[body.start : body.stop])}
+    program = next((word for word in last if not re.match(r"\w+=", word)), "")
+    if program in functions.keys() - readers or (earlier and program in _IGNORE_ARGUMENTS):
+        raise ValueError(f"its last command, `{program}`, would ignore the arguments; {_ADVICE}")
+    for words in earlier if program not in readers else ():
+        if len(words) == 1 and words[0] in readers:
+            raise ValueError(f'it calls `{words[0]}` without the arguments; write {words[0]} "$@"')
+    check_inner_shell(last)
+
+
+def _words(command: str) -> list[str]:
+    """Split a simple command into its words, without its redirections."""
+    marks = quoting(command)
+    code = "".join(letter for letter, mark in zip(command, marks, strict=True) if mark is not Quoting.COMMENT)
+    code = re.sub(r"(?:\s+[0-9&]?[<>]+&?\s*[^\s'\"]+)+\s*$", "", code)
+    try:
+        return shlex.split(code)
+    except ValueError:  # Quoting that only a real shell knows, such as $'it\'s'.
+        return code.split()
