@@ -23,10 +23,10 @@ def makespan(jobs: Sequence[tuple[int, float]]) -> float:
     now = 0.0
     while waiting or running:
         occupancy = Occupancy(_HOST, list(running.values()), 1, 1, Settings("", "", ""))
-        for name, turn in schedule(waiting.values(), occupancy).items():
-            if turn.earmarks and turn.ticket.earmarked_at is None:
-                waiting[name] = replace(turn.ticket, earmarked_at=now + 1e-6)
-            for placement in turn.placements:
+        for name, decision in schedule(waiting.values(), occupancy).items():
+            if decision.next_in_line and decision.ticket.next_in_line_since is None:
+                waiting[name] = replace(decision.ticket, next_in_line_since=now + 1e-6)
+            for placement in decision.placements:
                 del waiting[name]
                 running[name] = Reservation(name, "", "", placement, name, created=now)
                 heapq.heappush(ends, (now + jobs[int(name)][1], name))

@@ -9,9 +9,10 @@ print(run.wait().state)
 TYPE_CHECKING = False  # Importing typing would delay every launch.
 
 if TYPE_CHECKING:
-    from launcher.api.handle import Handle, find, records
-    from launcher.api.start import dry_run, rerun, submit
+    from launcher.api.handle import Handle, find
+    from launcher.api.records import records, recover
     from launcher.api.status import Status, status
+    from launcher.api.submit import dry_run, rerun, submit
     from launcher.errors import LaunchError
     from launcher.job import Job
     from launcher.job.load import load
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from launcher.runs.record import Record
     from launcher.runs.submission import Preview
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Handle",
     "Job",
@@ -32,16 +33,18 @@ __all__ = [
     "find",
     "load",
     "records",
+    "recover",
     "rerun",
     "status",
     "submit",
 ]
 
 # Imported on first use: `launch --help` passes through here too.
-_HOMES = {
-    "api.handle": ("Handle", "find", "records"),
+_MODULES = {
+    "api.handle": ("Handle", "find"),
+    "api.records": ("records", "recover"),
     "api.status": ("Status", "status"),
-    "api.start": ("dry_run", "rerun", "submit"),
+    "api.submit": ("dry_run", "rerun", "submit"),
     "errors": ("LaunchError",),
     "runs.record": ("Record",),
     "runs.log": ("Stream",),
@@ -54,7 +57,7 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
-    for module, names in _HOMES.items():
+    for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"launcher.{module}"), name)
     raise AttributeError(f"module 'launcher' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The entry point. It only gives a run a head start; `launcher.cli` is the command."""
+"""The entry point. It only starts a run's supervisor early; `launcher.cli` is the command."""
 
 import gc
 import os
@@ -6,41 +6,40 @@ import sys
 
 
 def main() -> None:
+    """Run `launch`, and exit."""
     gc.disable()  # Until the imports are done.
     try:
-        code = _with_head_start() if _looks_like_a_run(sys.argv[1:]) else _command()
+        code = _run_with_early_supervisor() if _looks_like_a_run(sys.argv[1:]) else _run_command()
     except KeyboardInterrupt:
         code = 130
     os._exit(code)  # All is flushed, and an orderly end would add a twentieth to a short job.
 
 
 def _looks_like_a_run(words: list[str]) -> bool:
-    """A guess, made before Click is loaded. A wrong one costs only time."""
+    """Guess, before Click is loaded, whether the command starts a job here. A wrong guess costs only time."""
     begins_so = words[:1] == ["run"] or "".join(words[:1]).endswith((".yaml", ".yml"))
-    return begins_so and not {"--dry-run", "--help", "--on"} & set(words)
+    has_streams = None not in (sys.stdin, sys.stdout, sys.stderr)  # Otherwise a socket would take a stream's number.
+    return begins_so and has_streams and not {"--dry-run", "--help", "--on"} & set(words)
 
 
-def _with_head_start() -> int:
+def _run_with_early_supervisor() -> int:
+    """Most of a launch is importing, so the supervisor loads while the command does."""
+    from launcher.backends.local import spawn
     from launcher.startup_slots import startup_slot
 
-    with startup_slot(f"pyg-launch/{os.getuid()}", places=len(os.sched_getaffinity(0))):
-        from launcher.supervisor import spawn
-
-        if is_supervisor := spawn.fork_ahead():
-            from launcher.supervisor import life
-    if is_supervisor:
-        life.main()
-    code = _command()
-    spawn.drop_unused()
+    with startup_slot(f"pyg-launch/{os.getuid()}", slots=len(os.sched_getaffinity(0))) as slot:
+        spawn.start_early(slot)
+    code = _run_command()
+    spawn.discard_unused()
     return code
 
 
-def _command() -> int:
-    from launcher.cli.main import main as run_command
+def _run_command() -> int:
+    from launcher.cli.main import main as run
 
     gc.freeze()
     gc.enable()
-    return run_command()
+    return run()
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ _MAX_SECONDS = 3650 * 86400
 
 
 def parse_size(text: str) -> int:
-    """MiB, rounded up. `10G`, `10GB` and `10GiB` are all 10 x 1024 MiB, as GPU people mean them."""
+    """Parse a size into MiB, rounded up. `10G`, `10GB` and `10GiB` are all 10 x 1024 MiB."""
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a size; write it like 512MiB or 10GiB")
@@ -29,7 +29,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `90s`, `1h30m`, `2d` or Slurm's `[D-]HH:MM:SS`."""
+    """Parse `90s`, `1h30m`, `2d` or Slurm's `[D-]HH:MM:SS` into seconds."""
     typed = text.strip().lower()
     if typed == "0":
         return 0.0
@@ -48,13 +48,14 @@ def parse_duration(text: str) -> float:
 
 
 def format_size(mib: float) -> str:
+    """Format MiB as in `512 MiB` or `1.5 GiB`."""
     if abs(mib) < 1024:
         return f"{mib:.0f} MiB"
     return f"{mib / 1024:.1f}".removesuffix(".0") + " GiB"
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: `4.2s`, `3m05s`, `2d04h`."""
+    """Format seconds with the two largest units: `4.2s`, `3m05s`, `2d04h`."""
     if seconds < 59.95:
         return f"{max(seconds, 0):.1f}".removesuffix(".0") + "s"
     minutes, rest = divmod(round(seconds), 60)

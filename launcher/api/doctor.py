@@ -1,24 +1,27 @@
-"""Checks of a host. Each stands alone, so that they all report even where everything is broken."""
+"""Checks a host. Each check stands alone, so that they all report even where everything is broken."""
 
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from launcher.api.start import submit
+from launcher.api.submit import submit
 from launcher.compat import Verdict, judge
-from launcher.engine import Engine, errands, images
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host import Host
-from launcher.host.nvml import Driver
+from launcher.host.gpu_reader import GpuReader
 from launcher.host.users import caller
 from launcher.job import Gpus, Job
 from launcher.placement.pool import unknown_exclusions, with_exclusions
 from launcher.runs.log import Stream
+from launcher.runs.store import History
+from launcher.runtime import oneshot
+from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.interface import LocalImage, Runtime
+from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.settings.load import load_settings, settings_files
@@ -38,6 +41,8 @@ print(torch.cuda.get_device_name(0))
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one of `doctor`'s checks."""
+
     name: str
     status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
@@ -46,6 +51,7 @@ class Check:
 
 
 def examine(image: str, probe: bool) -> list[Check]:
+    """Run every check, for that image. With `probe`, also run a CUDA kernel in it."""
     checks: list[Check] = []
 
     def attempt(name: str, step: Callable[[], T]) -> T | None:
@@ -58,17 +64,18 @@ def examine(image: str, probe: bool) -> list[Check]:
 
     if settings := attempt("settings", load_settings):
         checks += [*_settings(settings), *_folders(settings)]
-    if engine := attempt("engine", _local_engine):
-        kind = "rootless Docker" if engine.rootless else "Docker"
-        checks.append(Check("engine", "ok", f"{kind} {engine.info['ServerVersion']}"))
+        checks += filter(None, [attempt("history", lambda: _history(settings))])
+    if engine := attempt("engine", DockerRuntime.on_this_host):
+        kind = "rootless Docker" if engine.traits().rootless else "Docker"
+        checks.append(Check("engine", "ok", f"{kind} {engine.info.version}"))
         checks.append(Check("permissions", "ok", f"{caller()} may use the engine"))
-    local = attempt("image", lambda: images.find(engine, image)) if engine else None
+    local = attempt("image", lambda: engine.find_image(image)) if engine else None
     if engine and checks[-1].status != "failed":  # Or we do not know whether the image is here.
         checks.append(Check("image", "ok", f"{image} is here" if local else f"{image} is pulled on first use"))
         checks.append(
-            _disk("images", engine.info["DockerRootDir"], _ROOM_FOR_RUNS_MIB if local else _ROOM_FOR_IMAGE_MIB)
+            _disk("images", engine.info.identity.data_root, _ROOM_FOR_RUNS_MIB if local else _ROOM_FOR_IMAGE_MIB)
         )
-    host = attempt("driver", lambda: Driver().read())
+    host = attempt("driver", lambda: GpuReader().read())
     if host and settings:
         for unknown in unknown_exclusions(host, settings):
             checks.append(Check("settings", "warning", f"exclude_gpus names {unknown}, which this host does not have"))
@@ -88,33 +95,27 @@ def examine(image: str, probe: bool) -> list[Check]:
     return checks
 
 
-def _local_engine() -> Engine:
-    engine = Engine()
-    engine.require_local()
-    return engine
-
-
 def _settings(settings: Settings) -> Iterator[Check]:
     yield Check("settings", "ok", ", ".join(map(str, settings_files())) or "no file; the defaults hold")
     for mount in settings.mounts:
         if not os.path.exists(mount.source):
             detail = f"every job mounts {mount.source}, which does not exist"
             yield Check("settings", "failed", detail, "Correct `mounts`.", Exit.UNAVAILABLE)
-    if _is_shared_in_vain(settings.data_dir):
+    if _lacks_default_acl(settings.data_dir):
         detail = f"the group may write to {settings.data_dir}, but not to the folders that jobs make in it"
         yield Check("settings", "warning", detail, f"setfacl -R -m g::rwX -m d:g::rwX {settings.data_dir}")
 
 
-def _is_shared_in_vain(folder: str) -> bool:
-    """A job's umask is its image's, which only a default ACL overrules."""
+def _lacks_default_acl(folder: str) -> bool:
+    """Tell whether a group shares the folder without a default ACL, which alone overrules a job's umask."""
     shared = stat.S_ISGID | stat.S_IWGRP
-    with suppress(OSError):
+    with suppress_and_log("look at the dataset cache", OSError):
         return os.stat(folder).st_mode & shared == shared and "system.posix_acl_default" not in os.listxattr(folder)
     return False
 
 
 def _folders(settings: Settings) -> Iterator[Check]:
-    if problem := QueueDir(settings.host_dir).problem:
+    if problem := QueueDir(settings.host_dir, EngineAccess(None)).problem:
         hint = f"sudo chmod 1777 {settings.host_dir} {settings.host_dir}/*"
         yield Check("queue", "warning", f"{problem}; jobs run, but in no fair order", hint)
     else:
@@ -125,6 +126,12 @@ def _folders(settings: Settings) -> Iterator[Check]:
         else:
             hint = f"export LAUNCH_{name.upper()}_DIR=<a folder of yours>"
             yield Check(f"disk: {name}", "failed", f"cannot write to {folder}", hint, Exit.UNAVAILABLE)
+
+
+def _history(settings: Settings) -> Check:
+    history = History(settings.state_dir)
+    history.check()
+    return Check("history", "ok", str(history.file))
 
 
 def _existing(folder: str) -> Path:
@@ -153,14 +160,14 @@ def _gpus(host: Host, verdict: Verdict) -> Iterator[Check]:
         yield Check(f"GPU {each.gpu.number}", status, each.warning or f"{each.gpu.name}: {each.reason}", each.hint)
 
 
-def _toolkit(engine: Engine, image: images.Image | None, uuid: str) -> Check:
+def _toolkit(engine: Runtime, image: LocalImage | None, uuid: str) -> Check:
     if image is None:
-        signs = "nvidia" in (engine.info.get("Runtimes") or ()) or shutil.which("nvidia-container-runtime-hook")
+        signs = "nvidia" in engine.info.runtimes or shutil.which("nvidia-container-runtime-hook")
         if signs:
             return Check("toolkit", "ok", "the NVIDIA Container Toolkit is installed")
         hint = "Install nvidia-container-toolkit, then `sudo systemctl restart docker`."
         return Check("toolkit", "warning", "no sign of the NVIDIA Container Toolkit; --probe tells for sure", hint)
-    errands.try_gpu(engine, image.id, uuid)
+    oneshot.try_gpu(engine, image.id, uuid)
     return Check("toolkit", "ok", "the engine gives containers a GPU")
 
 

@@ -1,56 +1,69 @@
-"""A job that has been submitted."""
+"""A handle on a job that has been submitted."""
 
-import select
+import math
 import signal
-import socket
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from pathlib import Path
 
-from launcher.api import backend
+from launcher.api.records import reconcile
+from launcher.backends.interface import Watch
+from launcher.backends.registry import get_backend
+from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder
-from launcher.runs.record import Record, State
-from launcher.runs.store import History
+from launcher.runs.record import Record, State, StopReason
+from launcher.runs.store import LOCK_TIMEOUT_S, History
 from launcher.settings import Settings
 from launcher.settings.load import settings_to_follow_jobs
+from launcher.timing import notices
 
-_POLL_FIRST, _POLL_AT_MOST = 0.02, 0.5
+_LONGEST_WAIT_S = 10.0
+"""A signal handler may set a deadline, and cannot cut a wait short."""
 
 
 class Handle:
-    def __init__(
-        self, record: Record, settings: Settings, link: socket.socket | None = None, tied: bool = False
-    ) -> None:
+    """Follows and cancels a job, a sweep or one run of a sweep."""
+
+    def __init__(self, record: Record, settings: Settings, watch: Watch | None = None) -> None:
         self.id = record.id
-        self._first = record
+        self.name = record.name
+        self._record = record
+        """As it was when the handle was made."""
         self._settings = settings
-        self._backend = backend(record.backend)
-        self._link = link
-        self._tied = tied
+        self._backend = get_backend(record.backend)
+        self._watch = watch or self._backend.watch(record, settings)
+        self._failing_since = math.inf
+        self._should_stop_by = math.inf
 
     def __repr__(self) -> str:
-        return f"<Handle {self.id} of {self._first.name!r}>"
+        return f"<Handle {self.id} of {self.name!r}>"
 
     def __del__(self) -> None:
-        if self._link:
-            self._link.close()
+        self._watch.close()
 
     def record(self) -> Record:
-        return self._backend.current(self.id, self._settings)
+        """Return the record as it stands now. A job whose supervisor has died gets a new one first."""
+        return reconcile(self.id, self._settings, with_runs=True)[0]
 
     @property
     def state(self) -> State:
-        return self._backend.current(self.id, self._settings, with_runs=False).state
+        """The state of the record as it stands now."""
+        return reconcile(self.id, self._settings)[0].state
+
+    @property
+    def debug_log(self) -> Path:
+        """The file in which the back end logs why the job waits, is tried again or is lost."""
+        return RunFolder(self._settings.state_dir, self._record.root).debug_log
 
     def wait(self, timeout: float | None = None) -> Record:
-        """The final record, once the job has ended and its container is gone. Raises TimeoutError."""
-        for _ in self._until_over(timeout):
+        """Return the final record, once the job has ended and its container is gone. Raises TimeoutError."""
+        for _ in self._until_over(math.inf if timeout is None else timeout):
             pass
         return self.record()
 
     def cancel(self) -> Record:
-        """Returns when the job is gone. For one that has ended already, it changes nothing."""
+        """Stop the job, and return its final record. For one that has ended already, it changes nothing."""
         self.interrupt(signal.SIGTERM)
         return self.wait()
 
@@ -58,70 +71,63 @@ class Handle:
         """Cancel without waiting: SIGINT gives exit 130, SIGTERM 143, and SIGQUIT allows no grace."""
         if number not in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
             raise ValueError("a job is interrupted by SIGINT, SIGTERM or SIGQUIT")
-        self._backend.cancel(self._first, self._settings, number)
+        force = number == signal.SIGQUIT
+        self._should_stop_by = min(self._should_stop_by, time.monotonic() + (not force) * self._record.job.stop_grace)
+        reason = StopReason.INTERRUPTED if number == signal.SIGINT else StopReason.CANCELLED
+        self._backend.cancel(self._record, self._settings, reason, force)
 
     def logs(self, follow: bool = False) -> Iterator[tuple[Stream, bytes]]:
-        """The job's output and the launcher's messages, in order; with `follow`, until the job ends."""
+        """Yield the job's output and the launcher's messages, in order; with `follow`, until the job ends."""
         reader = LogReader(RunFolder(self._settings.state_dir, self.id).log)
-        for _ in self._until_over(None) if follow else ():
+        for _ in self._until_over(math.inf) if follow else ():
             yield from reader.frames()
         yield from reader.frames()
 
-    def _until_over(self, timeout: float | None) -> Iterator[None]:
-        """Yields whenever there may be news."""
-        give_up = None if timeout is None else time.monotonic() + timeout
-        pause = _POLL_FIRST
-        while self._link or not self._is_over():
+    def _until_over(self, timeout: float) -> Iterator[None]:
+        """Yield whenever there may be news."""
+        give_up = time.monotonic() + timeout
+        if self._record.hold_reason:
+            with suppress_and_log("release the job", LaunchError):
+                if (record := reconcile(self.id, self._settings)[0]).hold_reason:
+                    notices.warning("%s (%s) waits for %s", record.name, record.id, record.waiting_for)
+        while self._watch.is_busy() or not self._is_over():
             yield
-            left = None if give_up is None else give_up - time.monotonic()
-            if left is not None and left <= 0:
+            now = time.monotonic()
+            if now >= give_up:
                 raise TimeoutError(f"job {self.id} has not ended")
-            if self._link:
-                self._listen(self._link, left)
-            else:
-                time.sleep(min(pause, left or pause))
-                pause = min(1.2 * pause, _POLL_AT_MOST)
-
-    def _listen(self, link: socket.socket, timeout: float | None) -> None:
-        poller = select.poll()
-        poller.register(link, select.POLLIN)
-        with suppress(ConnectionError):
-            if not poller.poll(None if timeout is None else timeout * 1000) or link.recv(65536):
+            if now > self._should_stop_by + self._watch.gives_up_after:
+                self._raise_if_active()
                 return
-        link.close()
-        self._link = None
-        record = History(self._settings.state_dir).get(self.id, with_runs=False)
-        if self._tied and record.active:
-            self._tied = False  # Once: if somebody else has adopted it, each new link would break at once.
-            self._link = self._backend.relink(record, self._settings)
+            self._watch.wait(min(give_up - now, _LONGEST_WAIT_S))
 
     def _is_over(self) -> bool:
-        record = self._backend.current(self.id, self._settings, with_runs=False)
-        clearing_up = record.supervisor_pid and RunFolder(self._settings.state_dir, self.id).is_supervised()
-        return not record.active and (record.sweep is not None or not clearing_up)
+        """Reconcile the job, and tell whether it has ended. Raise if nobody can follow it any more."""
+        record, problem = reconcile(self.id, self._settings)
+        if not record.active:
+            return not self._watch.is_busy()
+        self._failing_since = min(self._failing_since, time.monotonic()) if problem else math.inf
+        if problem and self._watch.gives_up_after < math.inf:
+            has_waited = time.monotonic() > self._failing_since + self._watch.gives_up_after
+            if has_waited or not isinstance(problem, TransientError):
+                message = f"{self.name} ({self.id}) has no supervisor, and none can take over: {problem.message}"
+                raise LaunchError(problem.exit_code, problem.kind, message, problem.hint)
+        if problem:
+            notices.warning("waiting to try again: %s", problem.message)
+        return False
+
+    def _raise_if_active(self) -> None:
+        if History(self._settings.state_dir).get(self.id, with_runs=False).active:
+            message = f"{self.name} ({self.id}) has not stopped; the engine may be frozen"
+            hint = "The request stands, and the job stops once the engine answers. `launch doctor` checks the engine."
+            raise LaunchError(Exit.UNAVAILABLE, "not_cancelled", message, hint)
 
 
 def find(name_or_id: str) -> Handle:
-    """One of the caller's jobs, by id, by the start of one, or by name."""
+    """Return a handle on one of the caller's jobs, by id, by the start of one, or by name."""
+    return find_within(name_or_id, LOCK_TIMEOUT_S)
+
+
+def find_within(name_or_id: str, lock_timeout: float) -> Handle:
+    """Find a job, and wait only so many seconds for a history that is locked."""
     settings = settings_to_follow_jobs()
-    return Handle(History(settings.state_dir).find(name_or_id), settings)
-
-
-def active() -> list[Handle]:
-    """The caller's jobs that wait or run. The newest is first, so that cancelling in this order starts none."""
-    settings = settings_to_follow_jobs()
-    return [Handle(record, settings) for record in reversed(unfinished(settings))]
-
-
-def records(limit: int | None = None) -> list[Record]:
-    """The caller's jobs on this host, newest first."""
-    settings = settings_to_follow_jobs()
-    unfinished(settings)
-    return History(settings.state_dir).latest(limit)
-
-
-def unfinished(settings: Settings) -> list[Record]:
-    """The caller's active jobs. Those whose supervisor has died are adopted or closed on the way."""
-    found = History(settings.state_dir).unfinished()
-    fresh = (backend(record.backend).current(record.id, settings, with_runs=False) for record in found)
-    return [record for record in fresh if record.active]
+    return Handle(History(settings.state_dir, lock_timeout).find(name_or_id), settings)

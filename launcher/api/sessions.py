@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from launcher.api.handle import Handle
-from launcher.api.start import Options, hand_over, submission_for
+from launcher.api.submit import Options, submission_for, submit_to_backend
 from launcher.errors import Exit, LaunchError
 from launcher.job import Job
 
@@ -16,26 +16,30 @@ _TOKEN = "JUPYTER_TOKEN"
 
 @dataclass(frozen=True)
 class Notebook:
+    """A JupyterLab server that has been submitted."""
+
     handle: Handle
     port: int
     url: str
     """Holds the token, and is stored nowhere."""
 
     def answers(self) -> bool:
+        """Tell whether the server takes connections yet."""
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Handle:
-    """The shell takes the terminal over until it exits, and ends with this process."""
+    """Submit a shell, which takes the terminal over until it exits, and ends with this process."""
     command = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
     job = replace(_session(job, "shell", command), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
     options = options | {"tied": True, "on": "docker"}
-    return hand_over(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
+    return submit_to_backend(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
 
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:
+    """Submit a JupyterLab server on that port, or on a free one."""
     port = _free_port(port or 0)
     secrets = {_TOKEN: os.urandom(24).hex()}
     flags = ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0", "--no-browser", "--allow-root"]
@@ -48,7 +52,7 @@ def notebook(job: Job, port: int | None, idle: float | None, options: Options) -
     job = _session(job, "notebook", ("jupyter", "lab", *flags))
     job = replace(job, network="host", ipc="host", shm_size_mib=None, secrets=(*job.secrets, _TOKEN))
     options = options | {"on": "docker"}
-    handle = hand_over(replace(submission_for(job, options, secrets), runs=()), secrets)
+    handle = submit_to_backend(replace(submission_for(job, options, secrets), runs=()), secrets)
     return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={secrets[_TOKEN]}")
 
 

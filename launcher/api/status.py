@@ -1,24 +1,25 @@
-"""Who holds what on this host, and who waits."""
+"""Reads who holds what on this host, and who waits."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from launcher.api.handle import unfinished
-from launcher.engine import Engine
-from launcher.errors import LaunchError
+from launcher.api.records import reconcile_all
+from launcher.errors import LaunchError, logger
 from launcher.host import Gpu, GpuProcess
-from launcher.host.nvml import Driver
+from launcher.host.gpu_reader import GpuReader
 from launcher.placement import Reservation
 from launcher.placement.capacity import Occupancy, used_by
 from launcher.runs.record import Record
+from launcher.runtime.docker import DockerRuntime
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.policy import schedule
-from launcher.scheduling.queue_dir import QueueDir
-from launcher.settings import Settings
 from launcher.settings.load import load_settings
 
 
 @dataclass(frozen=True)
 class GpuStatus:
+    """One GPU: its memory, and who is on it."""
+
     index: int
     mig_instance: int | None
     uuid: str
@@ -36,6 +37,8 @@ class GpuStatus:
 
 @dataclass(frozen=True)
 class RunningJob:
+    """A job that holds a reservation here, or runs on a cluster."""
+
     id: str
     name: str
     user: str
@@ -50,6 +53,8 @@ class RunningJob:
 
 @dataclass(frozen=True)
 class QueuedJob:
+    """A job or a sweep that waits, and why."""
+
     id: str
     name: str
     user: str
@@ -62,6 +67,8 @@ class QueuedJob:
 
 @dataclass
 class Status:
+    """All that `launch status` shows."""
+
     driver: str | None = None
     gpus: list[GpuStatus] = field(default_factory=list)
     running: list[RunningJob] = field(default_factory=list)
@@ -70,49 +77,71 @@ class Status:
 
 
 class StatusReader:
-    """For reading the status again and again: NVML can take seconds to start."""
+    """Reads the status again and again over one connection: NVML can take seconds to start."""
 
     def __init__(self) -> None:
         self._settings = load_settings()
-        self._desk: Allocator | None = None
-        self._warnings: list[str] = []
+        self._allocator: Allocator | None = None
 
     def read(self) -> Status:
-        own = unfinished(self._settings)
+        """Reconcile the caller's jobs and the host's reservations, and return the status."""
+        own, warnings = self._own_jobs()
         try:
-            self._desk = self._desk or self._open(self._settings)
-            found = _of_host(self._desk)
-        except LaunchError:
+            found = self._read_host()
+        except LaunchError as error:
             # A cluster's login node needs no engine.
             if "slurm" not in {self._settings.backend, *(record.backend for record in own)}:
                 raise
+            logger.info("showing only the jobs on Slurm: %s", error)
             found = Status()
-        found.warnings += self._warnings
+        found.warnings += warnings
         _add_own(found, own)
         return found
 
-    def _open(self, settings: Settings) -> Allocator:
-        engine, driver = Engine(), None
-        engine.require_local()
+    def _own_jobs(self) -> tuple[list[Record], list[str]]:
+        """Return the caller's active jobs, and warnings. Without the history, the host can still be shown."""
         try:
-            driver = Driver()
+            results = reconcile_all(self._settings)
         except LaunchError as error:
-            self._warnings = [f"{error.message} {error.hint}"]
-        return Allocator(engine, driver, QueueDir(settings.host_dir), settings)
+            return [], [f"{error.message}. {error.hint}"]
+        doubts = [f"{job.name} ({job.id}) may be out of date: {error.message}" for job, error in results if error]
+        return [job for job, _ in results if job.active], doubts
+
+    def _read_host(self) -> Status:
+        self._allocator = self._allocator or Allocator.on(DockerRuntime.on_this_host(), GpuReader(), self._settings)
+        try:
+            return _of_host(self._allocator)
+        except LaunchError as error:
+            if error.kind != "driver":
+                raise
+            found = _of_host(Allocator.on(self._allocator.runtime, None, self._settings))
+            found.warnings.insert(0, f"{error.message} {error.hint}")
+            return found
 
 
 def status() -> Status:
+    """Return the GPUs of this host, who holds them, and why each queued job waits."""
     return StatusReader().read()
 
 
-def _of_host(desk: Allocator) -> Status:
-    occupancy = desk.snapshot()
+def _of_host(allocator: Allocator) -> Status:
+    occupancy = allocator.reconcile()
     found = Status(occupancy.host.driver, [_gpu(gpu, occupancy) for gpu in occupancy.host.gpus])
     found.running = [_running(each, occupancy) for each in sorted(occupancy.reservations, key=lambda r: r.created)]
-    for turn in schedule(desk.board.tickets(), occupancy).values():
-        t, reason = turn.ticket, turn.reason or "starting"
+    for decision in schedule(allocator.queue_dir.tickets(), occupancy).values():
+        t, reason = decision.ticket, decision.reason or "starting"
         found.queued.append(QueuedJob(t.id, t.name, t.user, t.since, reason, str(t.demand), t.runs, t.priority))
+    found.warnings += _lost_card_warnings(found) if allocator.gpus else []
     return found
+
+
+def _lost_card_warnings(found: Status) -> Iterator[str]:
+    """Warn of jobs on a card that the driver no longer finds. It cannot even tell such a card's UUID."""
+    uuids = {gpu.uuid for gpu in found.gpus}
+    faults = [f"GPU {gpu.index} {gpu.fault}" for gpu in found.gpus if gpu.fault and not gpu.uuid.startswith("GPU-")]
+    for job in found.running:
+        if not uuids.issuperset(job.gpus):
+            yield f"{job.name} ({job.id}) has lost a GPU: {'; '.join(faults) or 'the driver no longer lists it'}"
 
 
 def _gpu(gpu: Gpu, occupancy: Occupancy) -> GpuStatus:
@@ -149,7 +178,7 @@ def _running(held: Reservation, occupancy: Occupancy) -> RunningJob:
 
 
 def _add_own(found: Status, own: list[Record]) -> None:
-    """The caller's jobs that have neither a container nor a ticket: on a cluster, or not yet ready to queue."""
+    """Add the caller's jobs that have neither a container nor a ticket: on a cluster, preparing, or held."""
     shown = {job.id for job in found.running} | {job.id for job in found.queued}
     for record in own:
         if record.state == "queued" and record.id not in shown:

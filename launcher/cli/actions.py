@@ -12,10 +12,11 @@ import termios
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from launcher.cli import report as words
+from launcher.cli import describe
+from launcher.errors import suppress_and_log
 from launcher.runs.record import Record
 
 _SUMMARY_BYTES = 1_000_000
@@ -25,10 +26,10 @@ _MAX_ANNOTATIONS = 10
 
 @contextmanager
 def fenced(as_json: bool) -> Iterator[None]:
-    """The runner obeys no command in between.
+    """Keep the runner from obeying any command that is printed in the block.
 
-    It has one switch for both streams, and of the lines that have piled up it takes stderr's first.
-    So each stream turns commands off for itself, and only stdout turns them on again.
+    It has one switch for both streams, and of the lines that have piled up it takes stderr's first. So each stream
+    turns commands off for itself, and only stdout turns them on again.
     """
     token = os.urandom(16).hex()
     stream = _command_stream(as_json)
@@ -44,7 +45,7 @@ def fenced(as_json: bool) -> Iterator[None]:
 
 
 def when_orphaned(stop: Callable[[], None]) -> None:
-    """The runner cancels a step by ending its top process, often a shell that passes no signal on."""
+    """Call `stop` when our parent ends. The runner cancels a step through its top process, often a shell."""
     parent = os.getppid()
 
     def watch() -> None:
@@ -56,32 +57,35 @@ def when_orphaned(stop: Callable[[], None]) -> None:
 
 
 def annotate(level: str, message: str, where: str, as_json: bool) -> None:
-    """`where` is `file:line`. Anything else, or a file outside the workspace, points nowhere."""
+    """Write an annotation. `where` is `file:line`; anything else, or a file outside the workspace, points nowhere."""
     properties = "title=launch"
     name, _, line = where.rpartition(":")
     if line.isdigit() and os.path.isfile(name):
-        with suppress(ValueError):
-            file = Path(name).resolve().relative_to(Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve())
+        workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+        if Path(name).resolve().is_relative_to(workspace):
+            file = Path(name).resolve().relative_to(workspace)
             properties += f",file={_escape(str(file)).replace(':', '%3A').replace(',', '%2C')},line={line}"
     _write(_command_stream(as_json), f"::{level} {properties}::{_escape(message.strip())}\n")
 
 
 def report(records: Sequence[Record], as_json: bool, with_annotations: bool) -> None:
+    """Write the annotations, the step summary and the step's outputs for finished jobs."""
     runs = [run for record in records for run in record.runs or [record]]
     if with_annotations:
         for run in [run for run in runs if run.state != "succeeded"][:_MAX_ANNOTATIONS]:
-            annotate("error", f"{words.closing_line(run).splitlines()[0]}\n{words.why(run)}", "", as_json)
+            annotate("error", f"{describe.closing_line(run).splitlines()[0]}\n{describe.why(run)}", "", as_json)
         warnings = dict.fromkeys(warning for each in (*records, *runs) for warning in each.warnings)
         for warning in list(warnings)[:_MAX_ANNOTATIONS]:
             annotate("warning", warning, "", as_json)
     room = _SUMMARY_BYTES
-    with suppress(OSError):
+    with suppress_and_log("measure the step summary", OSError):
         room -= os.path.getsize(os.environ.get("GITHUB_STEP_SUMMARY", ""))
     _append("GITHUB_STEP_SUMMARY", _summary(runs, room))
     set_outputs(min(records, key=_went_well))
 
 
 def set_outputs(record: Record) -> None:
+    """Write the step's outputs."""
     outputs = {
         "id": record.id,
         "state": record.state,
@@ -105,11 +109,11 @@ def _summary(runs: Sequence[Record], room: int) -> str:
         cells = (
             " ".join([run.name, *(f"{name}={value}" for name, value in run.parameters.items())]),
             run.state + (f" (exit {run.exit_code})" if run.exit_code else ""),
-            words.cards(run),
-            words.wait_time(run),
-            words.run_time(run),
-            words.peak(run),
-            words.why(run),
+            describe.cards(run),
+            describe.wait_time(run),
+            describe.run_time(run),
+            describe.peak(run),
+            describe.why(run),
         )
         row = "| " + " | ".join(_markdown(cell or "") for cell in cells) + " |"
         room -= len(row.encode(errors="replace")) + 1
@@ -132,7 +136,10 @@ def _escape(text: str) -> str:
 
 def _append(variable: str, text: str) -> None:
     if path := os.environ.get(variable):
-        with suppress(OSError), open(path, "a", encoding="utf-8", errors="replace") as file:
+        with (
+            suppress_and_log(f"write to {variable}", OSError),
+            open(path, "a", encoding="utf-8", errors="replace") as file,
+        ):
             file.write(text)
 
 
@@ -142,13 +149,13 @@ def _command_stream(as_json: bool) -> int:
 
 
 def _is_pipe(stream: int) -> bool:
-    with suppress(OSError):
+    with suppress_and_log("look at an output stream", OSError):
         return stat.S_ISFIFO(os.fstat(stream).st_mode)
     return False
 
 
 def _same_file(one: int, other: int) -> bool:
-    with suppress(OSError):
+    with suppress_and_log("compare stdout with stderr", OSError):
         return os.path.sameopenfile(one, other)
     return False
 
@@ -163,5 +170,5 @@ def _let_runner_read(stream: int) -> None:
 
 
 def _write(stream: int, text: str) -> None:
-    with suppress(OSError):
+    with suppress_and_log("write a command to the runner", OSError):
         os.write(stream, text.encode(errors="replace"))

@@ -16,6 +16,7 @@ _BAR = 20
 
 
 def dashboard(status: Status) -> Group:
+    """Lay out a status for the terminal."""
     return Group(*_parts(status))
 
 
@@ -31,8 +32,13 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         yield from (_job(job) for job in status.running if gpu.uuid in job.gpus)
         yield from (_text(f"    outside: {describe_process(process)}", "magenta") for process in gpu.outside)
     uuids = {gpu.uuid for gpu in status.gpus}
-    for title, backend in (("Without a GPU", "docker"), ("On Slurm", "slurm")):
-        if jobs := [job for job in status.running if job.backend == backend and not uuids & set(job.gpus)]:
+    groups = {
+        "Without a GPU": [job for job in status.running if job.backend == "docker" and not job.gpus],
+        "On a GPU that does not answer": [job for job in status.running if not uuids.issuperset(job.gpus)],
+        "On Slurm": [job for job in status.running if job.backend == "slurm"],
+    }
+    for title, jobs in groups.items():
+        if jobs:
             yield Text(title, "bold")
             yield from map(_job, jobs)
     yield Text("")
@@ -59,11 +65,16 @@ def _heading(gpu: GpuStatus, name_width: int) -> Text:
 
 def _job(job: RunningJob) -> Text:
     facts = [
-        job.gpus and (f"{format_size(job.gpu_memory_mib)} share" if job.gpu_memory_mib else "whole"),
+        job.gpus
+        and (
+            f"{format_size(job.gpu_memory_mib)} share"
+            if job.gpu_memory_mib
+            else "whole GPU" + "s" * (len(job.gpus) > 1)
+        ),
         job.used_mib and f"uses {format_size(job.used_mib)}",
         job.cpus and f"{job.cpus} cores",
         job.ram_mib and f"{format_size(job.ram_mib)} RAM",
-        format_duration(time.time() - job.since),
+        f"running for {format_duration(time.time() - job.since)}",
     ]
     overgrown = job.gpu_memory_mib and (job.used_mib or 0) > job.gpu_memory_mib
     line = f"    {job.id}  {job.name}  {job.user}  {', '.join(fact for fact in facts if fact)}"

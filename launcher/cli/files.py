@@ -5,7 +5,8 @@ import os
 import click
 
 from launcher.cli import options
-from launcher.cli.output import answer, complain, printable, say, warn
+from launcher.cli.errors import show_error
+from launcher.cli.output import print_json, printable, say, warn
 from launcher.errors import Exit, LaunchError
 
 
@@ -24,7 +25,7 @@ def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) 
         try:
             job = load(file, overrides)
         except JobFileError as error:
-            complain(error, as_json, document=False)
+            show_error(error, as_json, document=False)
             errors.append(error)
             results.append({"file": file, "ok": False, "error": error.to_json()})
             continue
@@ -35,7 +36,7 @@ def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) 
         if not as_json:
             click.echo(printable(f"{file}: ok") + (f", {job.grid_size} runs" if job.grid_size > 1 else ""))
     if as_json:
-        answer({"ok": not errors, "files": results} | ({"error": errors[0].to_json()} if errors else {}))
+        print_json({"ok": not errors, "files": results} | ({"error": errors[0].to_json()} if errors else {}))
     return Exit.JOB_FILE if errors else 0
 
 
@@ -45,7 +46,7 @@ def schema(as_json: bool) -> None:
     """Print the JSON Schema of job files, for editors."""
     from launcher.job.keys import json_schema
 
-    answer(json_schema())
+    print_json(json_schema())
 
 
 @click.command()
@@ -79,7 +80,7 @@ def init(folder: str, as_json: bool) -> None:
         raise LaunchError(Exit.USAGE, "folder", f"cannot write {error.filename}: {error.strerror}") from None
     say(f"wrote {', '.join(map(str, contents))}\n  next: launch {shlex.quote(str(Path(folder, 'job.yaml')))}")
     if as_json:
-        answer({"files": list(map(str, contents))})
+        print_json({"files": list(map(str, contents))})
 
 
 @click.command()
@@ -97,4 +98,4 @@ def completion(ctx: click.Context, shell: str, as_json: bool) -> None:
     completer = get_completion_class(shell)
     assert completer
     script = completer(ctx.find_root().command, {}, "launch", "_LAUNCH_COMPLETE").source()
-    answer({"script": script}) if as_json else click.echo(script)
+    print_json({"script": script}) if as_json else click.echo(script)

@@ -5,7 +5,7 @@ import time
 import click
 
 from launcher.cli import options
-from launcher.cli.output import answer, fail, printable, table, warn
+from launcher.cli.output import fail, print_json, printable, table, warn
 from launcher.errors import Exit
 
 _MARKS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
@@ -24,7 +24,7 @@ def status(watch: bool, as_json: bool) -> None:
         raise click.UsageError("--json prints one document; it cannot be combined with --watch")
     overview = StatusReader()
     if as_json:
-        answer(msgspec.to_builtins(overview.read()))
+        print_json(msgspec.to_builtins(overview.read()))
         return
 
     from rich.console import Console
@@ -82,7 +82,7 @@ def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) 
             "gpus": cards,
             "warnings": warnings,
         }
-        answer(document | ({"error": refusal.to_json()} if refusal else {}))
+        print_json(document | ({"error": refusal.to_json()} if refusal else {}))
     elif verdict.gpus:
         click.echo(f"{image} on driver {host.driver}")
         rows = [
@@ -113,7 +113,7 @@ def doctor(image: str, probe: bool, as_json: bool) -> int:
     checks = examine(image, probe)
     code = max(each.exit_code for each in checks)
     if as_json:
-        answer({"ok": not code, "checks": [vars(each) for each in checks]})
+        print_json({"ok": not code, "checks": [vars(each) for each in checks]})
         return code
     for each in checks:
         text = each.detail if each.status == "ok" else f"{each.detail}\n{each.hint}".strip()

@@ -1,11 +1,13 @@
 """Commands about jobs that have been submitted. ID is an id, the start of one, or a job's name."""
 
 import sys
+from typing import Any
 
 import click
 
 from launcher.cli import options
-from launcher.cli.output import answer, say, table
+from launcher.cli.output import is_terminal, print_json, say, table
+from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
 
 
@@ -24,25 +26,27 @@ def logs(name: str, follow: bool, as_json: bool) -> None:
     if runs:
         say(f"each run of a sweep has a log of its own: launch logs {runs[0].id}")
     if as_json:
-        answer(handle.record().to_json())
+        print_json(handle.record().to_json())
 
 
 @click.command()
-@options.job_ids
+@options.job_ids(required=True)
 @options.junit
 @options.as_json
 def wait(names: tuple[str, ...], junit: str | None, as_json: bool) -> int:
     """Wait for jobs to end. Exits as the job did; for several, 0 or 1."""
     from launcher.api.handle import find
-    from launcher.cli.report import ended, get_ready
+    from launcher.cli.report import ended, load_reporters
 
-    get_ready(junit)
+    load_reporters(junit)
     handles = [find(name) for name in names]
-    return ended([handle.wait() for handle in handles], junit, as_json, as_list=len(names) > 1)
+    with showing(*(handle.debug_log for handle in handles)):
+        records = [handle.wait() for handle in handles]
+    return ended(records, junit, as_json, as_list=len(names) > 1)
 
 
 @click.command()
-@click.argument("names", metavar="ID…", nargs=-1, shell_complete=options.complete_ids)
+@options.job_ids(required=False)
 @click.option("--all", "everything", is_flag=True, help="All of your jobs on this host that wait or run.")
 @click.option("--any-user", is_flag=True, help="Also if it is somebody else's. Their record will name you.")
 @options.as_json
@@ -50,32 +54,33 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, as_json: bo
     """Stop jobs, and return when they are gone."""
     import signal
 
-    from launcher.api.handle import Handle, active
-    from launcher.api.other_users import cancel_others, find_any
+    from launcher.api.cancel import HostJob, all_to_cancel, cancel_on_host, find_to_cancel
+    from launcher.timing import notice_if_slow
 
     if bool(names) == everything:
         raise click.UsageError("give either the jobs' ids or --all")
-    found = [*active()] if everything else [find_any(name) for name in names]
+    found = all_to_cancel() if everything else [find_to_cancel(name) for name in names]
     if not found:
         say("you have no job that waits or runs")
     for job in found:
-        if not isinstance(job, Handle) and not any_user:
+        if isinstance(job, HostJob) and not job.is_own and not any_user:
             message = f"{job.name} ({job.id}), which {job.user} started, is not in your history"
             raise LaunchError(Exit.USAGE, "not_yours", message, "To cancel it all the same, add --any-user.")
     for job in found:
-        if isinstance(job, Handle):
+        if not isinstance(job, HostJob):
             job.interrupt(signal.SIGTERM)
-    documents = []
+    documents: list[dict[str, Any]] = []
     for job in found:
-        if isinstance(job, Handle):
-            documents.append(job.wait().to_json())
-        else:
-            cancel_others(job)
-            documents.append(vars(job) | {"state": "cancelled"})
+        with notice_if_slow(f"{job.name} ({job.id}) to end within its stop_grace, and for the engine to confirm that"):
+            if isinstance(job, HostJob):
+                cancel_on_host(job)
+                documents.append({"id": job.id, "name": job.name, "user": job.user, "state": "cancelled"})
+            else:
+                documents.append(job.wait().to_json())
         outcome = "is cancelled" if documents[-1]["state"] == "cancelled" else "had already ended: {state}"
         say(("{name} ({id}) " + outcome).format_map(documents[-1]))
     if as_json:
-        answer(documents[0] if len(names) == 1 else documents)
+        print_json(documents[0] if len(names) == 1 else documents)
 
 
 @click.command()
@@ -84,10 +89,12 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, as_json: bo
 def show(name: str, as_json: bool) -> None:
     """Print all that is recorded of a job."""
     from launcher.api.handle import find
-    from launcher.cli.report import details
+    from launcher.cli.describe import details
 
-    record = find(name).record()
-    answer(record.to_json()) if as_json else click.echo(details(record))
+    handle = find(name)
+    with showing(handle.debug_log):
+        record = handle.record()
+        print_json(record.to_json()) if as_json else click.echo(details(record))
 
 
 @click.command()
@@ -95,27 +102,45 @@ def show(name: str, as_json: bool) -> None:
 @options.as_json
 def history(limit: int | None, as_json: bool) -> None:
     """List your jobs on this host, newest first."""
-    from launcher.api.handle import records
-    from launcher.cli.report import clock, peak, run_time
+    from launcher.api.records import stream_records
+    from launcher.cli.describe import history_table
 
-    found = records(20 if limit is None and not as_json else limit)
+    found = stream_records(20 if limit is None and not as_json else limit)
     if as_json:
-        answer([record.to_json() for record in found])
-        return
-    rows = [
-        (
-            r.id,
-            f"{r.name} (sweep of {len(r.runs)})" if r.runs else r.name,
-            r.state,
-            r.exit_code,
-            clock(r.submitted_at),
-            run_time(r),
-            ",".join(f"#{gpu.index}" for gpu in r.gpus) or None,
-            peak(r),
-        )
-        for r in found
-    ]
-    click.echo(table(["id", "name", "state", "exit", "submitted", "time", "GPUs", "peak"], rows))
+        print_json(job.to_json() | ({"runs": (run.to_json() for run in runs)} if runs else {}) for job, runs in found)
+    else:
+        click.echo(history_table((job, sum(1 for _ in runs or ())) for job, runs in found))
+
+
+@click.command()
+@click.option(
+    "--wait",
+    type=options.duration,
+    default="1m",
+    metavar="DURATION",
+    show_default=True,
+    help="How long to wait for an engine that is not up yet.",
+)
+@options.as_json
+def recover(wait: float, as_json: bool) -> None:
+    """Resume your jobs that have lost their supervisor, as after a reboot.
+
+    Runs that were waiting go back to their places in the queue. Their secrets are taken from this command's
+    environment. To have this done at every boot, add a line like this with `crontab -e`:
+
+    \b
+      @reboot $HOME/.local/bin/launch recover --wait 10m
+    """
+    from launcher.api import records
+
+    jobs = records.recover(wait)
+    if as_json:
+        print_json([job.to_json() for job in jobs])
+    elif jobs:
+        rows = [(job.id, job.name, job.phase if job.active else job.state, job.waiting_for) for job in jobs]
+        click.echo(table(["id", "name", "now", "waiting for"], rows))
+    elif is_terminal():  # cron sends whatever is printed by mail.
+        say("you have no unfinished job")
 
 
 @click.command()
@@ -132,7 +157,7 @@ def history(limit: int | None, as_json: bool) -> None:
 def clean(older_than: float, yes: bool, as_json: bool) -> None:
     """Remove old runs with their logs and outputs, after a preview."""
     from launcher.api import cleaning
-    from launcher.cli.report import clock
+    from launcher.cli.describe import clock
     from launcher.units import format_size
 
     old = cleaning.old_runs(older_than)
@@ -141,8 +166,8 @@ def clean(older_than: float, yes: bool, as_json: bool) -> None:
         rows = [(run.id, run.name, clock(run.finished_at), format_size(run.bytes / 2**20)) for run in old]
         click.echo(table(["id", "name", "ended", "size"], rows))
         yes = yes or (sys.stdin.isatty() and click.confirm(f"Remove {summary}?", err=True))
-    for run in old if yes else ():
-        cleaning.remove(run)
+    if yes:
+        cleaning.remove(old)
     say(f"removed {summary}" if yes else f"--yes would remove {summary}" if old else "no job is that old")
     if as_json:
-        answer({"removed": yes, "runs": [vars(run) for run in old]})
+        print_json({"removed": yes, "runs": [vars(run) for run in old]})

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
+from launcher.cli.describe import why
 from launcher.cli.output import printable, warn
-from launcher.cli.report import why
 from launcher.runs.record import Record
 
 
 def write_junit(records: Sequence[Record], file: str) -> None:
+    """Write the report. A failure to write it is only a warning."""
     root = Element("testsuites")
     for record in records:
         suite = SubElement(root, "testsuite", name=_text(record.name))

@@ -3,36 +3,45 @@
 import io
 import os
 import sys
-from contextlib import suppress
+from itertools import takewhile
 
 import click
 
 from launcher import __version__
-from launcher.cli import files, host, jobs, run
-from launcher.cli.output import complain
-from launcher.errors import Exit, LaunchError
+from launcher.cli import files, host, jobs, options, run, verbose
+from launcher.cli.errors import show_error
+from launcher.errors import Exit, LaunchError, as_launch_error, suppress_and_log
 
 _SECTIONS = {
     "Run": (run.run, run.rerun, run.shell, run.notebook),
-    "Follow": (host.status, jobs.logs, jobs.wait, jobs.cancel, jobs.show, jobs.history, jobs.clean),
+    "Follow": (host.status, jobs.logs, jobs.wait, jobs.cancel, jobs.show, jobs.history, jobs.recover, jobs.clean),
     "Set up": (files.init, files.validate, files.schema, host.check, host.doctor, files.completion),
 }
-_ELSEWHERE = {"ps": "status", "queue": "status", "list": "history", "ls": "history", "kill": "cancel", "stop": "cancel"}
+_OTHER_NAMES = {
+    "ps": "status",
+    "queue": "status",
+    "list": "history",
+    "ls": "history",
+    "kill": "cancel",
+    "stop": "cancel",
+}
 """What Docker and other launchers call them."""
+_FOR_ANY_COMMAND = ("--json", "--verbose", "-v")
 
 
 class _Launch(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args[:1] == ["--json"] and args[1:2] and args[1] in self.commands:
-            args = [args[1], "--json", *args[2:]]
+        leading = list(takewhile(_FOR_ANY_COMMAND.__contains__, args))
+        if leading and "".join(args[len(leading) :][:1]) in self.commands:
+            args = [args[len(leading)], *leading, *args[len(leading) + 1 :]]
         elif args[:1] == ["help"]:
             args = [*args[1:2], "--help"]
         elif args and args[0] not in self.commands and os.path.isfile(f"{args[0]}.yaml"):
             raise click.UsageError(f"No such command {args[0]!r}. Did you mean {args[0]}.yaml?", ctx)
         elif args and args[0] not in self.commands and _begins_a_run(args[0]):
             args = ["run", *args]
-        elif args and args[0] in _ELSEWHERE:
-            raise click.UsageError(f"No such command {args[0]!r}. Did you mean {_ELSEWHERE[args[0]]!r}?", ctx)
+        elif args and args[0] in _OTHER_NAMES:
+            raise click.UsageError(f"No such command {args[0]!r}. Did you mean {_OTHER_NAMES[args[0]]!r}?", ctx)
         return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -49,7 +58,7 @@ def _begins_a_run(word: str) -> bool:
 
 @click.group(
     cls=_Launch,
-    commands=[command for commands in _SECTIONS.values() for command in commands],
+    commands=[options.verbose(command) for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     subcommand_metavar="JOB.yaml | COMMAND …",
     invoke_without_command=True,
@@ -70,21 +79,22 @@ def launch(ctx: click.Context) -> None:
 
 
 def _open_closed_streams() -> None:
-    """Otherwise the next file or socket that we open would get the job's output."""
+    """Open /dev/null for a closed stream. Otherwise the next file or socket would get the job's output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def main() -> int:
-    """The one place where errors become messages and exit codes."""
+    """Run the command, and return its exit code. This is the one place where errors become messages."""
     _open_closed_streams()
+    verbose.set_up_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Names and bars, in a locale that lacks their characters.
     own_arguments = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     try:
         code = launch.main(prog_name="launch", standalone_mode=False)
-        with suppress(BrokenPipeError):
+        with suppress_and_log("write to stdout", BrokenPipeError):
             sys.stdout.flush()
         return int(code or 0)
     except (click.Abort, KeyboardInterrupt):
@@ -96,8 +106,8 @@ def main() -> int:
     except OSError as fault:
         hint = "Check that the current folder still exists, and that there is room where the output goes."
         error = LaunchError(Exit.UNAVAILABLE, "system", str(fault), hint)
-    except LaunchError as ours:
-        error = ours
-    with suppress(OSError):
-        complain(error, "--json" in own_arguments)
+    except Exception as other:
+        error = other if isinstance(other, LaunchError) else as_launch_error(other, verbose.log_file())
+    with suppress_and_log("print the error", OSError):
+        show_error(error, "--json" in own_arguments)
     return error.exit_code

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from launcher.cli import options
-from launcher.cli.output import answer, say, warn
+from launcher.cli.output import print_json, say, warn
+from launcher.errors import suppress_and_log
 
 if TYPE_CHECKING:
-    from launcher.api.start import Options
+    from launcher.api.submit import Options
     from launcher.job import Job
     from launcher.runs.submission import Preview
 
@@ -47,17 +48,17 @@ def run(ctx: click.Context, /, file: str, overrides: tuple[str, ...], dry_run: b
     ARGS are appended to the job's command exactly as typed. The job's output and exit code are this
     command's. Ctrl-C stops the job; if the terminal is lost, it goes on, and `launch logs -f` finds it.
     """
-    from launcher.api import start
+    from launcher.api import submit
     from launcher.cli import report
-    from launcher.cli.viewer import attend
+    from launcher.cli.viewer import submit_and_follow
     from launcher.job.load import load
 
     with report.refusal_to_ci(os.path.splitext(os.path.basename(file))[0], flags["junit"], flags["as_json"]):
         job = load(file, overrides, ctx.meta["job arguments"])
     chosen = _options(flags)
     if dry_run:
-        return _show_preview(start.dry_run(job, **chosen), flags["as_json"])
-    return attend(lambda: start.submit(job, **chosen), job.name, flags)
+        return _show_preview(submit.dry_run(job, **chosen), flags["as_json"])
+    return submit_and_follow(lambda: submit.submit(job, **chosen), job.name, flags)
 
 
 @click.command()
@@ -70,12 +71,12 @@ def rerun(name: str, resume: bool, failed: bool, **flags: Any) -> int:
 
     The job file is not read again. To go on with changed keys, run it with --output and the old folder.
     """
-    from launcher.api import start
+    from launcher.api import submit
     from launcher.api.handle import find
-    from launcher.cli.viewer import attend
+    from launcher.cli.viewer import submit_and_follow
 
     record, chosen = find(name).record(), _options(flags)
-    return attend(lambda: start.rerun(record, resume=resume, failed=failed, **chosen), record.name, flags)
+    return submit_and_follow(lambda: submit.rerun(record, resume=resume, failed=failed, **chosen), record.name, flags)
 
 
 _optional_file = click.argument("file", metavar="[JOB.yaml]", required=False, type=click.Path(readable=False))
@@ -90,19 +91,20 @@ _optional_file = click.argument("file", metavar="[JOB.yaml]", required=False, ty
 def shell(file: str | None, overrides: tuple[str, ...], idle: float | None, **flags: Any) -> int:
     """Open a shell in the job's container, with its GPUs reserved."""
     import termios
-    from contextlib import suppress
 
     from launcher.api import sessions
-    from launcher.cli.viewer import attend
+    from launcher.cli.viewer import submit_and_follow
 
     if not os.isatty(0):
         raise click.UsageError("launch shell needs a terminal; to run a command, put it in a job file")
     job, chosen = _session_job(file, "shell", overrides), _options(flags)
     terminal, before = os.dup(0), termios.tcgetattr(0)
     try:
-        return attend(lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags)
+        return submit_and_follow(lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags)
     finally:
-        with suppress(termios.error):  # The supervisor puts it back too, unless it is killed.
+        with suppress_and_log(
+            "restore the terminal", termios.error
+        ):  # The supervisor puts it back too, unless it is killed.
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
@@ -121,7 +123,7 @@ def notebook(file: str | None, overrides: tuple[str, ...], port: int | None, idl
 
     from launcher.api import sessions
     from launcher.api.handle import Handle
-    from launcher.cli.viewer import attend
+    from launcher.cli.viewer import submit_and_follow
     from launcher.host.users import caller
 
     job, chosen = _session_job(file, "notebook", overrides), _options(flags)
@@ -142,7 +144,7 @@ def notebook(file: str | None, overrides: tuple[str, ...], port: int | None, idl
             threading.Thread(target=announce, args=[server, True], daemon=True).start()
         return server.handle
 
-    return attend(begin, job.name, flags, extras)
+    return submit_and_follow(begin, job.name, flags, extras)
 
 
 def _session_job(file: str | None, name: str, overrides: tuple[str, ...]) -> Job:
@@ -152,7 +154,7 @@ def _session_job(file: str | None, name: str, overrides: tuple[str, ...]) -> Job
 
 
 def _options(flags: dict[str, Any]) -> Options:
-    from launcher.api.start import under_ci
+    from launcher.api.submit import under_ci
 
     if flags["no_wait"] and flags["wait"] is not None:
         raise click.UsageError("give --wait or --no-wait, not both")
@@ -177,7 +179,7 @@ def _show_preview(preview: Preview, as_json: bool) -> int:
     for warning in preview.warnings:
         warn(warning)
     if as_json:
-        answer({key: value for key, value in msgspec.to_builtins(preview).items() if value is not None})
+        print_json({key: value for key, value in msgspec.to_builtins(preview).items() if value is not None})
         return 0
     for number, gpu in enumerate(preview.gpus):
         say(f"cuda:{number} = GPU {gpu.index} ({gpu.name})")

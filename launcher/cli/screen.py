@@ -10,13 +10,18 @@ from typing import Any
 
 from launcher.api.handle import Handle
 from launcher.cli.output import is_terminal, printable, say, under_actions, warn
+from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
 from launcher.runs.log import Stream
 
 
 class Screen:
+    """Writes a log's frames to stdout and stderr.
+
+    If the reader goes away, as in `| head`, the job's `owner` stays for the exit code, and any other viewer leaves.
+    """
+
     def __init__(self, as_json: bool, owner: bool) -> None:
-        """If the reader goes away, as in `| head`, the job's owner stays for the exit code; any other viewer leaves."""
         self.as_json = as_json
         self.said: set[str] = set()
         """The warnings that it has shown."""
@@ -29,6 +34,7 @@ class Screen:
         self._mid_line = False
 
     def show(self, stream: Stream, data: bytes) -> None:
+        """Write one frame."""
         self.clear_progress()
         if stream <= Stream.STDERR:
             target = self._stdout if stream is Stream.STDOUT else 2
@@ -49,17 +55,19 @@ class Screen:
             self._progress_shown = True
 
     def clear_progress(self) -> None:
+        """Erase the progress line, if one is shown."""
         if self._progress_shown:
             self._write(2, b"\r\x1b[K")
             self._progress_shown = False
 
     def end_line(self) -> None:
+        """End a line that the job has left open."""
         if self._mid_line:
             self._write(2, b"\n")
             self._mid_line = False
 
     def give_up_if_stuck(self, seconds: float) -> None:
-        """For a signal handler. The write that it has interrupted is tried again, and goes nowhere from then on."""
+        """From a signal handler: send a write that has been blocked for so long, and all later ones, to /dev/null."""
         if self._writing and time.monotonic() > self._writing[1] + seconds:
             stuck = [each for each in (1, 2) if os.path.sameopenfile(each, self._writing[0])]
             with open(os.devnull, "wb") as nowhere:
@@ -83,12 +91,13 @@ class Screen:
 
 
 def show_log(handle: Handle, screen: Screen, follow: bool) -> None:
+    """Show a job's log; with `follow`, until the job ends."""
     fence: Any = nullcontext()
     if under_actions():
         from launcher.cli.actions import fenced
 
         fence = fenced(screen.as_json)
-    with fence:
+    with fence, showing(handle.debug_log):
         try:
             for stream, data in handle.logs(follow):
                 screen.show(stream, data)

@@ -1,31 +1,32 @@
-"""The foreground of a job: its output on ours, our signals to it."""
+"""Runs a job in the foreground: its output goes to ours, and our signals go to it."""
 
 import os
 import signal
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from launcher.api.handle import Handle
+from launcher.backends.local import spawn
 from launcher.cli import report
-from launcher.cli.output import answer, is_terminal, under_actions, warn
+from launcher.cli.output import is_terminal, print_json, under_actions, warn
 from launcher.cli.screen import Screen, show_log
-from launcher.errors import Exit, LaunchError
-from launcher.supervisor import spawn
+from launcher.errors import Exit, LaunchError, suppress_and_log
 
-_READERS_PATIENCE = 2.0
+_STUCK_READER_TIMEOUT_S = 2.0
 
 
-def attend(begin: Callable[[], Handle], name: str, flags: Mapping[str, Any], extras: Mapping[str, str] = {}) -> int:
-    """Start a job and, unless it is detached, stay with it. Returns the exit code."""
+def submit_and_follow(
+    begin: Callable[[], Handle], name: str, flags: Mapping[str, Any], extras: Mapping[str, str] = {}
+) -> int:
+    """Start a job and, unless it is detached, stay with it. Return the exit code."""
     as_json, junit = flags["as_json"], flags.get("junit")
     screen = Screen(as_json, owner=True)
     signals = _Signals(screen)
-    report.get_ready(junit)
+    report.load_reporters(junit)
     with report.refusal_to_ci(name, junit, as_json):
         handle = signals.begin(begin)
-    spawn.drop_unused()
+    spawn.discard_unused()
     if under_actions():
         from launcher.cli import actions
 
@@ -37,7 +38,7 @@ def attend(begin: Callable[[], Handle], name: str, flags: Mapping[str, Any], ext
         record = handle.record()
         for warning in record.warnings:
             warn(warning)
-        answer(record.to_json() | dict(extras)) if as_json else print(record.id)
+        print_json(record.to_json() | dict(extras)) if as_json else print(record.id)
         return 0
     show_log(handle, screen, follow=True)
     return report.ended([handle.record()], junit, as_json, said=screen.said)
@@ -71,9 +72,9 @@ class _Signals:
         # GitHub's runner follows its SIGINT with a SIGTERM, and has no more patience after that.
         self._handle.interrupt(signal.SIGQUIT if self._interrupted else signal.Signals(number))
         if not self._interrupted and number == signal.SIGINT and is_terminal():
-            with suppress(OSError):
+            with suppress_and_log("write to stderr", OSError):
                 os.write(2, b"\nlaunch: stopping the job; Ctrl-C again kills it at once\n")
         self._interrupted = True
         # A reader that has stopped reading must not keep us here once we are told to end.
-        signal.signal(signal.SIGALRM, lambda *_: self._screen.give_up_if_stuck(_READERS_PATIENCE))
+        signal.signal(signal.SIGALRM, lambda *_: self._screen.give_up_if_stuck(_STUCK_READER_TIMEOUT_S))
         signal.setitimer(signal.ITIMER_REAL, 1, 1)

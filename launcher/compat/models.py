@@ -32,7 +32,7 @@ _MODELS = (
 
 
 def described_host(driver: str, gpu_names: Sequence[str]) -> Host:
-    """An unknown model has no capability, which the verdict turns into a warning."""
+    """Build a host from a driver version and GPU names. An unknown model gets no compute capability."""
     driver = driver.strip().removeprefix("R")
     version = parse_version(driver)
     if version is None or len(version) > 3 or not 100 <= version[0] <= 9999:

@@ -13,7 +13,7 @@ _NGC_TAG = rf"nvcr\.io/nvidia/pyg:({_MONTH})-py3(?:@.*)?"
 
 @dataclass(frozen=True)
 class Needs:
-    """What is not known is None."""
+    """The CUDA version, drivers and GPU generations that an image needs. What is not known is None."""
 
     month: str | None
     """The NGC release that the image is, or is built on."""
@@ -25,6 +25,7 @@ class Needs:
 
 
 def needs_of(image: str, env: Mapping[str, str]) -> Needs:
+    """Work out an image's needs from its name and its variables."""
     tag = re.fullmatch(_NGC_TAG, image)
     # A digest overrules the tag beside it, so the image's own word comes first. The PyTorch image under
     # it comes last, since that can be a month older.
@@ -34,6 +35,7 @@ def needs_of(image: str, env: Mapping[str, str]) -> Needs:
 
 
 def release_needs(month: str | None, cuda: Version | None = None) -> Needs:
+    """Look up the needs of an NGC release, or of a bare CUDA version."""
     release = next((release for release in RELEASES if release.tag == month), None)
     if release:
         cuda = cuda or release.cuda

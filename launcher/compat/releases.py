@@ -29,6 +29,8 @@ class Drivers:
 
 @dataclass(frozen=True)
 class Release:
+    """One release of NVIDIA's PyG image."""
+
     tag: str
     cuda: Version
     source: str

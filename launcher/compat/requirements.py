@@ -22,7 +22,7 @@ _COMPARE = {
 
 
 def stated_requirements(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that the hook would enforce."""
+    """Return the NVIDIA_REQUIRE_* variables that the container hook would enforce."""
     if env.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true"):
         return {}
     return {
@@ -33,7 +33,7 @@ def stated_requirements(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_met(requirement: str, host: Host, gpu: Gpu) -> bool | None:
-    """None where the answer hangs on a condition that we cannot read or a value that we do not have."""
+    """Evaluate one requirement; the answer is None if it depends on something that we cannot read."""
     alternatives = [
         [_holds(condition, host, gpu) for condition in alternative.split(",") if condition]
         for alternative in requirement.split()

@@ -17,69 +17,74 @@ from launcher.host import Gpu, Host
 
 
 @dataclass(frozen=True)
-class Finding:
+class RuleResult:
+    """The result of one rule for one GPU: a refusal, a doubt, or neither."""
+
     refusal: str | None = None
     doubt: str | None = None
     means: str | None = None
     """How it runs, where that is not the ordinary way."""
 
 
-def check_generation(needs: Needs, gpu: Gpu) -> Finding:
+def check_generation(needs: Needs, gpu: Gpu) -> RuleResult:
+    """Check that the image has kernels for the GPU's compute capability."""
     if needs.cuda is None:
-        return Finding()
+        return RuleResult()
     if gpu.capability is None:
-        return Finding(doubt="its compute capability is not known, so the image may have no kernels for it")
+        return RuleResult(doubt="its compute capability is not known, so the image may have no kernels for it")
     found, major = f"compute capability {dotted(gpu.capability)}", gpu.capability[0]
     lowest = needs.kernels.lowest if needs.kernels else LOWEST_CAPABILITY.get(needs.cuda[0])
     if lowest and gpu.capability < lowest:
-        return Finding(f"{found} is too old; the image needs {dotted(lowest)} or later")
+        return RuleResult(f"{found} is too old; the image needs {dotted(lowest)} or later")
     if needs.kernels and (highest := needs.kernels.highest_major) and major > highest:
-        return Finding(f"the image has no kernels for {found}; they end at {highest}.x")
+        return RuleResult(f"the image has no kernels for {found}; they end at {highest}.x")
     if (first := FIRST_CUDA.get(major)) is None and major > max(FIRST_CUDA):
-        return Finding(doubt=f"{found} is newer than any that the launcher knows")
+        return RuleResult(doubt=f"{found} is newer than any that the launcher knows")
     if first and needs.cuda < first:
-        return Finding(doubt=f"kernels for {found} take CUDA {dotted(first)}; the image has {_cuda(needs)}")
-    return Finding()
+        return RuleResult(doubt=f"kernels for {found} take CUDA {dotted(first)}; the image has {_cuda(needs)}")
+    return RuleResult()
 
 
-def check_driver(needs: Needs, host: Host, gpu: Gpu) -> Finding:
+def check_driver(needs: Needs, host: Host, gpu: Gpu) -> RuleResult:
+    """Check that the host's driver can run the image's CUDA on this GPU."""
     if needs.cuda is None:
-        return Finding()
+        return RuleResult()
     driver, drivers = parse_version(host.driver), needs.drivers
     if driver is None or drivers is None:
         if host.cuda and host.cuda >= needs.cuda:
-            return Finding()
-        return Finding(doubt=f"it is not known whether driver {host.driver} runs {_cuda(needs)}")
+            return RuleResult()
+        return RuleResult(doubt=f"it is not known whether driver {host.driver} runs {_cuda(needs)}")
     if driver[0] >= drivers.branch:
-        return Finding()
+        return RuleResult()
 
     # A card of which nothing is known may well be a data-centre card.
     forward = gpu.data_centre or (gpu.capability is None and gpu.brand is None)
     first = _first_of_branch(drivers, driver)
     if forward and first and driver >= first:
-        return Finding(means="forward compatibility", doubt=_forward_doubt(needs, driver, gpu))
+        return RuleResult(means="forward compatibility", doubt=_forward_doubt(needs, driver, gpu))
     short = f"driver {host.driver} is older than the {drivers.branch} that {_cuda(needs)} comes with"
     floor = MINOR_VERSION_DRIVER.get(needs.cuda[0])
     if floor and driver >= floor and not needs.exact:
         doubt = f"{short}; most programs run, but kernels that are compiled at run time may not"
-        return Finding(means="minor-version compatibility", doubt=doubt)
+        return RuleResult(means="minor-version compatibility", doubt=doubt)
     if forward and drivers.forward is None and _may_be_forward(needs.cuda, driver):
         doubt = f"{short}, and it is not known whether forward compatibility covers R{driver[0]}"
-        return Finding(means="forward compatibility, if at all", doubt=doubt)
-    return Finding(f"driver {host.driver} is too old: {_driver_needed(drivers, driver, forward)}")
+        return RuleResult(means="forward compatibility, if at all", doubt=doubt)
+    return RuleResult(f"driver {host.driver} is too old: {_driver_needed(drivers, driver, forward)}")
 
 
-def check_requirements(requirements: Mapping[str, str], host: Host, gpu: Gpu) -> Finding:
+def check_requirements(requirements: Mapping[str, str], host: Host, gpu: Gpu) -> RuleResult:
+    """Check the conditions that the image states in NVIDIA_REQUIRE_*."""
     answers = {name: is_met(value, host, gpu) for name, value in requirements.items()}
     for name, met in answers.items():
         if met is False:
             # The first alternative is the ordinary way; up to fifty more spell out forward compatibility.
             wanted = requirements[name].split()[0][:60]
             cuda = f" (CUDA {dotted(host.cuda)})" if host.cuda else ""
-            return Finding(f"the image's {name} asks for {wanted!r}; not so here, on {host.driver}{cuda}")
+            return RuleResult(f"the image's {name} asks for {wanted!r}; not so here, on {host.driver}{cuda}")
     if unknown := [name for name, met in answers.items() if met is None]:
-        return Finding(doubt=f"it is not known whether it meets the image's {', '.join(unknown)}")
-    return Finding()
+        return RuleResult(doubt=f"it is not known whether it meets the image's {', '.join(unknown)}")
+    return RuleResult()
 
 
 def _cuda(needs: Needs) -> str:

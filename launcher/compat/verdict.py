@@ -1,4 +1,4 @@
-"""The verdict for each GPU, and the way out where it is no."""
+"""Judges each GPU against an image, and says what to change where the answer is no."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from launcher.compat.needs import Needs, needs_of, release_needs
 from launcher.compat.releases import RELEASES
 from launcher.compat.requirements import stated_requirements
-from launcher.compat.rules import Finding, check_driver, check_generation, check_requirements
+from launcher.compat.rules import RuleResult, check_driver, check_generation, check_requirements
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, Host
 
 
 @dataclass(frozen=True)
 class GpuVerdict:
+    """Whether an image can use one GPU, and why."""
+
     gpu: Gpu
     ok: bool
     reason: str
@@ -25,6 +27,8 @@ class GpuVerdict:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether an image can use each of a host's GPUs."""
+
     gpus: tuple[GpuVerdict, ...]
     warnings: tuple[str, ...] = ()
     """About the host or the image as a whole."""
@@ -32,10 +36,11 @@ class Verdict:
 
     @property
     def usable(self) -> tuple[Gpu, ...]:
+        """The GPUs that the image can use."""
         return tuple(verdict.gpu for verdict in self.gpus if verdict.ok)
 
     def overridden(self) -> "Verdict":
-        """For --skip-compat: cards that the image refuses become usable, with a warning. Broken ones stay out."""
+        """Apply --skip-compat: refused cards become usable, with a warning. Broken ones stay out."""
         cards = [
             each
             if each.ok or each.gpu.fault
@@ -45,7 +50,7 @@ class Verdict:
         return replace(self, gpus=tuple(cards))
 
     def refusal(self) -> LaunchError:
-        """The error for when no GPU is usable. Like cards share a line."""
+        """Build the error for a host with no usable GPU. Cards of one model and reason share a line."""
         if not self.gpus:
             hint = "Run it on a machine with a GPU, or give the job `gpus: 0`. Where NVIDIA's driver is installed, "
             hint += "a card may have failed, so `cpu_fallback` applies only without one."
@@ -63,7 +68,10 @@ class Verdict:
 
 
 def judge(image: str, image_env: Mapping[str, str] | None, host: Host) -> Verdict:
-    """`image_env` is None before the pull. What cannot be known is a warning, never a refusal."""
+    """Judge an image on every GPU of the host.
+
+    `image_env` is None before the pull. What cannot be known is a warning, never a refusal.
+    """
     needs = needs_of(image, image_env or {})
     requirements = stated_requirements(image_env or {})
     gpus = tuple(_judge_gpu(needs, requirements, host, gpu) for gpu in host.gpus)
@@ -79,7 +87,7 @@ def _judge_gpu(needs: Needs, requirements: Mapping[str, str], host: Host, gpu: G
     generation, driver = check_generation(needs, gpu), check_driver(needs, host, gpu)
     stated = check_requirements(requirements, host, gpu)
     if refusal := generation.refusal or driver.refusal or stated.refusal:
-        hint = _way_out(needs, host, gpu)
+        hint = _remedy(needs, host, gpu)
         if stated.refusal:
             hint += "\nThe engine may enforce the image's conditions too, unless NVIDIA_DISABLE_REQUIRE=1."
         return GpuVerdict(gpu, False, refusal, hint)
@@ -88,11 +96,11 @@ def _judge_gpu(needs: Needs, requirements: Mapping[str, str], host: Host, gpu: G
         reason = f"runs by {driver.means}"
     else:
         reason = "runs" if checked else "not checked: the image's needs are not known"
-    doubts = "; ".join(finding.doubt for finding in (generation, driver, stated) if finding.doubt)
+    doubts = "; ".join(result.doubt for result in (generation, driver, stated) if result.doubt)
     return GpuVerdict(gpu, True, reason, warning=f"{gpu}: {doubts}" if doubts else None, checked=checked)
 
 
-def _way_out(needs: Needs, host: Host, gpu: Gpu) -> str:
+def _remedy(needs: Needs, host: Host, gpu: Gpu) -> str:
     """The nearest release that works here beyond doubt, else the nearest that a newer driver would run."""
     releases = [release_needs(release.tag) for release in RELEASES if release.tag != needs.month]
     releases.sort(key=lambda other: _distance(other, needs))
@@ -103,14 +111,14 @@ def _way_out(needs: Needs, host: Host, gpu: Gpu) -> str:
     if working:
         ways.append(f"use `image: {working.month}`, which runs here{_by(working, host, gpu)}")
     if not check_generation(needs, gpu).refusal:
-        driver_is_old = check_driver(needs, host, gpu) != Finding()
+        driver_is_old = check_driver(needs, host, gpu) != RuleResult()
         ways.append(f"install {_driver(needs)}" if driver_is_old else "find a host that the image accepts")
     elif built and not working:
         ways.append(f"use `image: {built[0].month}`, built for this GPU, and install {_driver(built[0])}")
     if not ways:
         return f"No NGC PyG release has kernels for the {gpu.name}: use a newer GPU, or `gpus: 0`."
-    way_out = ", or ".join(ways)
-    return f"{way_out[0].upper()}{way_out[1:]}."
+    remedy = ", or ".join(ways)
+    return f"{remedy[0].upper()}{remedy[1:]}."
 
 
 def _by(needs: Needs, host: Host, gpu: Gpu) -> str:
@@ -118,8 +126,8 @@ def _by(needs: Needs, host: Host, gpu: Gpu) -> str:
     return f" by {means}" if means else f" (it needs {_driver(needs)})"
 
 
-def _certain(finding: Finding) -> bool:
-    return not (finding.refusal or finding.doubt)
+def _certain(result: RuleResult) -> bool:
+    return not (result.refusal or result.doubt)
 
 
 def _driver(needs: Needs) -> str:

@@ -7,6 +7,8 @@ from launcher.host import Gpu, Host
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that was observed of an attempt that has ended."""
+
     output: str = ""
     """The start and the end of stdout and stderr, merged in the order of their arrival."""
     exit_code: int = 1
@@ -27,6 +29,8 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The cause of a failure, and what to do about it."""
+
     cause: str
     hint: str
     """Takes only numbers from the job's output, since the rest may hold secrets."""

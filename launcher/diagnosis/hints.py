@@ -8,6 +8,7 @@ from launcher.units import format_size
 
 
 def cuda_oom(evidence: Evidence, text: str) -> str:
+    """Say how much GPU memory was asked for and free, and who else was on the card."""
     oom = last_oom(text)
     card = evidence.gpus[0] if len(evidence.gpus) == 1 else None
     # torch's figures are of the very moment; ours are from the last sample.
@@ -35,6 +36,7 @@ def cuda_oom(evidence: Evidence, text: str) -> str:
 
 
 def device_ordinal(evidence: Evidence, text: str) -> str:
+    """Say which CUDA devices the job really has."""
     if not evidence.gpus:
         return 'The job has no GPU. Give it `gpus: 1`, or use the CPU (torch.load takes map_location="cpu").'
     last = len(evidence.gpus) - 1
@@ -47,6 +49,7 @@ def device_ordinal(evidence: Evidence, text: str) -> str:
 
 
 def gpu_architecture(evidence: Evidence, text: str) -> str:
+    """Say which cards the image has no kernels for."""
     cards = dict.fromkeys(
         f"{gpu.name} (compute capability {gpu.capability[0]}.{gpu.capability[1]})"
         for gpu in evidence.gpus
@@ -61,6 +64,7 @@ def gpu_architecture(evidence: Evidence, text: str) -> str:
 
 
 def driver(evidence: Evidence, text: str) -> str:
+    """Say which driver the image needs."""
     if re.search(r"(?i)error 802\b", text):
         return (
             "CUDA could not start (error 802): GPUs that are joined by NVSwitch need the fabric manager.\n"
@@ -82,6 +86,7 @@ def driver(evidence: Evidence, text: str) -> str:
 
 
 def shared_memory(evidence: Evidence, text: str) -> str:
+    """Say whose /dev/shm was too small, which depends on `ipc`."""
     if evidence.ipc != "host":
         return "The container's own /dev/shm is too small. Raise `shm_size`, or set `ipc: host`."
     return (
@@ -92,6 +97,7 @@ def shared_memory(evidence: Evidence, text: str) -> str:
 
 
 def host_oom(evidence: Evidence, text: str) -> str:
+    """Say that RAM ran out, and not GPU memory."""
     if evidence.ram_mib:
         found, advice = f"its {format_size(evidence.ram_mib)} of RAM", "Raise `ram`"
     else:
@@ -103,6 +109,7 @@ def host_oom(evidence: Evidence, text: str) -> str:
 
 
 def dataset_download(evidence: Evidence, text: str) -> str:
+    """Say why a download failed, and how to fill the cache instead."""
     if "EOFError" in text:
         found = "OGB asks before it downloads, and a job has no terminal: answer with `yes | python ...`."
     else:
@@ -111,6 +118,7 @@ def dataset_download(evidence: Evidence, text: str) -> str:
 
 
 def dataset_corrupt(evidence: Evidence, text: str) -> str:
+    """Say where to delete a partly downloaded dataset."""
     return (
         "A dataset's file is cut short; PyG and OGB take a partial download for a whole one.\n"
         f"Delete that dataset's folder from {_cache(evidence)}, and fetch it with `prepare` and `creates`."
@@ -118,6 +126,7 @@ def dataset_corrupt(evidence: Evidence, text: str) -> str:
 
 
 def gpu_fault(evidence: Evidence, text: str) -> str:
+    """Say which cards may be faulty, and where to look."""
     cards = f" ({_cards(evidence)})" if evidence.gpus else ""
     return (
         f"A GPU reported a hardware fault{cards}.\n"

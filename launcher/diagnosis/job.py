@@ -3,8 +3,8 @@
 import re
 
 from launcher.diagnosis import hints
-from launcher.diagnosis.ending import ending
 from launcher.diagnosis.evidence import Diagnosis, Evidence
+from launcher.diagnosis.final_error import final_error
 from launcher.diagnosis.signatures import NO_CUDA, SIGNATURES
 
 RETRYABLE = frozenset(
@@ -26,7 +26,10 @@ _STOPPED = (130, 137, 143)
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:
-    """None for an unknown failure, and for a success unless CUDA could not start."""
+    """Name the cause of a failure.
+
+    Returns None for an unknown failure, and for a success unless CUDA could not start.
+    """
     if re.search(NO_CUDA, evidence.output):
         return Diagnosis("driver", hints.driver(evidence, evidence.output))
     # The entrypoint says this to every job without a GPU, too.
@@ -42,7 +45,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
 
 
 def _recognise(evidence: Evidence) -> Diagnosis | None:
-    text = ending(evidence.output)
+    text = final_error(evidence.output)
     for row in SIGNATURES:
         if re.search(row.pattern, text) and re.search(row.context, evidence.output):
             return Diagnosis(row.cause, row.hint if isinstance(row.hint, str) else row.hint(evidence, text))

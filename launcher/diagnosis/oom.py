@@ -12,6 +12,8 @@ _MIB_PER = {"bytes": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20
 
 @dataclass(frozen=True)
 class Oom:
+    """The figures of one out-of-memory message."""
+
     asked_mib: float
     held_mib: float
     """Without torch's cache of freed blocks, which it could have done without. 0 if not stated."""
@@ -20,16 +22,18 @@ class Oom:
 
     @property
     def needed_mib(self) -> int:
+        """What the process held plus what it asked for."""
         return math.ceil(self.held_mib + self.asked_mib)
 
 
 def oom_needed_mib(output: str) -> int | None:
-    """A lower bound of what the process needed when it last ran out: what it held plus what it asked for."""
+    """Return a lower bound of what the process needed when it last ran out of memory."""
     oom = last_oom(output)
     return oom.needed_mib if oom else None
 
 
 def last_oom(output: str) -> Oom | None:
+    """Parse the last out-of-memory message in the output."""
     start = max(output.rfind(opening) for opening in _OPENINGS)
     if start < 0:
         return None

@@ -28,7 +28,7 @@ _SPAWNS = (
 
 
 def device_warnings(text: str, gpu_count: int, where: str) -> list[str]:
-    """One warning for each device that the job will not have, and one for setting its own mask."""
+    """Warn of each device that the text names and the job will not have, and of setting CUDA_VISIBLE_DEVICES."""
     if "cuda" not in text.lower():
         return []
     has = {0: "no GPU", 1: "only cuda:0"}.get(gpu_count, f"cuda:0 to cuda:{gpu_count - 1}")
@@ -52,7 +52,7 @@ def device_warnings(text: str, gpu_count: int, where: str) -> list[str]:
 
 
 def spawns_workers(source: str) -> bool:
-    """Whether the script starts a process per GPU by itself, so that torchrun would start N times N."""
+    """Tell whether the script starts a process per GPU by itself, so that torchrun would start N times N."""
     code = _code(source)
     by_hand = "init_process_group(" in code and re.search(r"\bProcess\(\s{0,80}target ?=", code)
     return bool(by_hand or re.search(_SPAWNS, code))

@@ -12,6 +12,8 @@ from launcher.diagnosis.evidence import Evidence
 
 @dataclass(frozen=True)
 class Signature:
+    """A known failure: the pattern that shows it, the hint for it, and where it was reported."""
+
     cause: str
     pattern: str
     hint: str | Callable[[Evidence, str], str]

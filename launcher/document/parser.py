@@ -31,6 +31,8 @@ class DocumentError(Exception):
 
 @dataclass(frozen=True)
 class Node:
+    """A YAML value as text, with the place where it stands."""
+
     value: str | list[Node] | dict[str, Node]
     where: str
     """`file:line`; for a mapping's value, the line of its key."""
@@ -40,15 +42,17 @@ class Node:
     """How many values it holds, counting each KiB of text as one, once every alias is expanded."""
 
     def error(self, cause: str, hint: str = "") -> DocumentError:
+        """Build an error that points at this value."""
         return DocumentError(self.where, cause, hint)
 
 
 def read(path: Path) -> Node | None:
-    """The file's one document; None where it holds none."""
+    """Read a file's one YAML document; return None if it holds none."""
     return parse(read_text(path), str(path))
 
 
 def read_text(path: Path) -> str:
+    """Read a file of limited size as UTF-8, or as UTF-16 if it starts with that byte order mark."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -65,6 +69,7 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str, source: str) -> Node | None:
+    """Parse one YAML document. `source` names the text in errors."""
     # libyaml, unlike the pure parser, takes a tab where YAML allows one: after a value, or before a comment.
     events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:

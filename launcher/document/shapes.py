@@ -12,11 +12,14 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 class Shape(NamedTuple):
+    """A kind of value: how to read it from a node, and its JSON Schema."""
+
     forms: Mapping[type, Callable[[Any, Node, str], Any]]
     """For each of str, list and dict that is allowed: the reader of (value, node, key)."""
     schema: Mapping[str, Any]
 
     def read(self, node: Node, key: str) -> Any:
+        """Convert a node, or raise an error that names `key` and the node's line."""
         reader = self.forms.get(type(node.value))
         if reader is None:
             wanted = " or ".join(_FORMS[form] for form in self.forms)
@@ -28,7 +31,7 @@ class Shape(NamedTuple):
             raise node.error(f"{key}: {error}") from None
 
     def then(self, convert: Callable[[Any], Any]) -> "Shape":
-        """The same shape with its result passed through `convert`, which may raise ValueError."""
+        """Return this shape with its result passed through `convert`, which may raise ValueError."""
 
         def reader(value: Any, node: Node, key: str) -> Any:
             return convert(self.forms[type(value)](value, node, key))
@@ -36,10 +39,13 @@ class Shape(NamedTuple):
         return Shape(dict.fromkeys(self.forms, reader), self.schema)
 
     def about(self, description: str) -> "Shape":
+        """Return this shape with a description in its schema."""
         return Shape(self.forms, {**self.schema, "description": description})
 
 
 def scalar(convert: Callable[[str], Any], **schema: Any) -> Shape:
+    """Make the shape of a single value that `convert` parses."""
+
     def reader(value: str, node: Node, key: str) -> Any:
         if "\0" in value:
             raise ValueError("holds a NUL character")
@@ -49,6 +55,8 @@ def scalar(convert: Callable[[str], Any], **schema: Any) -> Shape:
 
 
 def matching(pattern: str, what: str) -> Shape:
+    """Make the shape of text that matches a pattern. `what` describes it in errors."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{text!r} is not {what}")
@@ -58,22 +66,27 @@ def matching(pattern: str, what: str) -> Shape:
 
 
 def whole_number(text: str, low: int, high: int) -> int:
+    """Parse an integer between `low` and `high`."""
     if not re.fullmatch(r"[+-]?[0-9]{1,12}", text.strip()) or not low <= int(text) <= high:
         raise ValueError(f"{text!r} is not a whole number from {low} to {high}")
     return int(text)
 
 
 def integer(low: int, high: int) -> Shape:
+    """Make the shape of an integer between `low` and `high`."""
     return scalar(lambda text: whole_number(text, low, high), type="integer", minimum=low, maximum=high)
 
 
 def truth(text: str) -> bool:
+    """Parse true, false, yes, no, on or off."""
     if text.lower() not in _BOOLEANS:
         raise ValueError(f"{text!r} is neither true nor false")
     return _BOOLEANS[text.lower()]
 
 
 def choice(*options: str) -> Shape:
+    """Make the shape of one of these words, in any case."""
+
     def check(text: str) -> str:
         if text.lower() not in options:
             raise ValueError(f"{text!r} is not one of {', '.join(options)}")
@@ -83,12 +96,14 @@ def choice(*options: str) -> Shape:
 
 
 def either(*shapes: Shape) -> Shape:
-    """Whichever of the shapes takes the node's form."""
+    """Make a shape that reads a node with whichever of these takes its form."""
     forms = {form: reader for shape in shapes for form, reader in shape.forms.items()}
     return Shape(forms, {"anyOf": [shape.schema for shape in shapes]})
 
 
 def list_of(item: Shape) -> Shape:
+    """Make the shape of a list."""
+
     def reader(nodes: list[Node], node: Node, key: str) -> tuple[Any, ...]:
         return tuple(item.read(each, f"each item of {key}") for each in nodes)
 
@@ -96,11 +111,13 @@ def list_of(item: Shape) -> Shape:
 
 
 def one_or_more(item: Shape) -> Shape:
-    """A list, where a single value stands for a list of one."""
+    """Make the shape of a list, where a single value stands for a list of one."""
     return either(item.then(lambda value: (value,)), list_of(item))
 
 
 def mapping_of(name: Shape, item: Shape) -> Shape:
+    """Make the shape of a mapping with any keys."""
+
     def reader(nodes: dict[str, Node], node: Node, key: str) -> dict[str, Any]:
         return {
             name.read(Node(text, each.where), key): item.read(each, f"{key}.{text}") for text, each in nodes.items()
@@ -110,7 +127,10 @@ def mapping_of(name: Shape, item: Shape) -> Shape:
 
 
 def keys(required: tuple[str, ...] = (), /, **shapes: Shape) -> Shape:
-    """A mapping with known keys. One left empty counts as absent; `x-…` keys are free, to hold anchors."""
+    """Make the shape of a mapping with known keys.
+
+    A key that is left empty counts as absent. `x-…` keys are free, to hold anchors.
+    """
 
     def reader(nodes: dict[str, Node], node: Node, key: str) -> dict[str, Any]:
         prefix = f"{key}." if key else ""

@@ -28,5 +28,5 @@ _DESKTOP_NAME = re.compile(r"GeForce|Quadro|TITAN|RTX(?!.*Server)|\bT\d{3,4}\b")
 
 
 def is_data_centre(brand: str | None, name: str) -> bool:
-    """The name alone decides where the brand is not known."""
+    """Tell whether a card is a data-centre model. Where the brand is not known, the name decides."""
     return brand in {*_DATA_CENTRE_BRANDS, "unknown", None} and not _DESKTOP_NAME.search(name)

@@ -2,23 +2,41 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from launcher.errors import suppress_and_log
+
+_POLL_S = 0.01
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX, timeout: float = 0.0) -> bool:
+    """Take a lock, and tell whether that worked within the time."""
+    give_up = time.monotonic() + timeout
+    while True:
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= give_up:
+                return False
+            time.sleep(_POLL_S)
+        else:
+            return True
 
 
 @contextmanager
-def in_turn(lock: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+def file_lock(file: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold a lock that any user may take next. If it is taken, call `on_wait` and wait as long as its holder lives."""
     try:
-        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
-        with suppress(PermissionError):
+        descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
+        with suppress_and_log(f"open {file} to other users", PermissionError):
             os.fchmod(descriptor, 0o666)
     except PermissionError:  # Another user's, in a sticky folder.
-        descriptor = os.open(lock, os.O_RDONLY | os.O_NOFOLLOW)
+        descriptor = os.open(file, os.O_RDONLY | os.O_NOFOLLOW)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(descriptor):
             on_wait()
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class GpuProcess:
+    """A process that holds memory on a GPU."""
+
     pid: int
     used_mib: int | None
     container: str | None = None
@@ -41,6 +43,7 @@ class Gpu:
 
     @property
     def number(self) -> str:
+        """The number that nvidia-smi shows, such as `2`, or `2:0` for a MIG instance."""
         return str(self.index) if self.mig_instance is None else f"{self.index}:{self.mig_instance}"
 
     def __str__(self) -> str:
@@ -49,6 +52,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Host:
+    """A machine's driver and GPUs at one moment."""
+
     driver: str | None = None
     """None where the machine has no NVIDIA GPU at all. A broken driver is an error instead."""
     cuda: tuple[int, int] | None = None
@@ -60,9 +65,10 @@ class Host:
     wsl: bool = False
 
     def cards(self, uuids: Iterable[str]) -> tuple[Gpu, ...]:
-        """In that order."""
+        """Return the GPUs with these UUIDs, in that order. Unknown ones are left out."""
         return tuple(gpu for uuid in uuids for gpu in self.gpus if gpu.uuid == uuid)
 
 
 def as_devices(gpus: Iterable[Gpu]) -> str:
+    """Describe a job's GPUs as `cuda:0 = GPU 2 (A100), …`."""
     return ", ".join(f"cuda:{number} = {gpu}" for number, gpu in enumerate(gpus)) or "no GPU"

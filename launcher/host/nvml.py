@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, logger
 from launcher.host import processes
 from launcher.host.brands import BRANDS, is_data_centre
 from launcher.host.model import Gpu, Host
@@ -38,11 +38,12 @@ _FAULTS = {
     pynvml.NVML_ERROR_NO_PERMISSION: "is closed to you (no permission)",
     pynvml.NVML_ERROR_RESET_REQUIRED: "needs a reset",
 }
+_NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NOT_FOUND)
 _UNKNOWN_MODEL = "unknown model"
 
 
 class Driver:
-    """NVML, initialised once: that can take seconds. Threads may share one."""
+    """NVML, initialised once, since that can take seconds. Its calls have no time limit; `GpuReader` adds one."""
 
     def __init__(self, pci_devices: Path = Path("/sys/bus/pci/devices")) -> None:
         system = os.uname()
@@ -59,10 +60,11 @@ class Driver:
                 return
             unknown = (f"The NVIDIA driver does not answer: {error}.", "See what nvidia-smi and dmesg say.")
             raise LaunchError(Exit.UNFIT, "driver", *_BROKEN_DRIVER.get(error.value, unknown)) from error
-        cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+        cuda = _try(pynvml.nvmlSystemGetCudaDriverVersion)
         self._host = replace(self._host, driver=version, cuda=cuda and (cuda // 1000, cuda % 1000 // 10))
 
     def read(self) -> Host:
+        """Take a snapshot of the driver and every GPU."""
         gpus = tuple(gpu for index in range(self._count) for gpu in self._read_card(index))
         cards = [gpu for gpu in gpus if gpu.mig_instance is None and not gpu.fault]
         distances = {}
@@ -75,19 +77,19 @@ class Driver:
         return replace(self._host, gpus=gpus, distances=distances)
 
     def _read_card(self, index: int) -> list[Gpu]:
-        """The card, or its MIG instances. Modes are read afresh: an administrator may change them."""
+        """Read the card, or its MIG instances. Modes are read afresh, since an administrator may change them."""
         try:
             if index not in self._cards:
                 self._cards[index] = _identify(index)
         except pynvml.NVMLError as error:
             return [Gpu(index, f"unknown-{index}", _UNKNOWN_MODEL, fault=_fault(error))]
         handle, card = self._cards[index]
-        mode = _ask(pynvml.nvmlDeviceGetComputeMode, handle)
+        mode = _try(pynvml.nvmlDeviceGetComputeMode, handle)
         if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
             card = replace(card, fault="is in the compute mode Prohibited")
         elif mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS:
             card = replace(card, one_process=True)
-        mig = _ask(pynvml.nvmlDeviceGetMigMode, handle)
+        mig = _try(pynvml.nvmlDeviceGetMigMode, handle)
         if mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return _instances(handle, card) or [replace(card, fault="has MIG on, but no instances")]
         return [_measure(handle, card)]
@@ -96,15 +98,15 @@ class Driver:
 def _identify(index: int) -> tuple[object, Gpu]:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     uuid = pynvml.nvmlDeviceGetUUID(handle)
-    name = _ask(pynvml.nvmlDeviceGetName, handle) or _UNKNOWN_MODEL
-    brand = BRANDS.get(_ask(pynvml.nvmlDeviceGetBrand, handle))
-    cores = _ask(pynvml.nvmlDeviceGetNumGpuCores, handle)
-    clock = _ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
+    name = _try(pynvml.nvmlDeviceGetName, handle) or _UNKNOWN_MODEL
+    brand = BRANDS.get(_try(pynvml.nvmlDeviceGetBrand, handle))
+    cores = _try(pynvml.nvmlDeviceGetNumGpuCores, handle)
+    clock = _try(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
     return handle, Gpu(
         index,
         uuid,
         name,
-        capability=_ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
+        capability=_try(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
         brand=brand,
         data_centre=is_data_centre(brand, name),
         speed=cores * clock if cores and clock else None,
@@ -113,43 +115,45 @@ def _identify(index: int) -> tuple[object, Gpu]:
 
 def _instances(parent: object, card: Gpu) -> list[Gpu]:
     instances = []
-    for slot in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, parent) or 0):
-        handle = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, parent, slot)
-        if handle is not None and (uuid := _ask(pynvml.nvmlDeviceGetUUID, handle)):
-            name = _ask(pynvml.nvmlDeviceGetName, handle) or f"{card.name} MIG"
+    for slot in range(_try(pynvml.nvmlDeviceGetMaxMigDeviceCount, parent) or 0):
+        handle = _try(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, parent, slot)
+        if handle is not None and (uuid := _try(pynvml.nvmlDeviceGetUUID, handle)):
+            name = _try(pynvml.nvmlDeviceGetName, handle) or f"{card.name} MIG"
             instances.append(_measure(handle, replace(card, uuid=uuid, name=name, mig_instance=slot, speed=None)))
     return instances
 
 
 def _measure(handle: object, gpu: Gpu) -> Gpu:
-    before = processes.usage(handle)
+    before = processes.memory_by_pid(handle)
     try:
         # From driver 510 on, the first version counts what the driver reserves for itself as used.
-        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+        memory = _try(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
         memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_NOT_SUPPORTED:
             return replace(gpu, fault=_fault(error))
     else:
         gpu = replace(gpu, total_mib=memory.total >> 20, free_mib=memory.free >> 20, used_mib=memory.used >> 20)
-    return replace(gpu, processes=processes.steady(before, processes.usage(handle)))
+    return replace(gpu, processes=processes.steady(before, processes.memory_by_pid(handle)))
 
 
 def _distance(one: object, other: object) -> int | None:
     # Unlike the far ends of each link, this also answers for cards that meet in an NVSwitch.
-    nvlink = _ask(pynvml.nvmlDeviceGetP2PStatus, one, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    nvlink = _try(pynvml.nvmlDeviceGetP2PStatus, one, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
     if nvlink == pynvml.NVML_P2P_STATUS_OK:
         return 0
-    level = _ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, one, other)
+    level = _try(pynvml.nvmlDeviceGetTopologyCommonAncestor, one, other)
     # Two GPUs on one board have level 0, which here stands for NVLink.
     return None if level is None else int(max(level, pynvml.NVML_TOPOLOGY_SINGLE))
 
 
-def _ask(function: Callable[..., Any], *arguments: object) -> Any:
-    """The answer, or None: any call can fail for one GPU or one driver alone."""
+def _try(function: Callable[..., Any], *arguments: object) -> Any:
+    """Return the call's answer, or None: any call can fail for one GPU or one driver alone."""
     try:
         return function(*arguments)
-    except pynvml.NVMLError:
+    except pynvml.NVMLError as error:
+        if error.value not in _NOT_OFFERED:
+            logger.info("%s failed: %s", function.__name__, error)
         return None
 
 
@@ -163,11 +167,3 @@ def _has_nvidia_card(pci_devices: Path) -> bool:
         vendor.read_text().strip() == "0x10de" and vendor.with_name("class").read_text().startswith("0x03")
         for vendor in pci_devices.glob("*/vendor")
     )
-
-
-def driver_if_sound() -> Driver | None:
-    """For work that needs no GPU, and that a broken driver must not hold up."""
-    try:
-        return Driver()
-    except LaunchError:
-        return None

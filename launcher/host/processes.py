@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pynvml
 
+from launcher.errors import logger
 from launcher.host.model import GpuProcess
 from launcher.host.users import user_name
 
-Usage = dict[int, int | None]
+MemoryByPid = dict[int, int | None]
 """MiB by PID. None where NVML has no figure."""
 
 # pynvml calls _v3, which drivers before 510 and 535.98 lack, and whose entries have another size on
@@ -26,14 +27,15 @@ _NOT_AVAILABLE = 2**64 - 1
 _CONTAINER = re.compile(r".*[/-]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE)
 
 
-def usage(handle: object) -> Usage:
-    """Empty where NVML will not tell."""
+def memory_by_pid(handle: object) -> MemoryByPid:
+    """Return what each process uses on a card; nothing where NVML will not tell."""
     for function, entry in _LISTS.items():
         try:
             entries = _list(handle, function, entry)
-        except pynvml.NVMLError:
+        except pynvml.NVMLError as error:
+            logger.info("%s failed: %s", function, error)
             continue
-        used: Usage = {}
+        used: MemoryByPid = {}
         for pid, size in entries:
             so_far = used.get(pid, 0)
             used[pid] = None if size == _NOT_AVAILABLE or so_far is None else so_far + (size >> 20)
@@ -55,8 +57,8 @@ def _list(handle: object, function: str, entry: struct.Struct) -> list[tuple[int
     return list(entry.iter_unpack(buffer.raw[: count.value * entry.size]))
 
 
-def steady(before: Usage, after: Usage) -> tuple[GpuProcess, ...]:
-    """The processes, each with what it surely held at a moment between the two readings.
+def steady(before: MemoryByPid, after: MemoryByPid) -> tuple[GpuProcess, ...]:
+    """Return the processes, each with what it surely held at a moment between the two readings.
 
     A job that is credited with more than the memory figures saw would make its promise look kept.
     """
@@ -68,10 +70,12 @@ def steady(before: Usage, after: Usage) -> tuple[GpuProcess, ...]:
 
 
 def trace(pid: int, used_mib: int | None) -> GpuProcess:
+    """Look up a process's container, user and name in /proc."""
     try:
         status = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace")
         cgroups = Path(f"/proc/{pid}/cgroup").read_bytes().decode(errors="replace")
-    except OSError:
+    except OSError as error:
+        logger.info("cannot trace a process on a GPU: %s", error)
         return GpuProcess(pid, used_mib)
     fields = dict(line.partition(":\t")[::2] for line in status.split("\n"))
     # A process chooses its own name, and other users' terminals show it. Its arguments may hold secrets.
@@ -80,6 +84,6 @@ def trace(pid: int, used_mib: int | None) -> GpuProcess:
 
 
 def container_of(cgroups: str) -> str | None:
-    """The container id in the text of /proc/PID/cgroup."""
+    """Find the container id in the text of /proc/PID/cgroup."""
     match = _CONTAINER.search(cgroups)
     return match[1] if match else None

@@ -9,6 +9,7 @@ from launcher.job.shell import Quoting, quoting
 
 
 def file_warnings(job: Job) -> Iterator[str]:
+    """Yield a warning for each likely mistake in a job."""
     if isinstance(job.command, str):
         yield from _script_warnings(job.command)
     if any(mount.target == "/workspace" for mount in job.mounts):

@@ -1,4 +1,4 @@
-"""From a job's command, as typed, to the arguments that a container runs."""
+"""Turns a job's command, as typed, into the arguments that a container runs."""
 
 import re
 import shlex
@@ -33,18 +33,19 @@ _EXPANSION = {
 
 
 def variable_for(placeholder: str) -> str:
+    """Return the environment variable that holds a placeholder's value."""
     return "LAUNCH_JOB_ID" if placeholder == "job.id" else f"LAUNCH_PARAM_{placeholder}"
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """For text that no shell reads. Placeholders without a value stay."""
+    """Replace placeholders in text that no shell reads. Those without a value stay."""
     return _PLACEHOLDER.sub(lambda match: values.get(match[1].strip(), match[0]), text)
 
 
 def arguments(
     command: Command, args: Sequence[str] = (), values: Mapping[str, str] = {}, torchrun: Sequence[str] = ()
 ) -> tuple[str, ...]:
-    """The container's arguments. `torchrun`, where given, takes the place of `python`.
+    """Build the container's arguments. `torchrun`, where given, takes the place of `python`.
 
     In a script, each placeholder becomes a reference to its `variable_for`, which the caller must set.
     """
@@ -64,15 +65,17 @@ def arguments(
 
 
 def needs_group_signal(command: Command) -> bool:
-    """Whether a shell stands between the init process and the program, and would keep SIGTERM from it."""
+    """Tell whether a shell stands between the init process and the program, and would keep SIGTERM from it."""
     return isinstance(command, str) and is_compound(command)
 
 
 def placeholders(text: str) -> set[str]:
+    """Return the names of the `${{ … }}` placeholders in the text."""
     return {name.strip() for name in _PLACEHOLDER.findall(text)}
 
 
 def check_placeholders(text: str, parameters: Collection[str]) -> None:
+    """Raise ValueError for a placeholder that is neither a parameter nor `job.id`."""
     known = [*parameters, "job.id"]
     for match in _PLACEHOLDER.finditer(text):
         if match[1].strip() not in known:

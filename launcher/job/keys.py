@@ -39,7 +39,7 @@ _SET_BY_LAUNCHER = {
 
 
 def image_reference(text: str) -> str:
-    """`23.11` is short for that release of NVIDIA's PyG image."""
+    """Check an image's name, and expand a release such as `23.11` to NVIDIA's PyG image."""
     if release := re.fullmatch(r"([0-9]{2}\.[0-9]{2})(-py3)?", text):
         return f"nvcr.io/nvidia/pyg:{release[1]}-py3"
     if re.fullmatch(r"[0-9.]+", text):
@@ -59,7 +59,7 @@ def _variable(name: str) -> str:
 
 
 def env_as_mapping(node: Node) -> Node:
-    """Compose's `[A=1, B=2]` as `{A: 1, B: 2}`."""
+    """Convert Compose's `[A=1, B=2]` to `{A: 1, B: 2}`."""
     if not isinstance(node.value, list):
         return node
     variables: dict[str, Node] = {}
@@ -240,9 +240,11 @@ JOB = keys(
     parallel=integer(1, MAX_RUNS).about("The most runs of a sweep at one time."),
     nodes=integer(1, 10_000).about("Nodes, on Slurm."),
     slurm=SLURM.about("Settings for --on slurm."),
+    log_limit=SIZE.about("Keep only the start and the end of a log that grows beyond this."),
     notify=COMMAND.about("Runs on the host when the job ends, with the record on stdin."),
 )
 
 
 def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema of job files."""
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "pyg-launch job", **JOB.schema}

@@ -1,4 +1,4 @@
-"""From a job file and the command line's changes to a Job."""
+"""Loads a job file, with the changes from the command line."""
 
 import os
 import posixpath
@@ -17,7 +17,7 @@ _SHORT_FOR = {"gpus": "count", "prepare": "command"}
 
 
 class JobFileError(LaunchError):
-    """Carries `where`, so that CI can point at the line."""
+    """An error in a job file. It carries `where`, so that CI can point at the line."""
 
     def __init__(self, error: DocumentError) -> None:
         super().__init__(Exit.JOB_FILE, "job_file", str(error), error.hint)
@@ -39,7 +39,7 @@ def load(path: str | os.PathLike[str], overrides: Iterable[str] = (), args: Sequ
 
 
 def without_file(name: str, overrides: Iterable[str] = ()) -> Job:
-    """A job of defaults in the current folder, for a session that brings its own command."""
+    """Make a job of defaults in the current folder, for a session that brings its own command."""
     try:
         return _job(Node({"command": Node("true", name)}, name), Path(name), overrides, ())
     except DocumentError as error:
@@ -47,7 +47,7 @@ def without_file(name: str, overrides: Iterable[str] = ()) -> Job:
 
 
 def locate(path: str, folder: Path) -> str:
-    """A path as typed in a file of that folder, made absolute."""
+    """Make a path absolute, as typed in a file of that folder."""
     return os.path.realpath(folder / os.path.expanduser(path))
 
 
@@ -77,7 +77,7 @@ def _job(root: Node, path: Path, overrides: Iterable[str], args: Sequence[str]) 
     values["mounts"] = tuple(replace(m, source=locate(m.source, file.parent)) for m in values.get("mounts", ()))
     if isinstance(values.get("pip"), str):
         values["pip"] = _requirements(values["pip"], file.parent, nodes["pip"])
-    values["ram_mib"], values["shm_size_mib"] = values.pop("ram", None), values.pop("shm_size", None)
+    values |= {f"{key}_mib": values.pop(key, None) for key in ("ram", "shm_size", "log_limit")}
     job = Job(**{"file": str(file), "name": file.stem, "args": tuple(map(str, args))} | values)
 
     for key, check in _CHECKS.items():

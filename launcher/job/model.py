@@ -23,6 +23,8 @@ Command = str | tuple[str, ...]
 
 @dataclass(frozen=True)
 class Gpus:
+    """The GPUs that a job asks for."""
+
     count: int | Literal["all"] = 1
     memory_mib: int | Literal["auto"] | None = None
     exclusive: bool = False
@@ -33,6 +35,8 @@ class Gpus:
 
 @dataclass(frozen=True)
 class Mount:
+    """A path of the host that appears in the container."""
+
     source: str
     target: str
     read_only: bool = False
@@ -40,17 +44,21 @@ class Mount:
 
 @dataclass(frozen=True)
 class Prepare:
+    """The command that fills the dataset cache before a job runs."""
+
     command: Command
     creates: str | None = None
 
     def variables(self, env: dict[str, str]) -> dict[str, str]:
-        """Those that the command names: with other values, it is another command."""
+        """Return the variables that the command names. With other values, it is another command."""
         named = re.findall(r"\$\{?(\w+)", self.command) if isinstance(self.command, str) else ()
         return {name: env[name] for name in named if name in env}
 
 
 @dataclass(frozen=True)
 class Slurm:
+    """A job's options for Slurm."""
+
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -62,6 +70,8 @@ class Slurm:
 
 @dataclass(frozen=True)
 class Job:
+    """A checked job file. Its fields are the file's keys, with sizes in MiB and durations in seconds."""
+
     file: str
     name: str
     code: str
@@ -94,18 +104,19 @@ class Job:
     slurm: Slurm = Slurm()
     notify: Command | None = None
     session: Literal["shell", "notebook"] | None = None
+    log_limit_mib: int | None = None
 
     def runs(self) -> Iterator["Job"]:
-        """One job for each point of the sweep's grid; without a sweep, the job itself."""
+        """Yield one job for each point of the sweep's grid; without a sweep, the job itself."""
         for values in itertools.product(*self.sweep.values()):
             yield replace(self, sweep={key: (value,) for key, value in zip(self.sweep, values, strict=True)})
 
     @property
     def grid_size(self) -> int:
-        """0 without a sweep."""
+        """The number of runs of a sweep; 0 without a sweep."""
         return math.prod(map(len, self.sweep.values())) if self.sweep else 0
 
     @property
     def parameters(self) -> dict[str, str]:
-        """The grid's first point, which for one of `runs()` is its only one."""
+        """The values of the grid's first point, which for one of `runs()` is its only one."""
         return {key: values[0] for key, values in self.sweep.items()}

@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 
 class Quoting(Enum):
+    """The context in which a character of a shell script stands."""
+
     BARE = auto()
     NESTED = auto()
     """Bare, inside $( ), ( ) or backticks."""
@@ -46,7 +48,7 @@ _HERE_DOCUMENT = re.compile(r"""<<(?!<)-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
 
 
 def quoting(script: str) -> list[Quoting]:
-    """One entry for each character. Quotes and brackets count as part of what they enclose."""
+    """Return the quoting of each character. Quotes and brackets count as part of what they enclose."""
     marks: list[Quoting] = []
     stack = [("", Quoting.BARE)]
     documents: list[tuple[str, str]] = []
@@ -80,7 +82,7 @@ def _document(rest: str, quote: str, delimiter: str) -> list[Quoting]:
 
 
 def code_end(script: str) -> int:
-    """Where the last command ends: before trailing blanks, semicolons, comments and here-documents."""
+    """Return where the last command ends: before trailing blanks, semicolons, comments and here-documents."""
     marks = quoting(script)
     end = len(script)
     while end and (
@@ -92,7 +94,7 @@ def code_end(script: str) -> int:
 
 
 def is_compound(script: str) -> bool:
-    """Whether the shell stays around the command, rather than becoming it."""
+    """Tell whether the shell stays around the command, rather than becoming it."""
     code = script[: code_end(script)].lstrip()
     return any(mark in _CODE and character in ";&|<>(\n" for character, mark in zip(code, quoting(code), strict=True))
 

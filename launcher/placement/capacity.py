@@ -1,4 +1,4 @@
-"""What is left of a host once every promise is counted."""
+"""Works out what is left of a host once every promise is counted."""
 
 from __future__ import annotations
 
@@ -14,16 +14,20 @@ from launcher.units import format_size
 
 
 class Promise(NamedTuple):
+    """Memory on one card that a reservation is entitled to."""
+
     made_at: float
     mib: int | None
     """What the card gets back when it ends; None for the whole card."""
 
 
 @dataclass(frozen=True)
-class Card:
+class CardCapacity:
+    """What one card can still take."""
+
     gpu: Gpu
     available_mib: int
-    """Below zero where more is promised or earmarked than is free."""
+    """Below zero where more is promised or held than is free."""
     idle: bool
     closed: bool = False
     """Promised whole, or in a compute mode that admits no second process."""
@@ -32,30 +36,35 @@ class Card:
 
     @property
     def offer_mib(self) -> int:
+        """The largest share that the card could take now."""
         return 0 if self.closed and not self.idle else max(self.available_mib, 0)
 
     def fits(self, share_mib: int | None) -> bool:
+        """Tell whether the card can take that share, or with None a job that wants it whole."""
         # An idle card never shows all its memory as free, yet a share of all of it must be able to start.
         return self.idle or (share_mib is not None and not self.closed and share_mib <= self.available_mib)
 
-    def after(self, share_mib: int | None, made_at: float = math.inf, in_use_mib: int = 0) -> Card:
-        """With one more promise. What its job uses already is missing from the card's free memory anyway."""
+    def after(self, share_mib: int | None, made_at: float = math.inf, in_use_mib: int = 0) -> CardCapacity:
+        """Return the card with one more promise. What that job uses already is missing from the free memory."""
         if share_mib is None:
             promise, available = Promise(made_at, None), min(self.available_mib, 0)
         else:
             promise = Promise(made_at, max(share_mib, in_use_mib))
             available = self.available_mib - max(share_mib - in_use_mib, 0)
-        return Card(self.gpu, available, False, self.closed or share_mib is None, (*self.promises, promise))
+        return CardCapacity(self.gpu, available, False, self.closed or share_mib is None, (*self.promises, promise))
 
 
 @dataclass(frozen=True)
 class FreeCapacity:
-    cards: Mapping[str, Card]
+    """The cards, cores and RAM that a host can still give."""
+
+    cards: Mapping[str, CardCapacity]
     cores: tuple[int, ...]
     ram_mib: int
     distances: Mapping[frozenset[str], int]
 
     def admits(self, placement: Placement) -> bool:
+        """Tell whether everything in the placement is free."""
         return (
             all(self.cards[uuid].fits(placement.share_mib) for uuid in placement.gpus)
             and set(placement.cores) <= set(self.cores)
@@ -63,6 +72,7 @@ class FreeCapacity:
         )
 
     def after(self, placement: Placement) -> FreeCapacity:
+        """Return what is left once the placement is taken."""
         taken = {uuid: self.cards[uuid].after(placement.share_mib) for uuid in placement.gpus}
         cores = tuple(core for core in self.cores if core not in placement.cores) if placement.cores else self.cores
         return FreeCapacity({**self.cards, **taken}, cores, self.ram_mib - placement.ram_mib, self.distances)
@@ -79,25 +89,27 @@ class Occupancy:
     settings: Settings
 
     def now(self) -> FreeCapacity:
-        room = self._room([self.card(gpu) for gpu in self.host.gpus if not gpu.fault])
+        """Return what is free now."""
+        capacity = self._capacity([self.card(gpu) for gpu in self.host.gpus if not gpu.fault])
         for reservation in self.reservations:
-            room = room.after(replace(reservation.placement, gpus=()))
-        return room
+            capacity = capacity.after(replace(reservation.placement, gpus=()))
+        return capacity
 
     def once_jobs_end(self) -> FreeCapacity:
-        """What waiting can bring: processes that were not started through a launcher may never leave."""
-        return self._room([self._card_later(gpu) for gpu in self.host.gpus if not gpu.fault])
+        """Return what is free once all launched jobs have ended. Other processes may never leave."""
+        return self._capacity([self._card_later(gpu) for gpu in self.host.gpus if not gpu.fault])
 
     def holders(self, gpu: Gpu) -> list[Reservation]:
+        """Return the reservations on a card."""
         return [each for each in self.reservations if gpu.uuid in each.placement.gpus]
 
     def outsiders(self, gpu: Gpu) -> list[GpuProcess]:
-        """Processes that cannot be traced to a reservation of this card."""
+        """Return the card's processes that cannot be traced to one of its reservations."""
         containers = {each.container for each in self.holders(gpu)}
         return [process for process in gpu.processes if process.container not in containers]
 
     def describe(self, uuids: Container[str]) -> list[str]:
-        """An indented line on what occupies each of those cards."""
+        """Describe what occupies each of these cards, in an indented line each."""
         return [f"  {self._describe(gpu)}" for gpu in self.host.gpus if gpu.uuid in uuids]
 
     def _describe(self, gpu: Gpu) -> str:
@@ -110,7 +122,7 @@ class Occupancy:
         held = ", ".join(users) or f"{format_size(gpu.used_mib or 0)} in use by processes that cannot be seen"
         return f"{gpu}: {format_size(card.offer_mib)} available; {held}"
 
-    def _room(self, cards: list[Card]) -> FreeCapacity:
+    def _capacity(self, cards: list[CardCapacity]) -> FreeCapacity:
         return FreeCapacity(
             {card.gpu.uuid: card for card in cards},
             tuple(range(self.cpus)),
@@ -118,30 +130,33 @@ class Occupancy:
             self.host.distances,
         )
 
-    def _card(self, gpu: Gpu, returned_mib: int, processes: Sequence[GpuProcess]) -> Card:
+    def _card(self, gpu: Gpu, returned_mib: int, processes: Sequence[GpuProcess]) -> CardCapacity:
         idle = not processes and (gpu.used_mib or 0) - returned_mib < self.settings.idle_threshold
         available = (gpu.free_mib or 0) + returned_mib - self.settings.headroom
-        return Card(gpu, available, idle, closed=gpu.one_process or gpu.free_mib is None)
+        return CardCapacity(gpu, available, idle, closed=gpu.one_process or gpu.free_mib is None)
 
-    def card(self, gpu: Gpu) -> Card:
+    def card(self, gpu: Gpu) -> CardCapacity:
+        """Return what one card can take now."""
         card = self._card(gpu, 0, gpu.processes)
         for holder in sorted(self.holders(gpu), key=lambda holder: holder.created):
             card = card.after(holder.placement.share_mib, holder.created, used_by(holder.container, gpu))
         return card
 
-    def _card_later(self, gpu: Gpu) -> Card:
+    def _card_later(self, gpu: Gpu) -> CardCapacity:
         holders = self.holders(gpu)
         if not holders:
             return self._card(gpu, 0, gpu.processes)
-        # Memory that cannot be traced is taken for our jobs': the earmark then errs towards the waiting job.
+        # Memory that cannot be traced is taken for our jobs': a hold then errs towards the waiting job.
         staying = [process for process in self.outsiders(gpu) if process.user is not None]
         return self._card(gpu, (gpu.used_mib or 0) - sum(process.used_mib or 0 for process in staying), staying)
 
 
 def used_by(container: str, gpu: Gpu) -> int:
+    """Return the MiB that a container's processes use on a card."""
     return sum(process.used_mib or 0 for process in gpu.processes if process.container == container)
 
 
 def describe_process(process: GpuProcess) -> str:
+    """Describe a process as in `python (pid 12, ann, 2 GiB)`."""
     facts = [f"pid {process.pid}", process.user, process.used_mib and format_size(process.used_mib)]
     return f"{process.program or 'a process'} ({', '.join(fact for fact in facts if fact)})"

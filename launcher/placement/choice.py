@@ -1,4 +1,4 @@
-"""Which cards a demand gets."""
+"""Chooses the cards for a demand."""
 
 import math
 from collections.abc import Sequence
@@ -6,26 +6,32 @@ from itertools import combinations
 from typing import NamedTuple
 
 from launcher.host import Gpu
-from launcher.placement.capacity import Card, FreeCapacity, Promise
+from launcher.placement.capacity import CardCapacity, FreeCapacity, Promise
 from launcher.placement.model import Demand, Placement
 
 _UNKNOWN_DISTANCE = 100
 
 
-def place(demand: Demand, room: FreeCapacity, *, pack: bool = False) -> Placement | None:
-    """Spread to the emptiest cards, since jobs on one card share its compute; with `pack`, fill the fullest."""
-    fitting = _fitting(demand, room)
+def place(demand: Demand, free: FreeCapacity, *, pack: bool = False) -> Placement | None:
+    """Place a demand in the free capacity, or return None if it does not fit.
+
+    Shares spread to the emptiest cards, since jobs on one card share its compute. With `pack` they fill the fullest.
+    """
+    fitting = _fitting(demand, free)
     if fitting is None:
         return None
     sign = 1 if pack and demand.share_mib else -1
     fitting.sort(key=lambda card: sign * card.available_mib)
     if demand.order == "fastest":
         fitting.sort(key=lambda card: _speed(card.gpu), reverse=True)
-    return _placement(demand, _closest([card.gpu for card in fitting], demand.count, room), room.cores)
+    return _placement(demand, _closest([card.gpu for card in fitting], demand.count, free), free.cores)
 
 
-def earmark(demand: Demand, since: float | None, now: FreeCapacity, later: FreeCapacity) -> Placement | None:
-    """What to keep for a demand that does not fit yet. `since` is when it came to be next in line; None for now."""
+def choose_hold(demand: Demand, since: float | None, now: FreeCapacity, later: FreeCapacity) -> Placement | None:
+    """Choose the capacity to hold for a demand that does not fit yet.
+
+    `since` is when the demand came to be next in line; None means now.
+    """
     fitting = _fitting(demand, later)
     if fitting is None:
         return None
@@ -38,17 +44,17 @@ def earmark(demand: Demand, since: float | None, now: FreeCapacity, later: FreeC
 class _Outlook(NamedTuple):
     """The lower, the sooner a card is likely to fit, although no job's length is known.
 
-    Nothing starts on an earmarked card, so its outlook only improves, and the earmark cannot wander for ever.
+    Nothing starts on a held card, so its outlook only improves, and the hold cannot move about for ever.
     """
 
     needs_old_jobs_to_end: bool
     """Those that were there before may stay for a week, while other cards are seen to turn over."""
     last_in_the_way: float
-    """If jobs end in the order of their start: the start of the one whose end makes room."""
+    """If jobs end in the order of their start: the start of the one whose end makes free."""
     idle_meanwhile_mib: int
 
 
-def _outlook(card: Card, share_mib: int | None, since: float) -> _Outlook:
+def _outlook(card: CardCapacity, share_mib: int | None, since: float) -> _Outlook:
     if card.fits(share_mib):
         return _Outlook(False, -math.inf, card.available_mib)
     newer = [promise for promise in card.promises if promise.made_at >= since]
@@ -58,7 +64,7 @@ def _outlook(card: Card, share_mib: int | None, since: float) -> _Outlook:
     return _Outlook(True, last.made_at if last else math.inf, card.available_mib)
 
 
-def _last_in_the_way(card: Card, share_mib: int | None, ending: Sequence[Promise]) -> Promise | None:
+def _last_in_the_way(card: CardCapacity, share_mib: int | None, ending: Sequence[Promise]) -> Promise | None:
     """None if the end of them all is not enough."""
     available, left = card.available_mib, len(card.promises)
     for promise in ending:
@@ -68,24 +74,24 @@ def _last_in_the_way(card: Card, share_mib: int | None, ending: Sequence[Promise
     return None
 
 
-def _fitting(demand: Demand, room: FreeCapacity) -> list[Card] | None:
-    cards = [room.cards[uuid] for uuid in demand.pool if uuid in room.cards]
+def _fitting(demand: Demand, free: FreeCapacity) -> list[CardCapacity] | None:
+    cards = [free.cards[uuid] for uuid in demand.pool if uuid in free.cards]
     fitting = [card for card in cards if card.fits(demand.share_mib)]
-    enough = len(fitting) >= demand.count and len(room.cores) >= demand.cpus
-    return fitting if enough and demand.ram_mib <= max(room.ram_mib, 0) else None
+    enough = len(fitting) >= demand.count and len(free.cores) >= demand.cpus
+    return fitting if enough and demand.ram_mib <= max(free.ram_mib, 0) else None
 
 
 def _speed(gpu: Gpu) -> tuple[tuple[int, int], int, int]:
     return gpu.capability or (0, 0), gpu.speed or 0, gpu.total_mib or 0
 
 
-def _closest(ranked: list[Gpu], count: int, room: FreeCapacity) -> list[Gpu]:
+def _closest(ranked: list[Gpu], count: int, free: FreeCapacity) -> list[Gpu]:
     """Cards of one model with the shortest links between them; between equals, the better ranked."""
     if count < 2:
         return ranked[:count]
 
     def distance(one: Gpu, other: Gpu) -> int:
-        return room.distances.get(frozenset((one.uuid, other.uuid)), _UNKNOWN_DISTANCE)
+        return free.distances.get(frozenset((one.uuid, other.uuid)), _UNKNOWN_DISTANCE)
 
     def around(seed: Gpu) -> list[Gpu]:
         others = [gpu for gpu in ranked if gpu is not seed]

@@ -12,12 +12,12 @@ _STEP_MIB = 256
 
 
 def share_for(peak_mib: int) -> int:
-    """Samples can miss a short spike, so a share is a little more than the peak."""
+    """Return the share to ask for, which is a little more than the peak: samples can miss a short spike."""
     return math.ceil((peak_mib * _MARGIN + _MARGIN_MIB) / _STEP_MIB) * _STEP_MIB
 
 
 def with_share(demand: Demand, host: Host, share_mib: int) -> Demand:
-    """The demand for that much on each card; whole cards, the largest, where too few have that much."""
+    """Return the demand for that share; or for the largest cards, whole, where too few have that much."""
     sizes = _sizes(demand, host)
     large = tuple(uuid for uuid in demand.pool if sizes[uuid] > share_mib)
     if len(large) >= demand.count:
@@ -27,7 +27,7 @@ def with_share(demand: Demand, host: Host, share_mib: int) -> Demand:
 
 
 def after_out_of_memory(demand: Demand, host: Host, card_mib: int, needed_mib: int | None) -> Demand | None:
-    """A larger demand for the next attempt; None where no card of the host would be enough."""
+    """Return a larger demand for the next attempt, or None where no card of the host would be enough."""
     largest = sorted(_sizes(demand, host).values())[-demand.count]
     if demand.share_mib is None:
         can_grow = largest > card_mib and (needed_mib or 0) <= largest

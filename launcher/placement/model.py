@@ -1,4 +1,4 @@
-"""What a run asks of the host, what it is given, and what others hold. All of this package is pure."""
+"""What a run asks of the host, what it is given, and what others hold."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +8,10 @@ from launcher.units import format_size
 
 @dataclass(frozen=True)
 class Demand:
-    """Queue tickets carry it between versions, so a field is never renamed and a new one has a default."""
+    """The GPUs, cores and RAM that a run asks for.
+
+    Queue tickets carry it between versions, so a field is never renamed and a new one has a default.
+    """
 
     pool: tuple[str, ...] = ()
     """UUIDs of the cards that would do."""
@@ -32,6 +35,8 @@ class Demand:
 
 @dataclass(frozen=True)
 class Placement:
+    """The GPUs, cores and RAM that a run is given."""
+
     gpus: tuple[str, ...] = ()
     """UUIDs, in the order of cuda:0, cuda:1 and so on."""
     share_mib: int | None = None
@@ -41,6 +46,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class Reservation:
+    """A placement that a run holds for as long as its container exists and has not exited."""
+
     id: str
     name: str
     user: str
@@ -49,6 +56,12 @@ class Reservation:
     state: str = "created"
     created: float = 0.0
     deadline: float | None = None
+    attempt: int = 1
+
+    @property
+    def has_exited(self) -> bool:
+        """Whether the container has ended, so that it reserves nothing any more."""
+        return self.state in ("exited", "dead")
 
     def __str__(self) -> str:
         share = format_size(self.placement.share_mib) if self.placement.share_mib else "whole"

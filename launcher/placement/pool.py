@@ -1,4 +1,4 @@
-"""From a job's `gpus` to the cards that could ever serve it, or the reason why none could."""
+"""Turns a job's `gpus` into the cards that could ever serve it, or the reason why none could."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ EXCLUDED = "is kept out of the pool by the site's settings"
 
 
 def demand_for(job: Job, host: Host, verdict: Verdict, settings: Settings, mask: str | None) -> Demand:
-    """`mask` is the caller's CUDA_VISIBLE_DEVICES."""
+    """Work out a job's demand, or raise if this host can never meet it. `mask` is CUDA_VISIBLE_DEVICES."""
     wanted = job.gpus
     memory = wanted.memory_mib if isinstance(wanted.memory_mib, int) else None
     asked = _by_ids(wanted.ids, host) if wanted.ids else list(host.gpus)
@@ -54,16 +54,18 @@ def demand_for(job: Job, host: Host, verdict: Verdict, settings: Settings, mask:
 
 
 def with_exclusions(host: Host, settings: Settings) -> Host:
-    """To a job that waits already, a card that the site excludes is as good as broken."""
+    """Mark the cards that the site excludes as faulty, so that no waiting job is placed there."""
     excluded = _excluded(host, settings)
     return replace(host, gpus=tuple(replace(g, fault=g.fault or EXCLUDED) if g in excluded else g for g in host.gpus))
 
 
 def unknown_exclusions(host: Host, settings: Settings) -> list[str]:
+    """Return the entries of `exclude_gpus` that name no card of this host."""
     return [each for each in settings.exclude_gpus if not _matching(each, host.gpus)]
 
 
 def check_machine(job: Job, cpus: int, ram_mib: int) -> None:
+    """Raise if the job asks for more cores or RAM than the host has."""
     if job.cpus and job.cpus > cpus:
         raise _unfit(f"{job.name} needs {job.cpus} cores, and this host has {cpus}", "Lower `cpus`.")
     if job.ram_mib and job.ram_mib > ram_mib:
@@ -71,7 +73,7 @@ def check_machine(job: Job, cpus: int, ram_mib: int) -> None:
 
 
 def fraction(share_mib: int | None, gpu: Gpu) -> float:
-    """How much of a card a promise is, for fairness and the per-user limit."""
+    """Return how much of a card a share is, for fairness and the per-user limit."""
     return min(share_mib / gpu.total_mib, 1.0) if share_mib and gpu.total_mib else 1.0
 
 

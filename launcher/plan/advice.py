@@ -12,6 +12,7 @@ _MAX_SCRIPT_BYTES = 1024 * 1024
 
 
 def device_warnings(job: Job, gpu_count: int) -> Iterator[str]:
+    """Yield warnings about the devices that the job's command and its entry script use."""
     command = " ".join([job.command, *job.args] if isinstance(job.command, str) else [*job.command, *job.args])
     if gpu_count:
         yield from diagnosis.device_warnings(command, gpu_count, "the command")

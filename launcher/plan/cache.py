@@ -5,14 +5,24 @@ import json
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from launcher.errors import Exit, LaunchError
-from launcher.host.locks import in_turn
+from launcher.diagnosis import Evidence, diagnose
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.host.folders import remove_tree
+from launcher.host.locks import file_lock
 from launcher.job import DATA_DIR, Job, Mount, Prepare
 from launcher.job.command import fill
+
+
+class PrepareError(LaunchError):
+    """The `prepare` command has failed. It carries the cause, where the command's output shows one."""
+
+    def __init__(self, code: int, output: str, data_dir: str) -> None:
+        message = f"prepare failed with exit {code}, so the job did not start"
+        super().__init__(code, "prepare", message, "Its output is above. The next run tries it again.")
+        self.diagnosis = diagnose(Evidence(output=output, exit_code=code, data_dir=data_dir))
 
 
 def prepare_once(
@@ -20,45 +30,50 @@ def prepare_once(
     job: Job,
     image_id: str,
     data_dir: str,
-    run: Callable[[Job, str], int],
+    run: Callable[[Job, str], tuple[int, str]],
     say: Callable[[str], None],
 ) -> None:
-    """`run` gets the step as a job and a key that names it, runs it without a GPU and gives its exit code."""
+    """Run the `prepare` step, unless it is done already.
+
+    `run` gets the step as a job and a key that names it. It runs that without a GPU, and returns its exit code and
+    output.
+    """
     cache, key, done = _places(step, job, image_id, data_dir)
-    ledger = cache / ".prepare"
+    work_dir = cache / ".prepare"
     if _has_files(done):
         return
-    make_shared(ledger)
-    with in_turn(ledger / f"{key}.lock", lambda: say("waiting for another job that is preparing the same data")):
+    make_shared(work_dir)
+    with file_lock(work_dir / f"{key}.lock", lambda: say("waiting for another job that is preparing the same data")):
         if _has_files(done):
             return
         say("preparing the data, without a GPU")
         if step.creates is None:
-            _check(run(_as_job(step, job, cache), key))
+            _check(*run(_as_job(step, job, cache), key), data_dir)
             done.touch()
             return
-        for abandoned in ledger.glob(f"{key}.staging-*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        staging = ledger / f"{key}.staging-{os.urandom(4).hex()}"
+        for abandoned in work_dir.glob(f"{key}.staging-*"):
+            remove_tree(abandoned)
+        staging = work_dir / f"{key}.staging-{os.urandom(4).hex()}"
         staging.mkdir()
         try:
-            _check(run(_as_job(step, job, staging), key))
+            _check(*run(_as_job(step, job, staging), key), data_dir)
             if not _has_files(staging / step.creates):
                 message = f"prepare succeeded, but made no {DATA_DIR}/{step.creates}"
                 raise LaunchError(Exit.JOB_FILE, "prepare", message, "Correct `creates`, or where the command writes.")
             make_shared(done.parent)
-            shutil.rmtree(done, ignore_errors=True)  # At most empty folders.
+            remove_tree(done)  # At most empty folders.
             (staging / step.creates).rename(done)
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            remove_tree(staging)
 
 
 def is_prepared(step: Prepare, job: Job, image_id: str, data_dir: str) -> bool:
+    """Tell whether the step is done already."""
     return _has_files(_places(step, job, image_id, data_dir)[2])
 
 
 def _places(step: Prepare, job: Job, image_id: str, data_dir: str) -> tuple[Path, str, Path]:
-    """The cache, the step's key, and what exists once it is done."""
+    """Return the cache, the step's key, and the path that exists once the step is done."""
     cache = Path(next((mount.source for mount in job.mounts if mount.target == DATA_DIR), data_dir))
     # `python download.py` is another command in another project.
     identity = (
@@ -69,17 +84,17 @@ def _places(step: Prepare, job: Job, image_id: str, data_dir: str) -> tuple[Path
 
 
 def _has_files(path: Path) -> bool:
-    """Empty folders prove nothing: one may have been made as some job's `workdir`."""
+    """Tell whether a path holds a file. Empty folders prove nothing: one may have been some job's `workdir`."""
     return path.is_file() or any(
         files or any(Path(top, f).is_symlink() for f in folders) for top, folders, files in os.walk(path)
     )
 
 
 def make_shared(folder: Path) -> None:
-    """As open as the folder above it, whatever the umask: a site's cache is written by everyone."""
+    """Make a folder as open as the one above it, whatever the umask: a site's cache is written by everyone."""
     if not folder.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with suppress(PermissionError):
+        with suppress_and_log(f"set the mode of {folder}", PermissionError):
             shutil.copymode(folder.parent, folder)
 
 
@@ -100,7 +115,6 @@ def _as_job(step: Prepare, job: Job, data: Path) -> Job:
     )
 
 
-def _check(code: int) -> None:
+def _check(code: int, output: str, data_dir: str) -> None:
     if code:
-        message = f"prepare failed with exit {code}, so the job did not start"
-        raise LaunchError(code, "prepare", message, "Its output is above. The next run tries it again.")
+        raise PrepareError(code, output, data_dir)

@@ -3,22 +3,26 @@
 import os
 import shutil
 import subprocess
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
+from launcher.timing import notice_if_slow
 from launcher.units import format_size
 
 MAX_SNAPSHOT_MIB = 2048
 CHANGED = "the code changed while the job waited; `snapshot: true` prevents that"
 
 _ENTRIES_TO_SEARCH = 1000
+_STATUS_TIMEOUT_S = 20.0
+_LISTING_TIMEOUT_S = 120.0
 
 
 @dataclass(frozen=True)
 class Revision:
+    """The state of a folder's code at one moment."""
+
     commit: str | None
     dirty: bool | None
     """None outside a git repository."""
@@ -26,13 +30,26 @@ class Revision:
     """Changes whenever a tracked file or a script is saved."""
 
     def differs_from(self, before: "Revision") -> bool:
-        """Not by `dirty`, which other jobs' outputs change, nor by a commit that is unknown where git is missing."""
+        """Tell whether the code has changed. `dirty` does not count, since other jobs' outputs change it."""
+        if UNKNOWN in (self, before):
+            return False
         return self.edits != before.edits or self.commit not in (before.commit, None)
 
 
+UNKNOWN = Revision(None, None, -1)
+"""The revision of a folder about which git did not answer in time."""
+NO_ANSWER = f"git gave no answer within {_STATUS_TIMEOUT_S:g}s, so the code's commit is not recorded"
+
+
 def revision(folder: str) -> Revision:
+    """Read the state of a folder's code."""
     root = next((path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path / ".git")), None)
-    status = root and _git(folder, "status", "--porcelain=v2", "--branch", "--no-renames", "-z", "--", ".")
+    arguments = ("status", "--porcelain=v2", "--branch", "--no-renames", "-z", "--", ".")
+    try:
+        status = root and _git(folder, arguments, _STATUS_TIMEOUT_S)
+    except LaunchError as error:
+        logger.warning("the code's revision is unknown: %s", error)
+        return UNKNOWN
     if not root or not status:
         return Revision(None, None, _last_saved(_scripts(folder)))
     commit = next(line for line in status if line.startswith("# branch.oid")).split()[-1]
@@ -42,10 +59,10 @@ def revision(folder: str) -> Revision:
 
 
 def _scripts(folder: str) -> list[str]:
-    """Those nearest the top: the folder may be a whole home, or hold a dataset."""
+    """List the scripts nearest the top of a folder, which may be a whole home or hold a dataset."""
     scripts, folders, budget = [], [folder], _ENTRIES_TO_SEARCH
     for each in folders:
-        with suppress(OSError), os.scandir(each) as entries:
+        with suppress_and_log("look for scripts", OSError), os.scandir(each) as entries:
             for entry in islice(entries, budget):
                 budget -= 1
                 if entry.name.endswith((".py", ".sh")):
@@ -58,7 +75,7 @@ def _scripts(folder: str) -> list[str]:
 def _last_saved(files: list[str]) -> int:
     latest = 0
     for file in files:
-        with suppress(OSError):
+        with suppress_and_log("see when a file was saved", OSError):
             latest = max(latest, os.lstat(file).st_mtime_ns)
     return latest
 
@@ -85,7 +102,7 @@ def snapshot(folder: str, copy: Path) -> None:
 
 
 def _files(folder: Path) -> list[Path]:
-    names = _git(str(folder), "ls-files", "--cached", "--others", "--exclude-standard", "-z")
+    names = _git(str(folder), ("ls-files", "--cached", "--others", "--exclude-standard", "-z"), _LISTING_TIMEOUT_S)
     if names is None:
         raise LaunchError(
             Exit.JOB_FILE,
@@ -102,14 +119,16 @@ def _files(folder: Path) -> list[Path]:
     return files
 
 
-def _git(folder: str, *arguments: str) -> list[str] | None:
+def _git(folder: str, arguments: tuple[str, ...], timeout: float) -> list[str] | None:
+    """Return the entries that git prints, or None if it fails. Raise if it takes too long."""
+    command = ["git", "--no-optional-locks", "-C", folder, *arguments]
     try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", "-C", folder, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-        )
-    except (OSError, subprocess.CalledProcessError):
+        with notice_if_slow(f"`git {arguments[0]}` in {folder}"):
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        message = f"`git {arguments[0]}` in {folder} gave no answer within {timeout:g}s"
+        raise LaunchError(Exit.UNAVAILABLE, "snapshot", message, "Add large folders to .gitignore.") from None
+    except (OSError, subprocess.CalledProcessError) as error:
+        logger.info("cannot ask git about %s: %s", folder, error)
         return None
     return [os.fsdecode(entry) for entry in done.stdout.split(b"\0") if entry]

@@ -1,5 +1,7 @@
 """The plan of one run: what to start, whatever starts it and on whichever cards."""
 
+import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +17,8 @@ _ONE_NODE = ("--nnodes=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0",
 
 @dataclass(frozen=True)
 class Plan:
+    """The command, variables and mounts of one run."""
+
     id: str
     name: str
     job: Job
@@ -25,19 +29,19 @@ class Plan:
     mounts: tuple[Mount, ...]
 
     def env_for(self, attempt: int) -> dict[str, str]:
+        """Return the variables of one attempt."""
         return self.env | {"LAUNCH_ATTEMPT": str(attempt), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def create_folders(self) -> None:
         """Make, as the caller, each folder that the engine would otherwise make as root inside a mount."""
         for mount in self.mounts:
-            if mount.target in (DATA_DIR, OUTPUT_DIR, CACHE_DIR):
+            if mount.target == OUTPUT_DIR:
+                make_output_dir(mount.source, self.job)
+            elif mount.target in (DATA_DIR, CACHE_DIR):
                 Path(mount.source).mkdir(parents=True, exist_ok=True)
             elif not Path(mount.source).exists():
                 message = f"{mount.source} was moved or removed while the job waited"
                 raise LaunchError(Exit.JOB_FILE, "job_file", message, "Launch the job from where it is now.")
-        output = self.on_host(OUTPUT_DIR)
-        if output and ":" in self.job.user and not any(output.iterdir()):
-            output.chmod(0o777)  # The job is neither its owner nor root.
         for mount in self.mounts:
             if point := self.on_host(mount.target, apart_from=mount):
                 point.parent.mkdir(parents=True, exist_ok=True)
@@ -47,14 +51,31 @@ class Plan:
             workdir.mkdir(parents=True, exist_ok=True)
 
     def on_host(self, path: str, apart_from: Mount | None = None) -> Path | None:
-        """Where a path of the container lies on the host; None where it is part of the image."""
+        """Return where a path of the container lies on the host, or None where it is part of the image."""
         around = [m for m in self.mounts if m is not apart_from and Path(path).is_relative_to(m.target)]
         mount = max(around, key=lambda m: len(m.target), default=None)
         return mount.source / Path(path).relative_to(mount.target) if mount else None
 
 
+def make_output_dir(folder: str, job: Job) -> None:
+    """Make a run's output folder. One that exists already keeps its permissions."""
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+        if ":" in job.user:  # The job is neither the folder's owner nor root.
+            os.chmod(folder, 0o777)
+
+
+def can_write_as(folder: str, user: str) -> bool:
+    """Tell whether a job's `user` can write to its output folder, by the folder's mode. A new one always allows it."""
+    if ":" not in user or not os.path.isdir(folder):
+        return True
+    (uid, gid), status = map(int, user.split(":")), os.stat(folder)
+    bit = stat.S_IWUSR if uid == status.st_uid else stat.S_IWGRP if gid == status.st_gid else stat.S_IWOTH
+    return uid == 0 or bool(status.st_mode & bit)
+
+
 def with_defaults(job: Job, settings: Settings) -> Job:
-    """The job with what the settings add. Applying it twice changes nothing."""
+    """Return the job with what the settings add. Applying it twice changes nothing."""
     mounts = {mount.target: mount for mount in (*settings.mounts, *job.mounts)}
     slurm = {key: value for key, value in vars(job.slurm).items() if value is not None}
     return replace(
@@ -62,11 +83,13 @@ def with_defaults(job: Job, settings: Settings) -> Job:
         mounts=tuple(mounts.values()),
         timeout=settings.timeout if job.timeout is None else job.timeout,
         notify=job.notify or settings.notify,
+        log_limit_mib=job.log_limit_mib or settings.log_limit,
         slurm=replace(settings.slurm, **slurm),
     )
 
 
 def run_name(job: Job, run_id: str) -> str:
+    """Return the job's name with its placeholders filled in."""
     return fill(job.name, {**job.parameters, "job.id": run_id})
 
 
@@ -81,7 +104,7 @@ def make_plan(
     output_dir: str,
     rendezvous: Sequence[str] = _ONE_NODE,
 ) -> Plan:
-    """`job` is one of `Job.runs()`. `rendezvous` holds torchrun's options for finding its peers."""
+    """Build the plan for one of `Job.runs()`. `rendezvous` holds torchrun's options for finding its peers."""
     values = {**job.parameters, "job.id": run_id}
     torchrun: tuple[str, ...] = ()
     if job.torchrun:

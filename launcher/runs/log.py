@@ -2,25 +2,36 @@
 
 The file is a series of frames as in the engine's attach stream: a byte for the stream, three zero bytes,
 the length as four big-endian bytes, then the data. Readers skip streams that they do not know.
+
+Under a `log_limit`, the file takes the first half of that. The rest goes into parts beside it, of which the newest
+are kept. A part is named `log.N`, where N is its position in the log as it would be without a limit.
 """
 
 import os
+import shutil
 import struct
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from pathlib import Path
+
+from launcher.errors import suppress_and_log
+from launcher.units import format_size
 
 HEADER = struct.Struct(">B3xI")
 
 _READ_BYTES = 1024 * 1024
 _HEAD_BYTES = 64 * 1024
 _TAIL_BYTES = 256 * 1024
-_PAUSE_AFTER_ERROR = 10.0
+_PARTS_KEPT = 4
+_PAUSE_AFTER_ERROR_S = 10.0
 
 
 class Stream(IntEnum):
+    """What a piece of a log is: the job's output, or one of the launcher's messages."""
+
     STDOUT = 1
     STDERR = 2
     MESSAGE = 16
@@ -29,56 +40,104 @@ class Stream(IntEnum):
     """A line that replaces the one before it on a terminal, and is left out elsewhere."""
 
 
-class LogWriter:
-    """Never raises and never blocks the job: on a full disk, output is dropped and counted."""
+_STREAMS = {stream.value: stream for stream in Stream}
 
-    def __init__(self, file: Path, on_write: Callable[[], None] = lambda: None) -> None:
-        self.dropped_bytes = 0
+
+class LogWriter:
+    """Appends to a log, from any thread. It never raises: on a full disk, output is dropped and counted."""
+
+    def __init__(self, file: Path, limit_mib: int | None = None, on_write: Callable[[], None] = lambda: None) -> None:
         self._file = file
+        self._limit_mib = limit_mib
         self._on_write = on_write
         self._lock = threading.Lock()
+        self._pending: deque[tuple[int, bytes]] = deque()
         self._descriptor: int | None = None
+        self._part_start = 0
         self._size = 0
         self._paused_until = 0.0
+        self._dropped_bytes = 0
+        self._was_cut = False
 
     def write(self, stream: int, data: bytes) -> None:
-        with self._lock:
-            if not self._append(HEADER.pack(stream, len(data)) + data) and stream <= Stream.STDERR:
-                self.dropped_bytes += len(data)
-        self._on_write()
+        """Append a frame, after any messages that are pending."""
+        self._pending.append((stream, data))
+        self.flush()
 
     def say(self, text: str, stream: Stream = Stream.MESSAGE) -> None:
+        """Append one of the launcher's messages."""
         self.write(stream, text.encode(errors="replace"))
 
-    @property
-    def loss(self) -> str | None:
-        return f"{self.dropped_bytes} bytes of output are lost: the disk was full" if self.dropped_bytes else None
+    def say_later(self, text: str, stream: Stream = Stream.MESSAGE) -> None:
+        """Give a message its place in the log without blocking. The next `write` or `flush` writes it."""
+        self._pending.append((stream, text.encode(errors="replace")))
+
+    def flush(self) -> None:
+        """Write what is pending."""
+        with self._lock:
+            while self._pending:
+                stream, data = self._pending.popleft()
+                if not self._append(HEADER.pack(stream, len(data)) + data) and stream <= Stream.STDERR:
+                    self._dropped_bytes += len(data)
+        self._on_write()
+
+    def restore(self) -> None:
+        """If somebody has deleted the file that is being written, write it again from the open descriptor."""
+        with self._lock, suppress_and_log(f"restore {self._file}", OSError):
+            file = _part(self._file, self._part_start)
+            if self._descriptor is None or file.exists():
+                return
+            file.parent.mkdir(parents=True, exist_ok=True)
+            deleted, self._descriptor = self._descriptor, os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
+            with open(deleted, "rb") as source, open(self._descriptor, "wb", closefd=False) as target:
+                source.seek(0)
+                shutil.copyfileobj(source, target)
 
     def close(self) -> None:
+        """Write what is pending and close the file. A later write opens it again."""
+        self.flush()
+        self.restore()
         with self._lock:
             if self._descriptor is not None:
                 os.close(self._descriptor)
                 self._descriptor = None
 
+    def losses(self) -> list[str]:
+        """Return a warning for each way in which output has been lost."""
+        found = [f"{self._dropped_bytes} bytes of output are lost: the disk was full"] if self._dropped_bytes else []
+        if self._was_cut:
+            found.append(f"the log keeps only its start and its end: log_limit is {format_size(self._limit_mib or 0)}")
+        return found
+
     def _append(self, frame: bytes) -> bool:
         if self._paused_until and time.monotonic() < self._paused_until:
             return False
-        try:
-            if self._descriptor is None:
-                self._descriptor = self._open()
-            if os.pwrite(self._descriptor, frame, self._size) == len(frame):
+        with suppress_and_log(f"write to {self._file}", OSError):
+            descriptor = self._descriptor_for(len(frame))
+            if os.pwrite(descriptor, frame, self._size) == len(frame):
                 self._size += len(frame)
                 return True
-            os.ftruncate(self._descriptor, self._size)
-        except OSError:
-            pass
-        self._paused_until = time.monotonic() + _PAUSE_AFTER_ERROR
+            os.ftruncate(descriptor, self._size)
+        self._paused_until = time.monotonic() + _PAUSE_AFTER_ERROR_S
         return False
 
-    def _open(self) -> int:
+    def _descriptor_for(self, length: int) -> int:
+        """Open the part that takes a frame of that length, and delete the parts that the limit has no room for."""
+        if self._descriptor is None:
+            self._descriptor = self._open(max(_part_starts(self._file), default=0))
+        half = (self._limit_mib or 0) * 2**19
+        if half and self._size and self._size + length > (half // _PARTS_KEPT if self._part_start else half):
+            full, self._descriptor = self._descriptor, self._open(self._part_start + self._size)
+            os.close(full)
+            for start in [start for start in _part_starts(self._file) if start][:-_PARTS_KEPT]:
+                _part(self._file, start).unlink()
+                self._was_cut = True
+        return self._descriptor
+
+    def _open(self, start: int) -> int:
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self._file, os.O_RDWR | os.O_CREAT, 0o600)
-        end, self._size = os.fstat(descriptor).st_size, 0
+        descriptor = os.open(_part(self._file, start), os.O_RDWR | os.O_CREAT, 0o600)
+        end, self._part_start, self._size = os.fstat(descriptor).st_size, start, 0
         # A writer that was killed may have left half a frame.
         while self._size + HEADER.size <= end:
             after = self._size + HEADER.size + HEADER.unpack(os.pread(descriptor, HEADER.size, self._size))[1]
@@ -91,25 +150,48 @@ class LogWriter:
 
 
 class LogReader:
+    """Reads a log, also while it is being written."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._offset = 0
+        self._position = 0
 
     def frames(self) -> Iterator[tuple[Stream, bytes]]:
-        """The whole frames that were written since the last call."""
-        try:
-            file = self._file.open("rb", buffering=_READ_BYTES)
-        except FileNotFoundError:
-            return
-        with file:
-            file.seek(self._offset)
-            while len(header := file.read(HEADER.size)) == HEADER.size:
-                stream, length = HEADER.unpack(header)
-                if len(data := file.read(length)) < length:
-                    return
-                self._offset += HEADER.size + length
-                if stream in _STREAMS:
-                    yield _STREAMS[stream], data
+        """Yield the whole frames that were written since the last call."""
+        for start in _part_starts(self._file):
+            try:
+                file = _part(self._file, start).open("rb", buffering=_READ_BYTES)
+            except FileNotFoundError:  # The writer has just deleted it. The next part shows the gap.
+                continue
+            with file:
+                if start > self._position:
+                    missing, self._position = format_size((start - self._position) / 2**20), start
+                    yield Stream.MESSAGE, f"about {missing} of the log is missing here".encode()
+                file.seek(self._position - start)
+                while len(header := file.read(HEADER.size)) == HEADER.size:
+                    stream, length = HEADER.unpack(header)
+                    if len(data := file.read(length)) < length:
+                        break
+                    self._position += HEADER.size + length
+                    if stream in _STREAMS:
+                        yield _STREAMS[stream], data
+
+
+def last_written(file: Path) -> float:
+    """Return when a log was last written to, or 0 if there is none."""
+    return max((_part(file, start).stat().st_mtime for start in _part_starts(file)), default=0.0)
+
+
+def _part(file: Path, start: int) -> Path:
+    return file.with_name(f"{file.name}.{start}") if start else file
+
+
+def _part_starts(file: Path) -> list[int]:
+    try:
+        names = [name.partition(".") for name in os.listdir(file.parent)]
+    except FileNotFoundError:  # A run gets its folder when it first needs it.
+        return []
+    return sorted(int(start or 0) for name, _, start in names if name == file.name and (start or "0").isdecimal())
 
 
 class Excerpt:
@@ -121,6 +203,7 @@ class Excerpt:
         self._cut = False
 
     def add(self, data: bytes) -> None:
+        """Add a piece of output. Memory stays bounded however much is added."""
         (self._head if len(self._head) < _HEAD_BYTES else self._tail).extend(data)
         if len(self._tail) > _TAIL_BYTES:
             del self._tail[:-_TAIL_BYTES]
@@ -128,6 +211,3 @@ class Excerpt:
 
     def __str__(self) -> str:
         return (self._head + b"\n" * self._cut + self._tail).decode(errors="replace")
-
-
-_STREAMS = {stream.value: stream for stream in Stream}

@@ -1,14 +1,14 @@
-"""The user's hook for the end of a job."""
+"""Runs the user's `notify` command when a job has ended."""
 
 import json
 import os
 import signal
 import subprocess
-from contextlib import suppress
 
+from launcher.errors import suppress_and_log
 from launcher.runs.record import Record
 
-PATIENCE = 30
+TIMEOUT_S = 30
 
 
 def notify(record: Record) -> str | None:
@@ -32,9 +32,9 @@ def notify(record: Record) -> str | None:
         return f"notify cannot start: {error.filename}: {error.strerror}"
     with hook:
         try:
-            hook.communicate(json.dumps(record.to_json()).encode() + b"\n", timeout=PATIENCE)
+            hook.communicate(json.dumps(record.to_json()).encode() + b"\n", timeout=TIMEOUT_S)
         except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError):
+            with suppress_and_log("stop the notify command", ProcessLookupError):
                 os.killpg(hook.pid, signal.SIGKILL)
-            return f"notify was stopped after {PATIENCE}s"
+            return f"notify was stopped after {TIMEOUT_S}s"
     return f"notify failed with exit {hook.returncode}" if hook.returncode else None

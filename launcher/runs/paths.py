@@ -1,69 +1,81 @@
-"""Every path of a run, and the lock that shows its supervisor to be alive."""
+"""Every path under the user's state folder."""
 
-import fcntl
 import os
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_BALLAST_BYTES = 512 * 1024
-
 
 def host_state(state_dir: str) -> Path:
-    """Homes are often shared between machines, and neither SQLite nor a PID can be."""
+    """Return the folder for this host's files. Homes are often shared between machines, and SQLite cannot be."""
     return Path(state_dir, "hosts", os.uname().nodename)
+
+
+def make_host_state(state_dir: str) -> Path:
+    """Make the folder for this host's files, closed to other users, and return it."""
+    folder = host_state(state_dir)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def command_log(state_dir: str) -> Path:
+    """Return the file for what commands log."""
+    return host_state(state_dir) / "commands.log"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of a job, a sweep, or one run of a sweep. Other versions use the same names."""
+
     state_dir: str
     id: str
 
     @property
     def path(self) -> Path:
+        """The folder itself."""
         return Path(self.state_dir, "runs", self.id)
 
     @property
     def log(self) -> Path:
+        """The job's output and the launcher's messages."""
         return self.path / "log"
 
     @property
     def output(self) -> Path:
+        """The default for /workspace/output."""
         return self.path / "output"
 
     @property
     def snapshot(self) -> Path:
+        """The copy of the code, with `snapshot: true`."""
         return self.path / "code"
 
-    def claim(self) -> int | None:
-        """Become the run's supervisor for as long as the descriptor is open; None if it has one.
+    @property
+    def lock(self) -> Path:
+        """The file that the supervisor keeps locked."""
+        return self.path / "lock"
 
-        The lock file holds some disk space, for `give_space_back` to hand to the record on a full disk.
-        """
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        for _ in range(5):  # `is_supervised` holds it for an instant.
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                with suppress(OSError):
-                    os.posix_fallocate(lock, 0, _BALLAST_BYTES)
-                return lock
-            time.sleep(0.01)
-        os.close(lock)
-        return None
+    @property
+    def debug_log(self) -> Path:
+        """What the back end has logged about the job, which `--verbose` shows."""
+        return self.path / "debug.log"
 
-    def is_supervised(self) -> bool:
-        try:
-            with (self.path / "lock").open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+    @property
+    def crashes(self) -> Path:
+        """A file with a line for each supervisor that has crashed."""
+        return self.path / "crashes"
+
+    @property
+    def unsaved(self) -> Path:
+        """The job's record, while the history cannot take it."""
+        return self.path / f"unsaved-{os.uname().nodename}.json"
 
 
-def give_space_back(lock: int) -> None:
-    with suppress(OSError):
-        os.ftruncate(lock, 0)
+def write_private(file: Path, text: str, replace: bool = True) -> None:
+    """Write a file that only its owner can read, whole or not at all. Without `replace`, raise if it exists."""
+    draft = file.with_name(f".draft-{os.urandom(4).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as stream:
+            stream.write(text)
+        (os.replace if replace else os.link)(draft, file)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,45 +1,143 @@
-"""What is remembered of a job: its record (here), its folder, its log and the store of all records."""
+"""The record of a run or a sweep: what is stored, and what `--json` prints."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any, Literal
 
 import msgspec
 
-from launcher.errors import LaunchError
+from launcher.diagnosis import Diagnosis
+from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu
 from launcher.job import Job
+from launcher.placement import Demand
+from launcher.plan.code import Revision
+from launcher.settings import Settings
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out", "skipped", "lost"]
-ACTIVE: tuple[State, ...] = ("queued", "running")
+"""Scripts and older launchers know these eight values and no others. `Phase` is finer."""
+
+
+class _Name(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Phase(_Name):
+    """Where a run stands in its life cycle. Only `lifecycle.step` changes it."""
+
+    PREPARING = "preparing"
+    QUEUED = "queued"
+    HELD = "held"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    FINISHED = "finished"
+
+
+WAITING_PHASES = (Phase.PREPARING, Phase.QUEUED, Phase.HELD)
+ATTEMPT_PHASES = (Phase.STARTING, Phase.RUNNING, Phase.STOPPING)
+
+
+class StopReason(_Name):
+    """Why the launcher stops a run."""
+
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    TIME_LIMIT = "time_limit"
+    OVER_SHARE = "over_share"
+
+
+STOP_EXIT_CODES = {
+    StopReason.INTERRUPTED: int(Exit.INTERRUPTED),
+    StopReason.CANCELLED: int(Exit.TERMINATED),
+    StopReason.TIME_LIMIT: int(Exit.TIME_LIMIT),
+}
+"""The reasons that end a run. Any other ends only its attempt."""
+STOP_REASONS = {code: reason for reason, code in STOP_EXIT_CODES.items()}
+
+
+class HoldReason(_Name):
+    """Why a run is kept out of the queue."""
+
+    SECRETS_UNSET = "secrets_unset"
+    UNATTENDED = "unattended"
+    """It had no supervisor for over a day."""
 
 
 @dataclass(frozen=True)
 class GpuName:
+    """A GPU as a record names it."""
+
     index: int
     uuid: str
     name: str
 
 
 @dataclass(frozen=True)
-class Finding:
-    cause: str
-    hint: str
-
-
-@dataclass(frozen=True)
 class Failure:
+    """A LaunchError as a record keeps it."""
+
     kind: str
     message: str
     hint: str
 
+    @classmethod
+    def of(cls, error: LaunchError) -> Failure:
+        """Copy an error's texts."""
+        return cls(error.kind, error.message, error.hint)
+
+
+@dataclass(frozen=True)
+class AttemptResult:
+    """How one attempt ended."""
+
+    number: int
+    started_at: float | None
+    finished_at: float
+    exit_code: int | None
+    """The container's own, even where the run ends with another. None if it has none."""
+    gpus: tuple[GpuName, ...]
+    diagnosis: Diagnosis | None
+    container: str | None = None
+
+
+@dataclass(frozen=True)
+class EngineIdentity:
+    """Which engine has a run's containers. The engine's own ID would not do: several can share one."""
+
+    address: str
+    host: str
+    data_root: str
+
+    def is_same_as(self, other: EngineIdentity) -> bool:
+        """Tell whether both are one engine, which may be reached through a proxy or have moved its data."""
+        return self.address == other.address or (self.host, self.data_root) == (other.host, other.data_root)
+
+
+@dataclass(frozen=True)
+class RecoveryInfo:
+    """What a new supervisor needs, beyond the record, to start a job's waiting runs. It holds no secret."""
+
+    settings: Settings
+    revision: Revision
+    demand: Demand
+    wait: float | None = None
+    skip_compat: bool = False
+    tied: bool = False
+    visible_devices: str | None = None
+    """The submitter's CUDA_VISIBLE_DEVICES."""
+    image_id: str | None = None
+    """The one image of all runs and attempts, once it is ready."""
+
 
 @dataclass(frozen=True)
 class Record:
-    """The stored form and the `--json` form. A field is never renamed, and a new one has a default."""
+    """A run or a sweep. Other versions read it, so a field is never renamed and a new one has a default."""
 
     id: str
     name: str
@@ -62,7 +160,7 @@ class Record:
     suggested_gpu_memory_mib: int | None = None
     """A share that would have done, where the job asked for far more."""
     attempts: int = 0
-    diagnosis: Finding | None = None
+    diagnosis: Diagnosis | None = None
     error: Failure | None = None
     """Why the launcher ended it, where that was not the user's wish."""
     warnings: tuple[str, ...] = ()
@@ -84,10 +182,36 @@ class Record:
     supervisor_pid: int | None = None
     """Set until the job has ended and all that it left is cleared away."""
     slurm_id: str | None = None
+    phase: Phase = Phase.PREPARING
+    container: str | None = None
+    """The id of the current or last attempt's container."""
+    attempt_results: tuple[AttemptResult, ...] = ()
+    hold_reason: HoldReason | None = None
+    after: tuple[str, ...] = ()
+    engine: EngineIdentity | None = None
+    boot_id: str | None = None
+    """Of the host, when the run was submitted or last started."""
+
+    # These are stored, but are not part of the JSON.
+    queued_at: float | None = None
+    stop_reason: StopReason | None = None
+    stop_requested_at: float = 0.0
+    false_starts: int = 0
+    """How often the next attempt's container has failed to start."""
+    retry_demand: Demand | None = None
+    """What the next attempt asks for, after one that ran out of GPU memory."""
+    recovery: RecoveryInfo | None = None
+    """On the record that was submitted, while it has a supervisor. Records from version 0.1 have none."""
 
     @property
     def active(self) -> bool:
-        return self.state in ACTIVE
+        """Whether it waits or runs."""
+        return self.state in ("queued", "running")
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether it is a sweep's own record, with its runs loaded or not."""
+        return self.runs is not None and self.sweep is None
 
     @property
     def root(self) -> str:
@@ -96,31 +220,73 @@ class Record:
 
     @property
     def number(self) -> int:
-        """Of a sweep's run: its point of the grid, counted from 1."""
+        """A sweep's run's point of the grid, counted from 1."""
         return int(self.id.rpartition("-")[2])
 
+    def with_warning(self, warning: str) -> Record:
+        """Return the record with one more warning, unless it has that one already."""
+        return self if warning in self.warnings else replace(self, warnings=(*self.warnings, warning))
+
     def to_json(self) -> dict[str, Any]:
-        """`error` and `runs` stand only where they apply, so that their presence can be tested."""
+        """Return the `--json` form. It has `error` and `runs` only where they apply."""
         document: dict[str, Any] = msgspec.to_builtins(self)
         for each in (document, *(document["runs"] or ())):
-            for key in ("error", "runs"):
-                if each[key] is None:
-                    del each[key]
+            for key in (*_NOT_IN_JSON, *(key for key in ("error", "runs") if each[key] is None)):
+                del each[key]
         return document
 
 
+_NOT_IN_JSON = ("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "recovery")
+_KNOWN_NAMES = {
+    key: {each.value for each in names}
+    for key, names in (("phase", Phase), ("stop_reason", StopReason), ("hold_reason", HoldReason))
+}
+
+
+def decode_record(document: Any) -> Record:
+    """Build a record from its stored form, which any version may have written.
+
+    Where the phase is missing or unknown, it follows from the state. Raises ValueError for what cannot be read.
+    """
+    try:
+        return _with_every_field(msgspec.convert(_with_phase(document), Record))
+    except (msgspec.ValidationError, AttributeError, TypeError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _with_every_field(record: Record) -> Record:
+    """Set the fields that an older record lacks. msgspec leaves them to the class, and then omits them from JSON."""
+    if len(vars(record)) == len(Record.__dataclass_fields__) and len(vars(record.job)) == len(Job.__dataclass_fields__):
+        return record
+    return replace(record, job=replace(record.job), runs=record.runs and tuple(map(_with_every_field, record.runs)))
+
+
+def _with_phase(stored: dict[str, Any]) -> dict[str, Any]:
+    document = dict(stored)
+    for key, names in _KNOWN_NAMES.items():
+        if document.get(key) not in names:
+            document[key] = None
+    if not document["stop_reason"] and document.get("stopping"):
+        document["stop_reason"] = STOP_REASONS.get(document["stopping"], StopReason.CANCELLED)
+    if not document["phase"]:
+        running = Phase.STOPPING if document["stop_reason"] else Phase.RUNNING
+        phases = {"queued": Phase.QUEUED, "running": running}
+        document["phase"] = phases.get(document.get("state", "queued"), Phase.FINISHED)
+    if document.get("runs"):
+        document["runs"] = [_with_phase(run) for run in document["runs"]]
+    return document
+
+
 def new_id() -> str:
+    """Make the id of a new job or sweep."""
     return os.urandom(4).hex()
 
 
 def root_of(any_id: str) -> str:
-    """As `Record.root`, where there is no record."""
+    """Return the id of a run's sweep, or the id itself if it is not of a sweep's run."""
     return any_id.partition("-")[0]
 
 
 def names_of(gpus: Iterable[Gpu]) -> tuple[GpuName, ...]:
+    """Return the GPUs as a record names them."""
     return tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in gpus)
-
-
-def failure(error: LaunchError) -> Failure:
-    return Failure(error.kind, error.message, error.hint)

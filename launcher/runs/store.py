@@ -1,20 +1,31 @@
-"""The records of one user on one host, in SQLite."""
+"""The history: the records of one user on one host, in SQLite.
+
+While SQLite cannot be written, a supervisor keeps its job's record in the job's folder instead. Reading prefers
+that file, and `import_unsaved` moves it into the history.
+"""
 
 import json
+import os
+import shlex
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
 from launcher.job import Job
-from launcher.runs.paths import host_state
-from launcher.runs.record import Record
+from launcher.runs.paths import RunFolder, host_state, make_host_state, write_private
+from launcher.runs.record import Record, decode_record, root_of
+from launcher.timing import notice_if_slow
 
 FORMAT = 1
+LOCK_TIMEOUT_S = 30.0
+
 _RUNS_TO_LEARN_FROM = 10
+_ROWS_AT_ONCE = 200
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS runs (
@@ -35,46 +46,72 @@ _SAVE = """
 
 
 class History:
-    def __init__(self, state_dir: str) -> None:
-        self._file = host_state(state_dir) / "history.sqlite"
+    """The store of records. Each call opens its own connection, so threads may share one."""
+
+    def __init__(self, state_dir: str, lock_timeout: float = LOCK_TIMEOUT_S) -> None:
+        self.file = host_state(state_dir) / "history.sqlite"
+        self._state_dir = state_dir
+        self._lock_timeout = lock_timeout
 
     def save(self, records: Iterable[Record]) -> None:
-        """All or none. A sweep's runs are records of their own, and are saved only if they are given."""
+        """Save all of these records or none. A sweep's runs are records of their own, and must be given too."""
         with self._open() as database, database:
             database.executemany(_SAVE, map(_row, records))
 
     def get(self, run_id: str, with_runs: bool = True) -> Record:
-        found = self._select("id = ?", [run_id], with_runs)
-        if not found:
-            raise _unknown(run_id)
-        return found[0]
+        """Return the record with exactly this id."""
+        if (record := self._unsaved(run_id)) is None:
+            if not (rows := self._rows("id = ?", [run_id])):
+                raise _unknown(run_id)
+            record = _decode(rows[0])
+        if not record.is_sweep or not with_runs:
+            return replace(record, runs=()) if record.runs else record
+        return replace(record, runs=tuple(self.runs_of(record)))
 
     def find(self, text: str) -> Record:
-        """By id, by the start of one, or by name: the job of that name that is active, or else the latest."""
+        """Find a record, without its runs, by id, by the start of one, or by name.
+
+        A name means the job of that name that is active, or else the latest.
+        """
         text = text.encode(errors="replace").decode()
-        if exact := self._select("id = ?", [text]):
-            return exact[0]
-        named = self._select("name = ? AND active", [text]) or self._select(
-            "name = ? ORDER BY submitted DESC, sweep LIMIT 1", [text]
-        )
-        named = [record for record in named if not record.sweep] or named
-        prefixed = "sweep IS NULL AND substr(id, 1, length(?1)) = ?1 AND ?1 != '' LIMIT 10"
-        found = named or self._select(prefixed, [text])
+        if text.replace("-", "").isalnum() and (self._unsaved(text) or self._rows("id = ?", [text])):
+            return self.get(text, with_runs=False)
+        named = self._rows("name = ? AND active", [text])
+        named = named or self._rows("name = ? ORDER BY submitted DESC, sweep LIMIT 1", [text])
+        found = [row for row in named if not row["sweep"]] or named
+        found = found or self._rows("sweep IS NULL AND substr(id, 1, length(?1)) = ?1 AND ?1 != '' LIMIT 10", [text])
+        if len(found) > 1:
+            ids = ", ".join(row["id"] for row in found[:10])
+            raise LaunchError(Exit.USAGE, "ambiguous", f"{text!r} could be {ids}", "Give one of these ids.")
         if not found:
             raise _unknown(text)
-        if len(found) > 1:
-            ids = ", ".join(record.id for record in found[:10])
-            raise LaunchError(Exit.USAGE, "ambiguous", f"{text!r} could be {ids}", "Give one of these ids.")
-        return found[0]
+        return self.get(found[0]["id"], with_runs=False)
 
-    def latest(self, limit: int | None = None, with_runs: bool = True) -> list[Record]:
-        return self._select("sweep IS NULL ORDER BY submitted DESC LIMIT ?", [limit or -1], with_runs)
+    def newest_first(self, limit: int | None = None) -> Iterator[Record]:
+        """Yield jobs and sweeps without their runs, a few at a time, so that neither memory nor a lock is held."""
+        yield from self._in_batches("sweep IS NULL ORDER BY submitted DESC LIMIT ?", [limit or -1])
+
+    def runs_of(self, sweep: Record) -> Iterator[Record]:
+        """Yield a sweep's runs in order, a few at a time."""
+        unsaved = self._unsaved(sweep.id)
+        yield from unsaved.runs or () if unsaved else self._in_batches("sweep = ? ORDER BY rowid", [sweep.id])
+
+    def latest(self, limit: int | None = None) -> list[Record]:
+        """Return jobs and sweeps with their runs, newest first."""
+        found = self.newest_first(limit)
+        return [replace(each, runs=tuple(self.runs_of(each))) if each.is_sweep else each for each in found]
 
     def unfinished(self) -> list[Record]:
-        return self._select("active AND sweep IS NULL ORDER BY submitted", [], with_runs=False)
+        """Return the jobs and sweeps that are active or have left something to clean up, oldest first."""
+        return list(self._in_batches("active AND sweep IS NULL ORDER BY submitted", []))
+
+    def count_runs(self, sweep_id: str) -> int:
+        """Count a sweep's runs, with those that this version cannot read."""
+        with self._open() as database:
+            return int(database.execute("SELECT count(*) FROM runs WHERE sweep = ?", [sweep_id]).fetchone()[0])
 
     def peak_mib(self, job: Job) -> int | None:
-        """The most GPU memory that recent successful runs of the same file, name and image were seen to use."""
+        """Return the most GPU memory that recent successful runs of the same file, name and image were seen to use."""
         query = """
             SELECT max(peak) FROM (SELECT max(peak_mib) AS peak FROM runs
             WHERE lineage = ? AND peak_mib IS NOT NULL GROUP BY submitted ORDER BY submitted DESC LIMIT ?)
@@ -83,39 +120,119 @@ class History:
             peak: int | None = database.execute(query, [_lineage(job), _RUNS_TO_LEARN_FROM]).fetchone()[0]
         return peak
 
-    def forget(self, run_id: str) -> None:
-        with self._open() as database, database:
-            database.execute("DELETE FROM runs WHERE id = ?1 OR sweep = ?1", [run_id])
+    def forget(self, *run_ids: str) -> None:
+        """Delete these jobs' records, and those of their runs."""
+        for run_id in run_ids:
+            with self._open() as database, database:
+                database.execute("DELETE FROM runs WHERE id = ?1 OR sweep = ?1", [run_id])
 
-    def _select(self, condition: str, values: Sequence[object], with_runs: bool = True) -> list[Record]:
+    def check(self) -> None:
+        """Raise if the file is damaged or cannot be written."""
         with self._open() as database:
+            if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(f"database disk image is malformed: {verdict}")
+            database.execute(f"PRAGMA user_version = {FORMAT}")
 
-            def select(where: str, given: Sequence[object]) -> list[Record]:
-                rows = database.execute(f"SELECT record FROM runs WHERE {where}", given).fetchall()
-                return [msgspec.convert(json.loads(text), Record) for (text,) in rows]
+    def save_unsaved(self, whole: Record, problem: LaunchError) -> None:
+        """Keep a job's record, with its runs, in the job's folder, because the history has refused it."""
+        document = {"problem": f"{problem.message}. {problem.hint}", "record": msgspec.to_builtins(whole)}
+        write_private(RunFolder(self._state_dir, whole.id).unsaved, json.dumps(document))
 
-            return [
-                replace(record, runs=tuple(select("sweep = ? ORDER BY rowid", [record.id])))
-                if with_runs and record.runs is not None
-                else record
-                for record in select(condition, values)
-            ]
+    def import_unsaved(self, root_id: str) -> None:
+        """Move a record from the job's folder into the history, if it is there. No supervisor may be writing it."""
+        if found := self._read_unsaved(root_id):
+            self.save([found[0], *(found[0].runs or ())])
+            RunFolder(self._state_dir, root_id).unsaved.unlink(missing_ok=True)
+
+    def unsaved_warning(self, root_id: str) -> str | None:
+        """Say why a job's record is not in the history, if it is not."""
+        found = self._read_unsaved(root_id)
+        return found and f"this record is kept in the job's folder for now: {found[1]}"
+
+    def _unsaved(self, run_id: str) -> Record | None:
+        found = self._read_unsaved(root_of(run_id))
+        return next((each for each in (found[0], *(found[0].runs or ())) if each.id == run_id), None) if found else None
+
+    def _read_unsaved(self, root_id: str) -> tuple[Record, str] | None:
+        file = RunFolder(self._state_dir, root_id).unsaved
+        if os.path.exists(file):
+            with suppress_and_log(f"read {file}", OSError, ValueError):
+                document = json.loads(file.read_bytes())
+                return decode_record(document["record"]), document["problem"]
+        return None
+
+    def _rows(self, condition: str, values: Sequence[object], columns: str = "*") -> list[Any]:
+        with self._open() as database:
+            database.row_factory = sqlite3.Row
+            return database.execute(f"SELECT {columns} FROM runs WHERE {condition}", values).fetchall()
+
+    def _in_batches(self, condition: str, values: Sequence[object]) -> Iterator[Record]:
+        """Yield the records that match. Those that cannot be read are skipped, so that they hide no others."""
+        numbers = [row[0] for row in self._rows(condition, values, "rowid")]
+        for start in range(0, len(numbers), _ROWS_AT_ONCE):
+            batch = numbers[start : start + _ROWS_AT_ONCE]
+            rows = {row[0]: row for row in self._rows(f"rowid IN ({','.join('?' * len(batch))})", batch, "rowid, *")}
+            for row in (rows[number] for number in batch if number in rows):
+                try:
+                    unsaved = self._unsaved(row["id"]) if row["active"] and not row["sweep"] else None
+                    record = unsaved or _decode(row)
+                except LaunchError as error:
+                    logger.warning("skipping a record: %s", error)
+                else:
+                    yield replace(record, runs=()) if record.runs else record
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
-            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self._file, timeout=60)) as database:
+            make_host_state(self._state_dir)
+            with (
+                notice_if_slow(f"the history, {self.file}, which another process may have locked"),
+                closing(sqlite3.connect(self.file, timeout=self._lock_timeout)) as database,
+            ):
                 found = database.execute("PRAGMA user_version").fetchone()[0]
                 if found > FORMAT:
-                    message = f"{self._file} has format {found}, and this version reads up to {FORMAT}"
+                    message = f"{self.file} has format {found}, and this version reads up to {FORMAT}"
                     raise LaunchError(Exit.UNAVAILABLE, "history", message, "Upgrade pyg-launch.")
                 if found < FORMAT:
                     database.executescript(_SCHEMA)
                 yield database
         except (OSError, sqlite3.Error) as error:
-            hint = "Free some disk space, or point LAUNCH_STATE_DIR at a folder that you can write."
-            raise LaunchError(Exit.UNAVAILABLE, "history", f"cannot use {self._file}: {error}", hint) from None
+            hint = _remedy(str(error).lower(), shlex.quote(str(self.file)))
+            raise TransientError(Exit.UNAVAILABLE, "history", f"cannot use {self.file}: {error}", hint) from None
+
+
+def unreadable(run_id: str, why: str) -> LaunchError:
+    """Build the error for a record that this version does not understand."""
+    message = f"the record of {run_id} cannot be read: {why}"
+    return LaunchError(Exit.UNAVAILABLE, "history", message, "A later version may have written it. Upgrade pyg-launch.")
+
+
+def _remedy(said: str, file: str) -> str:
+    """Choose the hint by SQLite's words, since Python has its error codes only from 3.11 on."""
+    if "malformed" in said or "not a database" in said or "no such table" in said:
+        return (
+            f"The file is damaged, and is left as it is. `mv {file} {file}.damaged` starts a new history, "
+            "to which active jobs add themselves. `launch cancel` works meanwhile."
+        )
+    if "locked" in said:
+        return f"Another process keeps it locked; `fuser -v {file}` shows which."
+    if any(word in said for word in ("readonly", "read-only", "permission denied", "not permitted")):
+        return "Make the file and its folder writable for you, or point LAUNCH_STATE_DIR elsewhere."
+    if "unable to open" in said:
+        return "Check that you may read and write the file and its folder, and that the disk has room."
+    return "Free some disk space, or point LAUNCH_STATE_DIR at a folder that you can write."
+
+
+def _unknown(text: str) -> LaunchError:
+    message = f"you have no job {text!r} on this host"
+    return LaunchError(Exit.USAGE, "unknown_job", message, "`launch history` lists yours. Other users have their own.")
+
+
+def _decode(row: sqlite3.Row) -> Record:
+    try:
+        return decode_record(json.loads(row["record"]))
+    except ValueError as error:
+        raise unreadable(row["id"], str(error)) from error
 
 
 def _lineage(job: Job) -> str:
@@ -137,8 +254,3 @@ def _row(record: Record) -> tuple[object, ...]:
         peak or None,
         stored,
     )
-
-
-def _unknown(text: str) -> LaunchError:
-    message = f"you have no job {text!r} on this host"
-    return LaunchError(Exit.USAGE, "unknown_job", message, "`launch history` lists yours. Other users have their own.")

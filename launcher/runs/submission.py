@@ -1,22 +1,27 @@
 """A job as it is handed to a back end, and the first record of it."""
 
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from launcher.errors import folder_error
+from launcher.errors import Exit, LaunchError, folder_error
 from launcher.host.users import caller
 from launcher.job import Job
+from launcher.job.advice import file_warnings
 from launcher.plan import code, run_name
-from launcher.runs import outcome
+from launcher.plan.advice import device_warnings
+from launcher.plan.model import can_write_as, make_output_dir
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import GpuName, Record
+from launcher.runs.sweep import with_runs
 from launcher.settings import Settings
 
 
 @dataclass(frozen=True)
 class Submission:
+    """A job with the options and settings that it was submitted with."""
+
     id: str
     job: Job
     settings: Settings
@@ -38,6 +43,7 @@ class Submission:
 
     @property
     def folder(self) -> RunFolder:
+        """The job's folder under the state folder."""
         return RunFolder(self.settings.state_dir, self.id)
 
 
@@ -55,7 +61,7 @@ class Preview:
 
 
 def draft_record(submission: Submission) -> Record:
-    """What follows from the submission alone. Nothing is written."""
+    """Build the record that follows from the submission alone. Nothing is written."""
     job, folder = submission.job, submission.folder
     return Record(
         id=submission.id,
@@ -69,16 +75,40 @@ def draft_record(submission: Submission) -> Record:
         code_dir=str(folder.snapshot) if job.snapshot else job.code,
         output_dir=submission.output or str(folder.output),
         parameters=job.parameters,
+        after=submission.after,
     )
 
 
 def first_record(submission: Submission, draft: Record, revision: code.Revision) -> Record:
-    """From the draft with what the back end has settled. Takes the snapshot and makes the output folder."""
+    """Complete a draft with the code's revision and a sweep's runs. Take the snapshot and make the output folder."""
     try:
-        Path(draft.output_dir).mkdir(parents=True, exist_ok=True)
+        make_output_dir(draft.output_dir, draft.job)
         if draft.job.snapshot:
             code.snapshot(draft.job.code, submission.folder.snapshot)
     except OSError as error:
         raise folder_error(error) from None
-    record = outcome.at_revision(draft, revision)
-    return outcome.with_runs(record, submission.runs) if submission.runs else record
+    record = at_revision(draft, revision)
+    return with_runs(record, submission.runs) if submission.runs else record
+
+
+def at_revision(record: Record, revision: code.Revision) -> Record:
+    """Return the record with that state of the code."""
+    return replace(record, git_commit=revision.commit, git_dirty=revision.dirty)
+
+
+def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:
+    """Return the warnings that hold on any back end."""
+    job, output = submission.job, submission.output
+    found = [*file_warnings(job), *device_warnings(job, gpu_count)]
+    if output and not submission.runs and not can_write_as(output, job.user):
+        found.append(f"user {job.user} may not be able to write to {output}; launch opens only a folder that it makes")
+    return found
+
+
+def skip_error(earlier: Iterable[Record]) -> LaunchError | None:
+    """Say why a job that was to run after these will not, if one of them has ended without success."""
+    for other in earlier:
+        if not other.active and other.state != "succeeded":
+            message = f"it was to run after {other.name} ({other.id}), whose state is {other.state}"
+            return LaunchError(Exit.NO_RESULT, "skipped", message, f"`launch show {other.id}` says why.")
+    return None

@@ -1,74 +1,112 @@
-"""Where a run's turn becomes a reservation."""
+"""Reserves GPUs for a run by creating its container under the host-wide lock."""
 
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from launcher.engine import Engine, ledger
+from launcher.errors import Exit, LaunchError, logger
 from launcher.host import Host
-from launcher.host.nvml import Driver
-from launcher.placement import Placement
+from launcher.host.gpu_reader import GpuReader
+from launcher.placement import Placement, Reservation
 from launcher.placement.capacity import Occupancy
 from launcher.placement.pool import with_exclusions
+from launcher.runtime.interface import Runtime
+from launcher.scheduling import ledger
+from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.policy import Decision, Ticket, schedule
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.settings.site import Site
+from launcher.timing import Clock
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 
 
 @dataclass(frozen=True)
 class Allocation:
+    """A container that has been created for a run and not yet started, with what it reserves."""
+
     container: str
     placement: Placement
     host: Host
+    """The host just before."""
 
 
 class Allocator:
-    def __init__(self, engine: Engine, driver: Driver | None, board: QueueDir, settings: Settings) -> None:
-        self.engine = engine
-        self.driver = driver
-        self.board = board
-        self._site = Site(settings)
+    """Reads the host, the ledger and the queue, and turns a ticket into a reservation. Its methods block."""
 
-    @property
+    def __init__(
+        self, runtime: Runtime, gpus: GpuReader | None, queue_dir: QueueDir, settings: Settings, clock: Clock
+    ) -> None:
+        self.runtime = runtime
+        self.gpus = gpus
+        self.queue_dir = queue_dir
+        self._site = Site(settings)
+        self._clock = clock
+
+    @classmethod
+    def on(cls, runtime: Runtime, gpus: GpuReader | None, settings: Settings) -> "Allocator":
+        """Make the allocator for this host's shared folder."""
+        return cls(runtime, gpus, open_queue_dir(runtime, settings), settings, Clock())
+
     def settings(self) -> Settings:
+        """Return the settings with the site's current rules."""
         return self._site.now()
 
     def snapshot(self) -> Occupancy:
-        # The ledger first: a job that ends between the two reads then counts once too often, never once too few.
-        reservations = ledger.reservations(self.engine)
-        settings = self.settings
-        host = with_exclusions(self.driver.read(), settings) if self.driver else Host()
-        return Occupancy(host, reservations, self.engine.cpus, self.engine.ram_mib, settings)
+        """Read the ledger and the host, and change neither."""
+        return self._occupancy(self.runtime.reservations())
 
-    def turn(self, ticket: Ticket) -> tuple[Decision, Occupancy]:
-        """Where a ticket stands, whether it is posted or not."""
-        others = [other for other in self.board.tickets() if other.id != ticket.id]
-        occupancy = self.snapshot()
-        return schedule([*others, ticket], occupancy)[ticket.id], occupancy
+    def reconcile(self) -> Occupancy:
+        """End the reservations that have expired, and return a snapshot without them."""
+        return self._occupancy(ledger.end_expired(self.runtime, self.runtime.reservations(), self._clock.time()))
 
-    def reserve(self, ticket: Ticket, create: Callable[[Placement], str]) -> Allocation | Decision:
-        """A created container for the ticket's next run, or else its turn, which says why not."""
-        pause = 0.05
+    def decide(self, ticket: Ticket, occupancy: Occupancy) -> Decision:
+        """Apply the policy to a ticket, posted or not, among the others."""
+        others = [other for other in self.queue_dir.tickets() if other.id != ticket.id]
+        return schedule([*others, ticket], occupancy)[ticket.id]
+
+    def reserve(self, ticket: Ticket, create: Callable[[Placement], str]) -> Allocation | tuple[Decision, Occupancy]:
+        """Have `create` make the container for the ticket's next run, or return why that run must wait."""
+        pause = _FIRST_PAUSE_S
         while True:
-            with self.board.placing():
-                turn, occupancy = self.turn(ticket)
-                if not turn.placements:
-                    return turn
-                placement = turn.placements[0]
+            with self.queue_dir.placing():
+                occupancy = self.reconcile()
+                decision = self.decide(ticket, occupancy)
+                if not decision.placements:
+                    return decision, occupancy
+                placement = decision.placements[0]
                 container = create(placement)
                 # Still under the lock, so that nobody counts both the container and the ticket.
                 if ticket.runs == 1:
-                    self.board.withdraw(ticket.id)
+                    self.queue_dir.withdraw(ticket.id)
                 else:
-                    self.board.post(replace(ticket, runs=ticket.runs - 1))
+                    self.queue_dir.post(replace(ticket, runs=ticket.runs - 1))
             # Launchers may share the engine but not the lock. Of two that collide, at least one sees the other
             # here. Age cannot settle it: containers do not appear in the order of their creation.
-            others = [each for each in ledger.reservations(self.engine) if each.container != container]
+            others = [each for each in self.runtime.reservations() if each.container != container]
             if replace(occupancy, reservations=others).now().admits(placement):
                 return Allocation(container, placement, occupancy.host)
-            ledger.remove(self.engine, container)
-            self.board.post(ticket)
-            time.sleep(random.uniform(0, pause))
-            pause = min(2 * pause, 2.0)
+            logger.info("another launcher took the same GPUs at the same time; trying again")
+            self.runtime.remove(container)
+            self.queue_dir.post(ticket)
+            self._clock.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+    def _occupancy(self, reservations: list[Reservation]) -> Occupancy:
+        # The ledger was read first: a job that ends between the two reads counts once too often, never once too few.
+        settings, info = self.settings(), self.runtime.info
+        host = with_exclusions(self.gpus.read(), settings) if self.gpus else Host()
+        return Occupancy(host, reservations, info.cpus, info.ram_mib, settings)
+
+
+def open_queue_dir(runtime: Runtime, settings: Settings) -> QueueDir:
+    """Open the shared folder, in which the users of that engine count."""
+    return QueueDir(settings.host_dir, EngineAccess(runtime.info.socket_path))
+
+
+def busy_error(decision: Decision, occupancy: Occupancy, waited: str) -> LaunchError:
+    """Build the error for a job that gives up waiting. `waited` is as in `now` or `within 5m`."""
+    demand = decision.ticket.demand
+    lines = [f"cannot get {demand} {waited}: {decision.reason}", *occupancy.describe(demand.pool)]
+    return LaunchError(Exit.BUSY, "busy", "\n".join(lines), "Try later, or allow more time with --wait.")

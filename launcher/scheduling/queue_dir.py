@@ -1,35 +1,37 @@
-"""The folder that all users of a host share: tickets, bells, requests to cancel, and two locks.
+"""The folder that all users of a host share. Every version of the launcher uses these names:
 
     ./              locked while a launcher places a job
-    watch/          locked by the one waiter that watches the host; its mtime is that waiter's pulse
+    watch/          locked by the one waiter that watches the host; its mtime is that waiter's heartbeat
     tickets/ID      a ticket, valid while it is locked and its mtime is fresh
-    bells/ID        a FIFO that wakes the ticket's owner
-    cancel/ID       asks the job's supervisor to cancel it
+    bells/ID        a FIFO that wakes the job's supervisor
+    cancel/ID       asks the job's supervisor to cancel it; the name may go on after a dot
 
-Folders serve as the locks, so no lock file has an owner or a umask. What other users put here is only data.
-Nothing here is needed for safety, so where the folder cannot be used, each method does without.
+Folders serve as the locks, so no lock file has an owner or a umask. What other users put here is only data, and
+counts only if they may use the engine. Nothing here is needed for safety, so where the folder cannot be used, each
+method logs that and does without.
 """
 
 import fcntl
-import json
 import os
 import re
 import stat
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-import msgspec
-
-from launcher.job import MAX_RUNS
+from launcher.errors import logger, suppress_and_log
+from launcher.host.locks import try_lock
+from launcher.scheduling import tickets
+from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.policy import Ticket
 
-HEARTBEAT = 3.0
-VOID_AFTER = 5 * HEARTBEAT
+HEARTBEAT_S = 3.0
+VOID_AFTER_S = 5 * HEARTBEAT_S
 
-_PLACING_PATIENCE = 10.0
+_TICKETS, _WAKE_FIFOS, _CANCEL, _WATCH = "tickets", "bells", "cancel", "watch"
+_PLACING_TIMEOUT_S = 10.0
 _MAX_TICKET_BYTES = 64 * 1024
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FOREIGN = os.O_NOFOLLOW | os.O_NONBLOCK
@@ -38,21 +40,169 @@ _umask_lock = threading.Lock()
 
 
 class CancelRequest(NamedTuple):
+    """A user's request to cancel a job, a sweep or one of its runs."""
+
+    run_id: str
     uid: int
     made_at: float
 
 
 class QueueDir:
-    def __init__(self, path: str) -> None:
+    """The shared folder. It keeps at most one ticket and one wake FIFO of its own. Threads may share one."""
+
+    def __init__(self, path: str, access: EngineAccess) -> None:
         self.path = path
         self.problem: str | None = None
         """Why this user cannot queue here."""
-        self._posted: dict[str, int] = {}
+        self._access = access
+        self._lock = threading.Lock()
+        self._ticket_file: int | None = None
+        self._wake_fifo: int | None = None
+        self._has_left = False
         self._make_folders()
+
+    @contextmanager
+    def placing(self) -> Iterator[None]:
+        """Hold the lock that keeps launchers from choosing the same card. A frozen holder is passed by."""
+        with ExitStack() as stack:
+            with suppress_and_log("lock the queue folder", OSError):
+                if not try_lock(stack.enter_context(self._folder("")), timeout=_PLACING_TIMEOUT_S):
+                    logger.warning("another launcher keeps the queue folder locked; going on without the lock")
+            yield
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Block until no other waiter watches the host, and hold that role."""
+        with ExitStack() as stack:
+            with suppress_and_log("become the watcher", OSError):
+                fcntl.flock(stack.enter_context(self._folder(_WATCH)), fcntl.LOCK_EX)
+            yield
+
+    def watcher_heartbeat(self) -> None:
+        """Show the other waiters that the watcher is at work."""
+        with suppress_and_log("renew the watcher's heartbeat", OSError), self._folder(_WATCH) as folder:
+            os.utime(folder)
+
+    def is_watched(self) -> bool:
+        """Tell whether some waiter watches the host."""
+        with suppress_and_log("read the watcher's heartbeat", OSError), self._folder(_WATCH) as folder:
+            return _is_fresh(os.fstat(folder))
+        return False
+
+    def post(self, ticket: Ticket) -> bool:
+        """Add or replace our ticket, and tell whether that worked. It appears whole and already locked."""
+        draft = f".{ticket.id}"
+        with (
+            self._lock,
+            suppress_and_log("post the ticket", OSError),
+            self._folder(_TICKETS) as folder,
+            ExitStack() as undo,
+        ):
+            if self._has_left:
+                return False
+            self._unlink(_TICKETS, draft)  # A supervisor that was killed may have left one.
+            file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder)
+            undo.callback(os.close, file)
+            undo.callback(os.unlink, draft, dir_fd=folder)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.fchmod(file, 0o644)
+            self._access.mark(file)
+            os.write(file, tickets.encode(ticket))
+            os.rename(draft, ticket.id, src_dir_fd=folder, dst_dir_fd=folder)
+            undo.pop_all()
+            self._replace_ticket_file(file)
+            return True
+        self.withdraw(ticket.id)
+        return False
+
+    def withdraw(self, ticket_id: str) -> None:
+        """Remove our ticket, if it is there."""
+        with self._lock:
+            self._unlink(_TICKETS, ticket_id)
+            self._replace_ticket_file(None)
+
+    def tickets(self) -> list[Ticket]:
+        """Return the valid tickets of all users."""
+        with suppress_and_log("read the tickets", OSError), self._folder(_TICKETS) as folder:
+            found = (self._read_ticket(name, folder) for name in os.listdir(folder) if _ID.fullmatch(name))
+            return [ticket for ticket in found if ticket]
+        return []
+
+    def listen(self, job_id: str, on_wake: Callable[[], None]) -> bool:
+        """Make the job's wake FIFO, and call `on_wake` from a thread whenever somebody writes to it."""
+        self._make_folders()  # They may have been cleaned away since we came.
+        with self._lock, suppress_and_log("make the wake FIFO", OSError), self._folder(_WAKE_FIFOS) as folder:
+            if self._has_left:
+                return False
+            self._unlink(_WAKE_FIFOS, job_id)
+            os.mkfifo(job_id, dir_fd=folder)
+            fifo = os.open(job_id, os.O_RDWR | os.O_NOFOLLOW, dir_fd=folder)
+            os.fchmod(fifo, 0o622)
+            replaced, self._wake_fifo = self._wake_fifo, fifo
+            if replaced is not None:
+                os.write(replaced, b"!")  # This ends its thread.
+            threading.Thread(target=self._read_wake_fifo, args=[fifo, on_wake], daemon=True).start()
+            return True
+        return False
+
+    def heartbeat(self) -> bool:
+        """Keep our ticket valid. Return False if it or our FIFO was removed, as by whatever cleans /var/tmp."""
+        with self._lock, suppress_and_log("renew the ticket", OSError):
+            if self._ticket_file is not None:
+                os.utime(self._ticket_file)
+            return all(os.fstat(file).st_nlink for file in (self._ticket_file, self._wake_fifo) if file is not None)
+        return True
+
+    def wake(self, job_id: str) -> bool:
+        """Wake a job's supervisor, and tell whether it has one, be it frozen."""
+        with suppress_and_log(f"wake the supervisor of {job_id}", OSError), self._folder(_WAKE_FIFOS) as folder:
+            if _ID.fullmatch(job_id) and stat.S_ISFIFO(os.lstat(job_id, dir_fd=folder).st_mode):
+                with _opened(job_id, os.O_WRONLY | _FOREIGN, folder) as fifo:
+                    if stat.S_ISFIFO(os.fstat(fifo).st_mode):
+                        with suppress_and_log(f"write to the full FIFO of {job_id}", BlockingIOError):
+                            os.write(fifo, b"!")
+                        return True
+        return False
+
+    def request_cancel(self, run_id: str) -> None:
+        """Ask a job's supervisor to cancel it. The caller wakes that supervisor."""
+        with suppress_and_log(f"ask for {run_id} to be cancelled", OSError), self._folder(_CANCEL) as folder:
+            # Version 0.1 reads only the plain name. Anybody can have taken that.
+            name = f"{run_id}.{os.urandom(8).hex()}" if run_id in os.listdir(folder) else run_id
+            with _opened(name, os.O_CREAT | os.O_EXCL, folder) as file:
+                self._access.mark(file)
+
+    def withdraw_cancel(self, run_id: str) -> None:
+        """Remove the requests to cancel a job. Those of other users stay."""
+        with suppress_and_log("list the requests to cancel", OSError), self._folder(_CANCEL) as folder:
+            for name in os.listdir(folder):
+                if name.partition(".")[0] == run_id:
+                    self._unlink(_CANCEL, name)
+
+    def cancel_requests(self) -> list[CancelRequest]:
+        """Return the valid requests, for any job."""
+        requests = []
+        with suppress_and_log("list the requests to cancel", OSError), self._folder(_CANCEL) as folder:
+            for name in os.listdir(folder):
+                with suppress_and_log(f"read the request to cancel {name!r}", OSError):
+                    status = os.lstat(name, dir_fd=folder)
+                    # A link could name a file of somebody who has asked for nothing.
+                    if status.st_nlink == 1 and status.st_size == 0 and self._is_trusted(name, status, folder):
+                        requests.append(CancelRequest(name.partition(".")[0], status.st_uid, status.st_mtime))
+        return requests
+
+    def leave(self, job_id: str) -> None:
+        """Remove all that any supervisor of the job has put here. Nothing is posted after this."""
+        with self._lock:
+            self._has_left = True
+        self.withdraw(job_id)
+        self._unlink(_TICKETS, f".{job_id}")
+        self._unlink(_WAKE_FIFOS, job_id)
+        self.withdraw_cancel(job_id)
 
     def _make_folders(self) -> None:
         try:
-            for folder in ("", "watch", "tickets", "bells", "cancel"):
+            for folder in ("", _WATCH, _TICKETS, _WAKE_FIFOS, _CANCEL):
                 if not os.path.lexists(path := os.path.join(self.path, folder).rstrip("/")):
                     _make_for_all(path)
                 with self._folder(folder) as descriptor:
@@ -61,121 +211,41 @@ class QueueDir:
         except OSError as error:
             self.problem = f"cannot use {self.path} ({error.strerror})"
 
-    @contextmanager
-    def placing(self) -> Iterator[None]:
-        """Keeps launchers from choosing the same card and having to withdraw. A frozen holder is passed by."""
-        with ExitStack() as stack:
-            with suppress(OSError):
-                lock = stack.enter_context(self._folder(""))
-                give_up = time.monotonic() + _PLACING_PATIENCE
-                while not _try_lock(lock, fcntl.LOCK_EX) and time.monotonic() < give_up:
-                    time.sleep(0.01)
-            yield
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Blocks until no other waiter watches."""
-        with ExitStack() as stack:
-            with suppress(OSError):
-                fcntl.flock(stack.enter_context(self._folder("watch")), fcntl.LOCK_EX)
-            yield
-
-    def pulse(self) -> None:
-        with suppress(OSError), self._folder("watch") as folder:
-            os.utime(folder)
-
-    def is_watched(self) -> bool:
-        with suppress(OSError), self._folder("watch") as folder:
-            return _is_fresh(os.fstat(folder))
-        return False
-
-    def post(self, ticket: Ticket) -> bool:
-        """Put up or replace our ticket. It appears whole and already locked."""
-        draft = f".{ticket.id}"
-        with suppress(OSError), self._folder("tickets") as folder, ExitStack() as undo:
-            file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder)
-            undo.callback(os.close, file)
-            undo.callback(os.unlink, draft, dir_fd=folder)
-            fcntl.flock(file, fcntl.LOCK_EX)
-            os.fchmod(file, 0o644)
-            os.write(file, json.dumps(msgspec.to_builtins(ticket)).encode())
-            os.rename(draft, ticket.id, src_dir_fd=folder, dst_dir_fd=folder)
-            undo.pop_all()
-            self._release(ticket.id)
-            self._posted[ticket.id] = file
-            return True
-        self.withdraw(ticket.id)
-        return False
-
-    def heartbeat(self) -> bool:
-        """False if our ticket has been removed, as by whatever cleans /var/tmp."""
-        intact = True
-        for file in self._posted.values():
-            with suppress(OSError):
-                os.utime(file)
-                intact &= os.fstat(file).st_nlink > 0
-        return intact
-
-    def withdraw(self, ticket_id: str) -> None:
-        self._unlink("tickets", ticket_id)
-        self._release(ticket_id)
-
-    def tickets(self) -> list[Ticket]:
-        with suppress(OSError), self._folder("tickets") as folder:
-            found = (_read_ticket(name, folder) for name in os.listdir(folder) if _ID.fullmatch(name))
-            return [ticket for ticket in found if ticket]
-        return []
-
-    def hang_bell(self, ticket_id: str) -> int | None:
-        """A descriptor that becomes readable when somebody rings."""
-        self._make_folders()  # They may have been cleaned away since we came.
-        with suppress(OSError), self._folder("bells") as folder:
-            self._unlink("bells", ticket_id)
-            os.mkfifo(ticket_id, dir_fd=folder)
-            bell = os.open(ticket_id, os.O_RDWR | _FOREIGN, dir_fd=folder)
-            os.fchmod(bell, 0o622)
-            return bell
+    def _read_ticket(self, name: str, folder: int) -> Ticket | None:
+        with (
+            suppress_and_log(f"read the ticket {name}", OSError, ValueError),
+            _opened(name, os.O_RDONLY | _FOREIGN, folder) as file,
+        ):
+            status = os.fstat(file)
+            if not _is_fresh(status) or try_lock(file, fcntl.LOCK_SH) or not self._is_trusted(name, status, folder):
+                return None
+            ticket = tickets.decode(os.read(file, _MAX_TICKET_BYTES))
+            return ticket if ticket.id == name else None
         return None
 
-    def ring(self, ticket_id: str) -> bool:
-        """Whether somebody is there, awake or frozen."""
-        with suppress(OSError), self._folder("bells") as folder:
-            if _ID.fullmatch(ticket_id) and stat.S_ISFIFO(os.lstat(ticket_id, dir_fd=folder).st_mode):
-                with _opened(ticket_id, os.O_WRONLY | _FOREIGN, folder) as bell:
-                    if stat.S_ISFIFO(os.fstat(bell).st_mode):
-                        with suppress(BlockingIOError):
-                            os.write(bell, b"!")
-                        return True
+    def _is_trusted(self, name: str, status: os.stat_result, folder: int) -> bool:
+        if stat.S_ISREG(status.st_mode) and self._access.allows(status, os.fstat(folder)):
+            return True
+        logger.info(
+            "ignoring %r in the queue folder: it is no file of a user of the engine (uid %d)", name, status.st_uid
+        )
         return False
 
-    def ask_to_cancel(self, run_id: str) -> None:
-        with suppress(OSError), self._folder("cancel") as folder:
-            os.close(os.open(run_id, os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder))
+    def _read_wake_fifo(self, fifo: int, on_wake: Callable[[], None]) -> None:
+        while os.read(fifo, 4096) and fifo == self._wake_fifo:
+            on_wake()
+        with self._lock:
+            os.close(fifo)
 
-    def stop_asking(self, run_id: str) -> None:
-        self._unlink("cancel", run_id)
-
-    def asked_to_cancel(self) -> dict[str, CancelRequest]:
-        """By id."""
-        with suppress(OSError), self._folder("cancel") as folder:
-            files = {name: os.lstat(name, dir_fd=folder) for name in os.listdir(folder)}
-            return {name: CancelRequest(file.st_uid, file.st_mtime) for name, file in files.items()}
-        return {}
-
-    def clear(self, ticket_id: str) -> None:
-        """Take down all that a supervisor of ours, dead or alive, has put up."""
-        self.withdraw(ticket_id)
-        self._unlink("tickets", f".{ticket_id}")
-        self._unlink("bells", ticket_id)
-        self.stop_asking(ticket_id)
-
-    def _release(self, ticket_id: str) -> None:
-        if ticket_id in self._posted:
-            os.close(self._posted.pop(ticket_id))
+    def _replace_ticket_file(self, file: int | None) -> None:
+        if self._ticket_file is not None:
+            os.close(self._ticket_file)
+        self._ticket_file = file
 
     def _unlink(self, folder: str, name: str) -> None:
-        with suppress(OSError), self._folder(folder) as descriptor:
-            os.unlink(name, dir_fd=descriptor)
+        with suppress_and_log(f"remove {folder}/{name}", OSError), self._folder(folder) as descriptor:
+            if os.access(name, os.F_OK, dir_fd=descriptor, follow_symlinks=False):
+                os.unlink(name, dir_fd=descriptor)
 
     @contextmanager
     def _folder(self, name: str) -> Iterator[int]:
@@ -184,46 +254,24 @@ class QueueDir:
 
 
 def _make_for_all(path: str) -> None:
-    """In one step: a later chmod would leave a moment in which other users find it closed."""
+    """Make a folder for all users in one step: a later chmod would leave a moment in which they find it closed."""
     with _umask_lock:
         umask = os.umask(0)
         try:
             os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
-            with suppress(FileExistsError):
-                os.mkdir(path, 0o1777)
+            os.makedirs(path, 0o1777, exist_ok=True)
         finally:
             os.umask(umask)
 
 
 @contextmanager
 def _opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
-    descriptor = os.open(name, flags, dir_fd=folder)
+    descriptor = os.open(name, flags, 0o644, dir_fd=folder)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        return True
-    return False
-
-
 def _is_fresh(status: os.stat_result) -> bool:
-    return abs(time.time() - status.st_mtime) < VOID_AFTER
-
-
-def _read_ticket(name: str, folder: int) -> Ticket | None:
-    with suppress(OSError, ValueError, RecursionError, msgspec.MsgspecError):
-        with _opened(name, os.O_RDONLY | _FOREIGN, folder) as file:
-            status = os.fstat(file)
-            if not stat.S_ISREG(status.st_mode) or not _is_fresh(status) or _try_lock(file, fcntl.LOCK_SH):
-                return None
-            ticket = msgspec.convert(json.loads(os.read(file, _MAX_TICKET_BYTES)), Ticket)
-        demand = ticket.demand
-        sane = min(demand.count, demand.cpus, demand.ram_mib, demand.share_mib or 0) >= 0
-        if sane and ticket.id == name and 0 < ticket.runs <= MAX_RUNS and len(set(demand.pool)) == len(demand.pool):
-            return ticket
-    return None
+    return abs(time.time() - status.st_mtime) < VOID_AFTER_S

@@ -1,55 +1,64 @@
-"""One waiter watches the engine and the GPUs for all, and rings those whose turn has come."""
+"""One waiter watches the engine and the GPUs for all, and wakes those that have something to do."""
 
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
-from launcher.engine.ledger import Releases
-from launcher.errors import LaunchError
+from launcher.errors import LaunchError, logger, suppress_and_log
+from launcher.runtime.interface import ExitEvents
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.policy import schedule
 
-_POLL = 0.5
+_POLL_S = 0.5
 """The engine tells us when a job ends. Nothing does when an outside process ends, or a waiter dies."""
 
 
-class Watch:
-    """While wanted, a thread stands in line to be the watcher. The kernel hands the role on with the lock."""
+class Watcher:
+    """While it is enabled, a thread waits to become the host's watcher. The kernel hands that role on with a lock."""
 
-    def __init__(self, desk: Allocator) -> None:
-        self._desk = desk
-        self._wanted = threading.Event()
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
+        self._enabled = threading.Event()
         self._changed = threading.Event()
-        threading.Thread(target=self._stand_by, daemon=True).start()
+        self._thread: threading.Thread | None = None
 
-    def want(self, wanted: bool) -> None:
-        if wanted != self._wanted.is_set():
-            self._wanted.set() if wanted else self._wanted.clear()
-            self._changed.set()
+    def set_enabled(self, enabled: bool) -> None:
+        """Start or stop offering to watch. It does not block."""
+        if enabled == self._enabled.is_set():
+            return
+        if enabled:
+            self._enabled.set()
+        else:
+            self._enabled.clear()
+        self._changed.set()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._stand_by, daemon=True)
+            self._thread.start()
 
     def _stand_by(self) -> None:
-        while self._wanted.wait():
+        while self._enabled.wait():
             try:
-                with self._desk.board.watching():
-                    if self._wanted.is_set():
+                with self._allocator.queue_dir.watching():
+                    if self._enabled.is_set():
                         self._watch()
-            except LaunchError:
-                time.sleep(_POLL)
+            except Exception as error:
+                logger.warning("cannot watch the host: %s", error, exc_info=not isinstance(error, LaunchError))
+                time.sleep(_POLL_S)
 
     def _watch(self) -> None:
-        board = self._desk.board
-        with closing(Releases(self._desk.engine)) as releases:
-            listener = threading.Thread(target=self._listen, args=[releases], daemon=True)
+        queue_dir = self._allocator.queue_dir
+        with closing(self._allocator.runtime.exit_events()) as exits:
+            listener = threading.Thread(target=self._listen, args=[exits], daemon=True)
             listener.start()
-            while self._wanted.is_set() and listener.is_alive():
+            while self._enabled.is_set() and listener.is_alive():
                 self._changed.clear()
-                for ticket_id, turn in schedule(board.tickets(), self._desk.snapshot()).items():
-                    if turn.needs_wakeup:
-                        board.ring(ticket_id)
-                board.pulse()
-                self._changed.wait(_POLL)
+                for ticket_id, decision in schedule(queue_dir.tickets(), self._allocator.reconcile()).items():
+                    if decision.needs_wakeup:
+                        queue_dir.wake(ticket_id)
+                queue_dir.watcher_heartbeat()
+                self._changed.wait(_POLL_S)
 
-    def _listen(self, releases: Releases) -> None:
-        with suppress(LaunchError):
-            for _ in releases:
+    def _listen(self, exits: ExitEvents) -> None:
+        with suppress_and_log("follow the engine's events", LaunchError):
+            for _ in exits:
                 self._changed.set()

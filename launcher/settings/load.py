@@ -1,7 +1,6 @@
 """Settings from their files and the environment."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,11 @@ import platformdirs
 from launcher import document
 from launcher.document import DocumentError
 from launcher.document.shapes import BOOLEAN, DURATION, LINE, SIZE, choice, integer, keys
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
+from launcher.settings.files import stamp, with_drop_ins
 from launcher.settings.model import Settings
-from launcher.settings.site import stamp
 
 SITE_FILE = Path("/etc/pyg-launch/config.yaml")
 
@@ -32,31 +31,29 @@ _USER_KEYS = {
     "data_dir": LINE,
     "mounts": MOUNTS,
     "notify": COMMAND,
+    "log_limit": SIZE,
     "backend": choice("docker", "slurm"),
     "slurm": SLURM,
 }
 
 
 def settings_files() -> list[Path]:
-    """The site's, then the user's; `LAUNCH_CONFIG` names one to read instead of both."""
-    if chosen := os.environ.get("LAUNCH_CONFIG"):
-        return [Path(chosen)]
-    both = SITE_FILE, platformdirs.user_config_path("pyg-launch") / "config.yaml"
-    return [file for file in both if os.path.exists(file)]
+    """Return the settings files in the order in which they are read."""
+    return [file for file, _ in _sources()]
 
 
 def load_settings(files: bool = True) -> Settings:
+    """Read the settings from their files and the environment, or without `files` from the environment alone."""
     values: dict[str, Any] = {
         "host_dir": "/var/tmp/pyg-launch",
         "state_dir": platformdirs.user_state_dir("pyg-launch"),
         "data_dir": str(platformdirs.user_cache_path("pyg-launch") / "data"),
     }
-    chosen = os.environ.get("LAUNCH_CONFIG")
     if files:
-        values["site_file"] = os.path.abspath(chosen or SITE_FILE)
+        values["site_file"] = os.path.abspath(_chosen_file() or SITE_FILE)
         values["site_stamp"] = stamp(values["site_file"])
-        for file in settings_files():
-            own = _read(file, site=bool(chosen) or file == SITE_FILE)
+        for file, is_site in _sources():
+            own = _read(file, is_site)
             values |= own | {"mounts": values.get("mounts", ()) + own["mounts"]}
     for key in ("host_dir", "state_dir", "data_dir"):
         if folder := os.environ.get(f"LAUNCH_{key.upper()}"):
@@ -65,16 +62,28 @@ def load_settings(files: bool = True) -> Settings:
 
 
 def settings_to_follow_jobs() -> Settings:
-    """A slip in a settings file must not keep anybody from reading or cancelling their jobs."""
-    with suppress(LaunchError):
+    """Read the settings, but go on without a faulty file: it must not keep anybody from cancelling a job."""
+    with suppress_and_log("read the settings files", LaunchError):
         return load_settings()
     return load_settings(files=False)
 
 
 def site_rules(file: str) -> dict[str, Any]:
-    """Every key that is the site's alone, with its default where the file is silent."""
-    values = _read(Path(file), site=True) if os.path.exists(file) else {}
+    """Return every key that only the site may set, with its default where the site's files are silent."""
+    values = {key: value for each in with_drop_ins(Path(file)) for key, value in _read(each, site=True).items()}
     return {key: values.get(key, getattr(Settings, key)) for key in _SITE_KEYS}
+
+
+def _chosen_file() -> Path | None:
+    return Path(chosen) if (chosen := os.environ.get("LAUNCH_CONFIG")) else None
+
+
+def _sources() -> list[tuple[Path, bool]]:
+    """Return each file with whether it is the site's. `LAUNCH_CONFIG` replaces both the site's and the user's."""
+    if chosen := _chosen_file():
+        return [(file, True) for file in dict.fromkeys([chosen, *with_drop_ins(chosen)])]
+    own = platformdirs.user_config_path("pyg-launch") / "config.yaml"
+    return [(file, main is SITE_FILE) for main in (SITE_FILE, own) for file in with_drop_ins(main)]
 
 
 def _read(file: Path, site: bool) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from launcher.job import Command, Mount, Slurm
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings in force. The fields with defaults are the keys of the settings files."""
+
     host_dir: str
     state_dir: str
     data_dir: str
@@ -25,4 +27,6 @@ class Settings:
     slurm: Slurm = field(default_factory=Slurm)
     site_file: str = ""
     site_stamp: tuple[int, int] = (0, 0)
-    """Of that file, when it was read."""
+    """Of that file and those beside it in config.d, when they were read."""
+    log_limit: int | None = None
+    """MiB."""

@@ -1,30 +1,24 @@
 """The site's rules as they stand now, for a process that read its settings days ago."""
 
-import os
-from contextlib import suppress
 from dataclasses import replace
 
-from launcher.errors import LaunchError
+from launcher.errors import LaunchError, suppress_and_log
+from launcher.settings.files import stamp
 from launcher.settings.model import Settings
 
 
-def stamp(file: str) -> tuple[int, int]:
-    """Changes with the file's text, and with who may read it."""
-    with suppress(OSError):
-        status = os.stat(file)
-        return status.st_mtime_ns, status.st_ctime_ns
-    return 0, 0
-
-
 class Site:
+    """Settings that follow changes to the site's files."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def now(self) -> Settings:
-        """A file with a slip in it changes nothing."""
+        """Return the settings with the site's current rules. A file with a mistake in it changes nothing."""
         settings = self._settings
         if (latest := stamp(settings.site_file)) != settings.site_stamp:
-            with suppress(LaunchError, ImportError):  # YAML is slow to load, and by now may have been uninstalled.
+            # YAML is slow to load, and by now may have been uninstalled.
+            with suppress_and_log("read the site's settings again", LaunchError, ImportError):
                 from launcher.settings.load import site_rules
 
                 settings = replace(settings, **site_rules(settings.site_file))

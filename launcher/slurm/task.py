@@ -9,12 +9,13 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Callable
 
 _SLURMS_OWN = ("SLURM", "CUDA_VISIBLE_DEVICES")
 
 
 def main(command: list[str]) -> int:
+    """Run the container, and return its exit code."""
     passed = {f"APPTAINERENV_{name}": value for name, value in os.environ.items() if name.startswith(_SLURMS_OWN)}
     container = subprocess.Popen(command, env=os.environ | passed, start_new_session=True)
     # As under Docker's init: the whole group where a shell stands in the way, else the program alone.
@@ -22,15 +23,20 @@ def main(command: list[str]) -> int:
 
     def stop(*_: object) -> None:
         signal.signal(signal.SIGWINCH, signal.SIG_IGN)
-        with suppress(ProcessLookupError):
-            send(container.pid, signal.SIGTERM)
+        _send_unless_ended(send, container.pid, signal.SIGTERM)
 
     signal.signal(signal.SIGWINCH, stop)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     code = container.wait()
-    with suppress(ProcessLookupError):
-        os.killpg(container.pid, signal.SIGKILL)
+    _send_unless_ended(os.killpg, container.pid, signal.SIGKILL)
     return code if code >= 0 else 128 - code
+
+
+def _send_unless_ended(send: Callable[[int, int], None], pid: int, number: int) -> None:
+    try:
+        send(pid, number)
+    except ProcessLookupError:
+        return
 
 
 if __name__ == "__main__":

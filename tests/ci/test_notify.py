@@ -58,7 +58,7 @@ def test_a_failing_hook_is_only_a_warning(box, hook, warning):
 
 
 def test_a_hook_that_hangs_is_stopped_with_its_children(tmp_path, monkeypatch):
-    monkeypatch.setattr(notify, "PATIENCE", 1)
+    monkeypatch.setattr(notify, "TIMEOUT_S", 1)
     job = Job(str(tmp_path / "job.yaml"), "job", str(tmp_path), "true")
     job = replace(job, notify="sleep 3600 & echo $! >pid; wait")
     assert "stopped" in notify.notify(Record("1", "job", job, time.time()))

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 import pytest
 
 from launcher.cli import actions
+from launcher.diagnosis import Diagnosis
 from launcher.job import Job
-from launcher.runs.record import Finding, Record
+from launcher.runs.record import Record
 from tests.bench import A100, K80
 from tests.ci.runner import LAUNCH, Step, obeyed
 
@@ -143,7 +144,7 @@ def test_nor_through_its_metrics_or_its_log(box):
 def test_a_huge_sweep_keeps_its_summary_within_the_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
     monkeypatch.delenv("GITHUB_OUTPUT", raising=False)
-    run = Record("1", "|" * 400, Job("", "", "", ""), 0, "failed", 1, diagnosis=Finding("x", "<" * 400))
+    run = Record("1", "|" * 400, Job("", "", "", ""), 0, "failed", 1, diagnosis=Diagnosis("x", "<" * 400))
     for _ in range(2):
         actions.report([replace(run, runs=(run,) * 400)], as_json=False, with_annotations=False)
     assert 900_000 < (tmp_path / "summary").stat().st_size < 2**20

@@ -45,10 +45,10 @@ def test_records_tell_the_truth_after_their_supervisors_are_killed(box):
         ends: ("failed", 9),
         goes_on: ("running", None),
         vanishes: ("lost", 125),
-        waits: ("lost", 125),
+        waits: ("running", None),
     }
     assert box.launch("logs", ends).stdout == "late\n"
-    assert box.launch("cancel", goes_on, "--json").json["state"] == "cancelled"
+    assert [each["state"] for each in box.launch("cancel", goes_on, waits, "--json").json] == ["cancelled"] * 2
     assert (box.containers(), list((box.root / "tmp/pyg-launch").glob("*/*"))) == ([], [])
 
 
@@ -125,7 +125,8 @@ def test_random_kills_leak_nothing(box):
         gpus: {memory: 30000MiB}
     """)
     for _ in range(16):
-        box.start(job, env=chance.choice([{}, {"CI": "true"}]))
+        is_tied = chance.random() < 0.5
+        box.start(job, "--set", f"name={'tied' if is_tied else 'free'}", env={"CI": "true" if is_tied else None})
         time.sleep(chance.uniform(0.2, 1.2))
         with suppress(ProcessLookupError, IndexError):
             os.kill(chance.choice(sorted(box.processes())), signal.SIGKILL)
@@ -140,9 +141,8 @@ def test_random_kills_leak_nothing(box):
     assert "failed" in {record.state for record in records}
     for record in records:
         finished = os.path.exists(f"{record.output_dir}/done")
-        assert record.state == "cancelled" or (record.state, record.exit_code) == (
-            ("failed", 3) if finished else ("lost", 125)
-        )
+        if record.name == "free" or record.state != "cancelled":
+            assert (record.state, record.exit_code, finished) == ("failed", 3, True), record
 
 
 def test_a_job_whose_start_got_no_reply_is_followed_all_the_same(box):

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
 from tests.bench import A100, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, queued, reaches, release, running_container
@@ -138,8 +139,8 @@ def test_an_older_sweep_does_not_starve_a_job_that_needs_every_card(box):
     sweep = detach(box, box.job(f"command: {HOLD}\nsweep: {{seed: [1, 2, 3, 4]}}", "sweep.yaml"))
     running_container(box, f"{sweep}-2")
     large = queued(box, detach(box, box.job(f"command: {HOLD}\ngpus: 2"), user=OTHER_USER))
-    board = QueueDir(box.env["LAUNCH_HOST_DIR"])
-    until(lambda: [ticket.id for ticket in board.tickets() if ticket.earmarked_at] == [large])
+    queue_dir = QueueDir(box.env["LAUNCH_HOST_DIR"], EngineAccess(str(box.engine.socket)))
+    until(lambda: [ticket.id for ticket in queue_dir.tickets() if ticket.next_in_line_since] == [large])
     release(box, f"{sweep}-1"), release(box, f"{sweep}-2")
     reaches(box, large, "running", OTHER_USER)
     assert history(box).get(f"{sweep}-3").state == "queued"

@@ -88,14 +88,14 @@ def test_ctrl_c_in_the_queue(box):
     detach(box, job := box.job(f"command: {HOLD}\ngpus: all"))
     running_container(box)
     viewer = box.start(job)
-    assert "4 whole GPUs: running jobs hold the room" in read_until(viewer.stderr, "waiting for")
+    assert "4 whole GPUs: next in line; needs 4 idle GPUs" in read_until(viewer.stderr, "waiting for")
     queued(box, only_record(box).id)
     viewer.send_signal(signal.SIGINT)
     assert viewer.wait(60) == 130
     assert list((box.root / "tmp/pyg-launch").glob(f"*/{only_record(box).id}")) == []
 
 
-@pytest.mark.parametrize("env", [{}, {"RUNNER_TRACKING_ID": "github_1"}], ids=["forked", "executed"])
+@pytest.mark.parametrize("env", [{}, {"RUNNER_TRACKING_ID": "github_1"}], ids=["plain", "under a runner"])
 def test_a_detached_jobs_supervisor_keeps_nothing_of_its_caller(box, env):
     reading, writing = os.pipe()
     run_id = detach(box, box.job(f"command: {HOLD}"), env=env, pass_fds=[writing])
@@ -107,7 +107,7 @@ def test_a_detached_jobs_supervisor_keeps_nothing_of_its_caller(box, env):
     assert (os.getsid(pid), os.readlink(process / "cwd")) == (pid, "/")
     assert (process / "comm").read_text() == "pyg-supervisor\n"
     assert b"RUNNER_TRACKING_ID" not in (process / "environ").read_bytes()
-    assert (b"--detach" in (process / "cmdline").read_bytes()) == (not env)
+    assert b"--detach" not in (process / "cmdline").read_bytes()
     places = [line.split()[6] for line in Path("/proc/net/unix").read_text().splitlines() if "@pyg-launch/" in line]
     assert not {os.path.basename(os.path.realpath(file)) for file in (process / "fd").iterdir()} & {
         f"socket:[{inode}]" for inode in places

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import launcher
+from launcher.backends.slurm.nodes import granted
 from launcher.host import Gpu
-from launcher.slurm.nodes import granted
 from tests.bench.programs import REPOSITORY
 
 
@@ -125,7 +125,7 @@ def test_a_key_that_cannot_be_honoured_is_refused_by_name(preview, job, key):
 
 
 def test_the_back_end_loads_neither_the_docker_sdk_nor_nvml():
-    code = "import sys, launcher.api.start, launcher.slurm.__main__; print({'docker', 'pynvml'} & set(sys.modules))"
+    code = "import sys, launcher.api.submit, launcher.slurm.__main__; print({'docker', 'pynvml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -49,10 +49,13 @@ def test_command_lines_parse(line):
 
 
 def test_the_settings_load_and_are_all_there(tmp_path, monkeypatch):
-    (text,) = blocks(page("sharing.md"), "yaml")
-    (tmp_path / "config.yaml").write_text(text)
+    main, drop_in = blocks(page("sharing.md"), "yaml")
+    text = main + drop_in
+    (tmp_path / "config.yaml").write_text(main)
+    (tmp_path / "config.d").mkdir()
+    (tmp_path / "config.d/logs.yaml").write_text(drop_in)
     monkeypatch.setenv("LAUNCH_CONFIG", str(tmp_path / "config.yaml"))
-    assert load_settings().gpus_per_user == 2
+    assert (load_settings().gpus_per_user, load_settings().log_limit) == (2, 1024)
     assert {field.name for field in dataclasses.fields(Settings) if f"\n{field.name}:" not in text} == {
         "host_dir",
         "state_dir",
@@ -68,12 +71,17 @@ def test_nothing_public_is_left_out():
         "commands.md": [
             *(f"`launch {name}" for name in launch.commands),
             *(f"`{flag}" for flag in flags if flag.startswith("--")),
-            *(f" {code.value}" for code in Exit),
-            *(f"`{field.name}`" for field in dataclasses.fields(launcher.Record)),
+            *(f"`{key}`" for key in [*launcher.Record("", "", None, 0).to_json(), "error", "runs"]),
         ],
         "python-api.md": [f"`{name}" for name in launcher.__all__],
     }
     assert [(name, word) for name, words in expected.items() for word in words if word not in page(name)] == []
+
+
+def test_the_table_of_exit_codes_has_exactly_the_launchers_own():
+    section = page("commands.md").partition("## Exit codes")[2].partition("\n## ")[0]
+    cells = re.findall(r"(?m)^\| ([0-9, ]+) \|", section)
+    assert sorted(int(code) for cell in cells for code in cell.split(",")) == sorted(Exit)
 
 
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)

@@ -1,3 +1,5 @@
+import json
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -6,10 +8,10 @@ import pytest
 
 from launcher.errors import LaunchError
 from launcher.job import Job
-from launcher.runs import outcome
 from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream
+from launcher.runs.metrics import with_metrics
 from launcher.runs.paths import host_state
-from launcher.runs.record import Record
+from launcher.runs.record import Phase, Record, StopReason
 from launcher.runs.store import History
 
 JOB = Job("/p/job.yaml", "train", "/p", "x")
@@ -60,10 +62,71 @@ def test_a_record_of_format_1_opens(history, tmp_path):
 
 
 def test_a_later_format_is_refused_untouched(history, tmp_path):
-    history.save([])
+    history.save([record("a")])
     execute(tmp_path, "PRAGMA user_version = 2")
-    with pytest.raises(LaunchError, match="format 2"):
-        history.latest()
+    before = history.file.read_bytes()
+    for use in (history.latest, history.check, lambda: history.save([record("b")]), lambda: history.forget("a")):
+        with pytest.raises(LaunchError, match="format 2"):
+            use()
+    assert history.file.read_bytes() == before
+
+
+def insert(tmp_path, run_id, **fields):
+    job = {"file": "", "name": "n", "code": "", "command": "x"}
+    stored = json.dumps({"id": run_id, "name": "n", "submitted_at": 1, "job": job} | fields)
+    execute(tmp_path, "INSERT INTO runs VALUES (?, NULL, 'n', 1, 1, '', NULL, ?)", [run_id, stored])
+
+
+@pytest.mark.parametrize(
+    ("fields", "phase", "stop_reason"),
+    [
+        ({"state": "queued"}, Phase.QUEUED, None),
+        ({"state": "running"}, Phase.RUNNING, None),
+        ({"state": "running", "stopping": 124}, Phase.STOPPING, StopReason.TIME_LIMIT),
+        ({"state": "failed"}, Phase.FINISHED, None),
+        ({"state": "running", "phase": "of a later version"}, Phase.RUNNING, None),
+    ],
+)
+def test_a_missing_or_unknown_phase_follows_from_the_state(history, tmp_path, fields, phase, stop_reason):
+    history.save([])
+    insert(tmp_path, "a", **fields)
+    assert (history.get("a").phase, history.get("a").stop_reason) == (phase, stop_reason)
+
+
+def test_an_old_record_has_every_field_in_its_json(history, tmp_path):
+    history.save([])
+    insert(tmp_path, "a")
+    old, new = history.get("a").to_json(), record("b").to_json()
+    assert (old.keys(), old["job"].keys()) == (new.keys(), new["job"].keys())
+
+
+@pytest.mark.parametrize("fields", [{"state": "paused"}, {"backend": "k8s"}, {"phase": []}, {"job": 1}, {"runs": [1]}])
+def test_a_record_that_cannot_be_read_hides_no_other(history, tmp_path, fields):
+    history.save([record("good", "queued")])
+    insert(tmp_path, "odd", **fields)
+    assert [each.id for each in (*history.latest(), *history.unfinished())] == ["good"] * 2
+    with pytest.raises(LaunchError, match="the record of odd cannot be read"):
+        history.find("odd")
+
+
+def test_a_damaged_history_is_named_as_such_and_kept(history):
+    history.save([record("a")])
+    history.file.write_bytes(damaged := b"rubbish" * 1000)
+    for use in (history.latest, history.check, lambda: history.save([record("b")])):
+        with pytest.raises(LaunchError) as raised:
+            use()
+        assert "damaged" in raised.value.hint
+    assert history.file.read_bytes() == damaged
+
+
+def test_a_record_in_the_jobs_folder_goes_before_the_history_until_it_is_imported(history, tmp_path):
+    history.save([record("a", "running")])
+    (tmp_path / "runs/a").mkdir(parents=True)
+    history.save_unsaved(record("a", "failed"), LaunchError(69, "history", "it is read-only"))
+    assert [each.state for each in (history.get("a"), history.find("train"), *history.latest())] == ["failed"] * 3
+    assert "it is read-only" in history.unsaved_warning("a")
+    history.import_unsaved("a")
+    assert (history.get("a").state, list((tmp_path / "runs/a").iterdir())) == ("failed", [])
 
 
 def test_only_recent_successes_of_the_same_job_teach(history):
@@ -89,8 +152,8 @@ def test_only_recent_successes_of_the_same_job_teach(history):
 )
 def test_metrics(tmp_path, text, metrics):
     (tmp_path / "metrics.json").write_text(text)
-    assert outcome.exited(record("a", output_dir=str(tmp_path), started_at=1), 0).metrics == metrics
-    assert outcome.exited(record("resumed", at=2**40, output_dir=str(tmp_path), started_at=1), 1).metrics == {}
+    assert with_metrics(record("a", output_dir=str(tmp_path), started_at=1)).metrics == metrics
+    assert with_metrics(record("resumed", at=2**40, output_dir=str(tmp_path), started_at=1)).metrics == {}
 
 
 def test_a_log_goes_on_after_half_a_frame(tmp_path):
@@ -103,6 +166,37 @@ def test_a_log_goes_on_after_half_a_frame(tmp_path):
     successor.write(99, b"a stream of a later version")
     successor.write(Stream.STDERR, b"two")
     assert list(reader.frames()) == [(Stream.STDERR, b"two")]
+
+
+def output_of(reader):
+    return b"".join(data if stream is Stream.STDOUT else b"<gap>" for stream, data in reader.frames())
+
+
+def test_a_log_limit_keeps_the_start_and_the_end_and_a_follower_misses_nothing(tmp_path):
+    lines, followed = [b"%9999d\n" % number for number in range(1000)], b""
+    follower = LogReader(tmp_path / "log")
+    for some in (lines[:500], lines[500:]):  # The second writer is a successor's.
+        writer = LogWriter(tmp_path / "log", limit_mib=1)
+        for line in some:
+            writer.write(Stream.STDOUT, line)
+            followed += output_of(follower)
+        writer.close()
+    assert followed == b"".join(lines)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2**20
+    head, tail = output_of(LogReader(tmp_path / "log")).split(b"<gap>")
+    assert (followed.startswith(head), followed.endswith(tail)) == (True, True)
+    assert min(len(head), len(tail)) > 2**20 / 3
+    assert writer.losses() == ["the log keeps only its start and its end: log_limit is 1 MiB"]
+
+
+def test_a_log_that_is_deleted_while_it_is_written_comes_back_whole(tmp_path):
+    writer = LogWriter(tmp_path / "run/log")
+    writer.write(Stream.STDOUT, b"one ")
+    shutil.rmtree(tmp_path / "run")
+    writer.write(Stream.STDOUT, b"two ")
+    writer.restore()
+    writer.write(Stream.STDOUT, b"three")
+    assert output_of(LogReader(tmp_path / "run/log")) == b"one two three"
 
 
 def test_an_excerpt_keeps_both_ends_in_bounded_memory():

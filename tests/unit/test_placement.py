@@ -10,7 +10,7 @@ from launcher.host import Gpu, GpuProcess, Host
 from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import Occupancy
-from launcher.placement.choice import earmark, place
+from launcher.placement.choice import choose_hold, place
 from launcher.placement.learning import after_out_of_memory
 from launcher.placement.pool import EXCLUDED, demand_for
 from launcher.scheduling.policy import Ticket, schedule
@@ -46,7 +46,9 @@ def ticket(name, share=None, count=1, user="ann", since=0, pool=ALL, **more):
 
 def granted(tickets, state):
     return {
-        name: [p.gpus for p in turn.placements] for name, turn in schedule(tickets, state).items() if turn.placements
+        name: [p.gpus for p in decision.placements]
+        for name, decision in schedule(tickets, state).items()
+        if decision.placements
     }
 
 
@@ -173,12 +175,12 @@ def test_order_is_least_held_then_priority_then_age():
 
 def test_whoever_is_next_in_line_stays_so_when_an_older_sweeps_last_run_ends():
     sweep, large = ticket("sweep", runs=20), ticket("large", count=2, user="bob", since=5)
-    turn = schedule([sweep, large], occupancy([gpu(0), gpu(1)], [held("run", 0)]))["large"]
-    assert (turn.earmarks, turn.needs_wakeup) == (True, True)
-    assert list(granted([sweep, replace(large, earmarked_at=6)], occupancy([gpu(0), gpu(1)]))) == ["large"]
+    decision = schedule([sweep, large], occupancy([gpu(0), gpu(1)], [held("run", 0)]))["large"]
+    assert (decision.next_in_line, decision.needs_wakeup) == (True, True)
+    assert list(granted([sweep, replace(large, next_in_line_since=6)], occupancy([gpu(0), gpu(1)]))) == ["large"]
 
 
-def test_small_jobs_fill_gaps_but_not_the_earmarked_card():
+def test_small_jobs_fill_gaps_but_not_the_held_card():
     state = occupancy([gpu(0), gpu(1)], [held("a", 0, 15_000), held("b", 1, 30_000, created=1)])
     waiting = [
         ticket("large", 30_000),
@@ -201,11 +203,11 @@ def test_small_jobs_fill_gaps_but_not_the_earmarked_card():
     ],
     ids=["earlier", "turns over", "both old", "the last in the way counts", "whole", "whole needs all to end"],
 )
-def test_the_earmark_goes_where_the_jobs_in_the_way_should_end_first(share, on_0, on_1, kept):
+def test_the_hold_goes_where_the_jobs_in_the_way_should_end_first(share, on_0, on_1, kept):
     for swap in (0, 1):
         jobs = [(card ^ swap, *job) for card, some in enumerate((on_0, on_1)) for job in some]
         state = occupancy([gpu(0), gpu(1)], [held(str(job), job[0], job[1], created=job[2]) for job in jobs])
-        assert earmark(Demand(ALL, 1, share), 10, state.now(), state.once_jobs_end()).gpus == (ALL[kept ^ swap],)
+        assert choose_hold(Demand(ALL, 1, share), 10, state.now(), state.once_jobs_end()).gpus == (ALL[kept ^ swap],)
 
 
 def test_a_user_who_goes_first_leaves_the_idle_card_to_an_older_job_that_needs_it():
@@ -225,7 +227,30 @@ def test_a_card_that_breaks_during_the_wait_is_the_reason():
     assert schedule([ticket("job")], state)["job"].reason == "GPU 0 (A100): has fallen off the bus"
 
 
-def test_a_card_that_an_outsider_holds_is_not_earmarked():
+def test_a_card_that_the_driver_no_longer_finds_is_the_reason():
+    state = occupancy([gpu(0, fault="has fallen off the bus", uuid="unknown-0")])
+    lost = Ticket("job", "job", "ann", 1, Demand(("GPU-0",), 1))
+    assert schedule([lost], state)["job"].reason == "1 of the GPUs that it could use cannot be found any more"
+
+
+@pytest.mark.parametrize(
+    ("demand", "reason"),
+    [
+        (Demand(ALL[:2], 1, 24_576), "needs 24 GiB, and the emptiest GPU has 15 GiB"),
+        (Demand(ALL[:2], 2, 12_288), "needs 12 GiB on 2 GPUs, and that is free on 1"),
+        (Demand(ALL[:2], 1), "needs an idle GPU, and there is none"),
+        (Demand(ALL[:3], 3), "needs 3 idle GPUs, and there is 1"),
+        (Demand(cpus=8), "needs 8 of the host's cores, with 7 free"),
+        (Demand(ram_mib=63_488), "needs 62 GiB of RAM, with 61.5 GiB free"),
+    ],
+)
+def test_the_next_in_line_is_told_what_it_lacks(demand, reason):
+    holders = [held("a", 0, 24_640, cores=(0,), ram_mib=1024), held("b", 1, 30_000)]
+    decision = schedule([Ticket("job", "job", "ann", 1, demand)], occupancy(map(gpu, range(3)), holders))["job"]
+    assert decision.reason == f"next in line; {reason}"
+
+
+def test_a_card_that_an_outsider_holds_is_not_held_for_a_waiter():
     state = occupancy([gpu(0, GpuProcess(1, 20_000, None, "bob"))])
     assert granted([ticket("whole"), ticket("small", 5000, since=1)], state) == {"small": [("GPU-0",)]}
 
@@ -260,12 +285,14 @@ def simulate(arrivals, steps):
                 ticket(f"{step}.{number}", share, count, user, step + number / 100),
                 length,
             )
-        for name, turn in schedule([t for t, _ in queue.values()], occupancy(cards, [r for _, r in running])).items():
-            if turn.earmarks and turn.ticket.earmarked_at is None:
-                queue[name] = replace(turn.ticket, earmarked_at=step + 0.5), queue[name][1]
-            for placement in turn.placements:
-                assert len(set(placement.gpus)) == turn.ticket.demand.count
-                reservation = Reservation(name, name, turn.ticket.user, placement, name, created=step)
+        for name, decision in schedule(
+            [t for t, _ in queue.values()], occupancy(cards, [r for _, r in running])
+        ).items():
+            if decision.next_in_line and decision.ticket.next_in_line_since is None:
+                queue[name] = replace(decision.ticket, next_in_line_since=step + 0.5), queue[name][1]
+            for placement in decision.placements:
+                assert len(set(placement.gpus)) == decision.ticket.demand.count
+                reservation = Reservation(name, name, decision.ticket.user, placement, name, created=step)
                 running.append((step + queue.pop(name)[1], reservation))
                 started.append(name)
         for uuid in ALL:

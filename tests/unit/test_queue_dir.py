@@ -2,15 +2,19 @@ import fcntl
 import json
 import os
 import select
+import socket
+import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
-from launcher.engine import labels
 from launcher.placement import Demand, Placement, Reservation
+from launcher.runtime import labels
+from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.policy import Ticket
-from launcher.scheduling.queue_dir import VOID_AFTER, QueueDir
+from launcher.scheduling.queue_dir import VOID_AFTER_S, QueueDir
 
 TICKET = Ticket("abc", "train", "ann", 1.0, Demand(("GPU-0",), 1, 100))
 FORMAT_1 = {
@@ -23,8 +27,8 @@ FORMAT_1 = {
 
 
 @pytest.fixture
-def board(tmp_path):
-    return QueueDir(str(tmp_path / "host"))
+def queue_dir(tmp_path):
+    return QueueDir(str(tmp_path / "host"), EngineAccess(None))
 
 
 def locked(path, text):
@@ -34,24 +38,24 @@ def locked(path, text):
     return file
 
 
-def test_a_ticket_counts_while_it_is_locked_and_fresh(board, tmp_path):
+def test_a_ticket_counts_while_it_is_locked_and_fresh(queue_dir, tmp_path):
     file = tmp_path / "host/tickets/abc"
-    assert board.post(TICKET)
-    assert board.post(replace(TICKET, runs=2))
-    assert board.tickets() == [replace(TICKET, runs=2)]
-    os.utime(file, (0, file.stat().st_mtime - VOID_AFTER))
-    assert board.tickets() == []
-    board.heartbeat()
-    assert board.tickets()
+    assert queue_dir.post(TICKET)
+    assert queue_dir.post(replace(TICKET, runs=2))
+    assert queue_dir.tickets() == [replace(TICKET, runs=2)]
+    os.utime(file, (0, file.stat().st_mtime - VOID_AFTER_S))
+    assert queue_dir.tickets() == []
+    queue_dir.heartbeat()
+    assert queue_dir.tickets()
     text = file.read_text()
-    board.withdraw("abc")
+    queue_dir.withdraw("abc")
     file.write_text(text)
-    assert board.tickets() == []
+    assert queue_dir.tickets() == []
 
 
-def test_a_ticket_of_a_later_version_is_read(board, tmp_path):
+def test_a_ticket_of_a_later_version_is_read(queue_dir, tmp_path):
     with locked(tmp_path / "host/tickets/abc", json.dumps(FORMAT_1 | {"version": 2, "colour": "red"})):
-        assert board.tickets() == [replace(TICKET, version=2)]
+        assert queue_dir.tickets() == [replace(TICKET, version=2)]
 
 
 @pytest.mark.parametrize(
@@ -62,38 +66,145 @@ def test_a_ticket_of_a_later_version_is_read(board, tmp_path):
         "[" * 50_000,
         json.dumps(FORMAT_1 | {"runs": 10**9}),
         json.dumps(FORMAT_1 | {"demand": {"count": -1}}),
+        json.dumps(FORMAT_1 | {"demand": {"share_mib": 10**400}}),
+        json.dumps(FORMAT_1 | {"demand": {"ram_mib": 10**400}}),
+        json.dumps(FORMAT_1 | {"since": 10**400}),
+        json.dumps(FORMAT_1 | {"since": float("nan")}),
+        json.dumps(FORMAT_1 | {"earmarked_at": float("inf")}),
+        json.dumps(FORMAT_1 | {"priority": -(10**400)}),
+        json.dumps(FORMAT_1 | {"id": "another"}),
+        "[]",
+        "9" * 5000,
     ],
-    ids=range(5),
+    ids=lambda text: text[-20:],
 )
-def test_rubbish_is_no_ticket(board, tmp_path, text):
+def test_rubbish_is_no_ticket(queue_dir, tmp_path, text):
     with locked(tmp_path / "host/tickets/abc", text):
-        assert board.tickets() == []
+        assert queue_dir.tickets() == []
 
 
-def test_links_and_pipes_are_neither_followed_nor_waited_for(board, tmp_path):
+def test_a_ticket_is_written_in_format_1(queue_dir, tmp_path):
+    queue_dir.post(replace(TICKET, next_in_line_since=2.0))
+    demand = FORMAT_1["demand"] | {"order": "pci", "cpus": 0, "ram_mib": 0}
+    more = {"demand": demand, "priority": 0, "runs": 1, "earmarked_at": 2.0, "version": 1}
+    assert json.loads((tmp_path / "host/tickets/abc").read_text()) == FORMAT_1 | more
+
+
+def test_a_link_is_not_read_as_a_ticket_and_a_pipe_is_not_waited_for(queue_dir, tmp_path):
     os.mkfifo(tmp_path / "host/tickets/pipe")
-    for folder in ("tickets", "bells", "cancel"):
-        (tmp_path / "host" / folder / "abc").symlink_to(tmp_path / "private")
+    (tmp_path / "host/tickets/abc").symlink_to(tmp_path / "private")
     with locked(tmp_path / "private", json.dumps(FORMAT_1)):
-        board.ask_to_cancel("abc")
-        assert board.tickets() == []
-        assert not board.ring("abc")
-    assert (tmp_path / "private").read_text() == json.dumps(FORMAT_1)
+        assert queue_dir.tickets() == []
 
 
-def test_a_bell_wakes_its_owner(board):
-    bell = board.hang_bell("abc")
-    assert not select.select([bell], [], [], 0)[0]
-    board.ring("abc")
-    assert select.select([bell], [], [], 0)[0]
+def test_waking_does_not_write_through_a_link_to_a_pipe(queue_dir, tmp_path):
+    os.mkfifo(tmp_path / "private")
+    (tmp_path / "host/bells/abc").symlink_to(tmp_path / "private")
+    with open(os.open(tmp_path / "private", os.O_RDWR)) as pipe:
+        assert not queue_dir.wake("abc")
+        assert not select.select([pipe], [], [], 0)[0]
+
+
+def test_a_request_to_cancel_makes_no_file_through_a_link_and_is_not_blocked_by_one(queue_dir, tmp_path):
+    (tmp_path / "host/cancel/abc").symlink_to(tmp_path / "absent")
+    assert queue_dir.cancel_requests() == []
+    queue_dir.request_cancel("abc")
+    assert not (tmp_path / "absent").exists()
+    assert [request.run_id for request in queue_dir.cancel_requests()] == ["abc"]
+
+
+def test_a_hard_link_to_somebodys_file_is_not_their_request(queue_dir, tmp_path):
+    (tmp_path / "theirs").touch()
+    os.link(tmp_path / "theirs", tmp_path / "host/cancel/abc")
+    assert queue_dir.cancel_requests() == []
+
+
+def test_a_supervisor_is_woken_also_after_its_fifo_was_cleaned_away(queue_dir, tmp_path):
+    woken = threading.Semaphore(0)
+    for _ in range(2):
+        assert queue_dir.listen("abc", woken.release)
+        assert queue_dir.heartbeat()
+        assert queue_dir.wake("abc")
+        assert woken.acquire(timeout=60)
+        (tmp_path / "host/bells/abc").unlink()
+        assert not queue_dir.heartbeat()
+
+
+def test_nothing_is_posted_after_leaving(queue_dir, tmp_path):
+    queue_dir.post(TICKET)
+    queue_dir.leave("abc")
+    assert not queue_dir.post(TICKET)
+    assert not queue_dir.listen("abc", print)
+    assert list((tmp_path / "host").glob("*/*")) == []
 
 
 def test_an_unusable_folder_is_a_problem_and_no_error(tmp_path):
     (tmp_path / "host").symlink_to(tmp_path)
-    board = QueueDir(str(tmp_path / "host"))
-    assert "cannot use" in board.problem
-    with board.placing():
-        assert not board.post(TICKET)
+    queue_dir = QueueDir(str(tmp_path / "host"), EngineAccess(None))
+    assert "cannot use" in queue_dir.problem
+    with queue_dir.placing():
+        assert not queue_dir.post(TICKET)
+
+
+ENGINE_GROUP, STRANGER, NOBODY = 61_001, 61_002, 65_534
+
+
+@pytest.fixture
+def engine_socket(tmp_path):
+    if os.getuid() and not os.environ.get("CI"):
+        pytest.skip("making files of other users takes root")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(tmp_path / "s"))
+    os.chown(tmp_path / "s", 0, ENGINE_GROUP)
+    os.chmod(tmp_path / "s", 0o660)
+    return tmp_path / "s"
+
+
+def counts(engine_socket, uid, gid, folder_mode=0o1777):
+    """Whether a ticket and a request to cancel count, where their files have that owner and group."""
+    host = engine_socket.parent / "host"
+    queue_dir = QueueDir(str(host), EngineAccess(str(engine_socket)))
+    (host / "cancel/abc").touch()
+    with locked(host / "tickets/abc", json.dumps(FORMAT_1)):
+        for folder in ("tickets", "cancel"):
+            os.chown(host / folder / "abc", uid, gid)
+            os.chmod(host / folder, folder_mode)
+        found = {bool(queue_dir.tickets()), bool(queue_dir.cancel_requests())}
+    (answer,) = found
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("uid", "gid", "folder_mode", "expected"),
+    [
+        (0, 0, 0o1777, True),
+        (STRANGER, STRANGER, 0o1777, False),
+        (NOBODY, NOBODY, 0o1777, False),
+        (STRANGER, ENGINE_GROUP, 0o1777, True),
+        (STRANGER, ENGINE_GROUP, 0o3777, False),
+    ],
+    ids=["root", "no account", "an account", "marked with the group", "the group of a setgid folder"],
+)
+def test_only_files_of_the_engines_users_count(engine_socket, uid, gid, folder_mode, expected):
+    assert counts(engine_socket, uid, gid, folder_mode) == expected
+
+
+def test_a_member_by_the_user_database_needs_no_mark(engine_socket):
+    os.chown(engine_socket, 0, NOBODY)
+    assert counts(engine_socket, NOBODY, STRANGER)
+
+
+def test_a_member_whose_process_has_the_group_needs_no_mark(engine_socket):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=STRANGER + 1, extra_groups=[ENGINE_GROUP]):
+        assert counts(engine_socket, STRANGER + 1, STRANGER)
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"), [(f"u:{STRANGER}:rw", True), (f"u:{STRANGER}:r", False), ("o::rw", True)]
+)
+def test_the_sockets_acl_counts(engine_socket, entry, expected):
+    subprocess.run(["setfacl", "-m", entry, engine_socket], check=True)
+    assert counts(engine_socket, STRANGER, STRANGER) == expected
 
 
 def listed(given, name="launch-abc"):
@@ -125,7 +236,9 @@ def test_threads_leave_the_umask_as_it_was(tmp_path):
     before = os.umask(0o027)
     try:
         with ThreadPoolExecutor(8) as pool:
-            assert not any(pool.map(lambda number: QueueDir(str(tmp_path / str(number))).problem, range(200)))
+            assert not any(
+                pool.map(lambda number: QueueDir(str(tmp_path / str(number)), EngineAccess(None)).problem, range(200))
+            )
     finally:
         after = os.umask(before)
     assert after == 0o027

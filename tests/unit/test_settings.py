@@ -37,6 +37,21 @@ def test_the_job_goes_over_the_user_and_the_user_over_the_site(load):
     assert with_defaults(Job("", "", "", "x", timeout=0), found).timeout == 0
 
 
+def test_the_files_in_config_d_follow_their_main_file(load, tmp_path):
+    for folder in (tmp_path / "config.d", tmp_path / "pyg-launch/config.d"):
+        folder.mkdir()
+    (tmp_path / "config.d/1.yaml").write_text("log_limit: 1G\nheadroom: 1G")
+    (tmp_path / "config.d/2.yaml").write_text("headroom: 2G")
+    (tmp_path / "config.d/2.yaml.bak").write_text("headroom: 3G")
+    assert (load("headroom: 5G", "").log_limit, load("headroom: 5G", "").headroom) == (1024, 2048)
+    site = Site(load("", ""))
+    (tmp_path / "config.d/2.yaml").unlink()
+    assert site.now().headroom == 1024
+    (tmp_path / "pyg-launch/config.d/mine.yaml").write_text("headroom: 1G")
+    with pytest.raises(LaunchError, match="the site's to set"):
+        load("", "")
+
+
 def test_the_environment_goes_over_the_files(load, monkeypatch):
     assert load("data_dir: /shared", "").data_dir == "/shared"
     monkeypatch.setenv("LAUNCH_DATA_DIR", "/mine")

@@ -1,0 +1,79 @@
+"""Reads the caller's records. Reconciling them first is a step of its own, which may start supervisors."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from launcher.backends.registry import get_backend
+from launcher.errors import LaunchError, TransientError, logger
+from launcher.runs.record import Record
+from launcher.runs.store import History
+from launcher.settings import Settings
+from launcher.settings.load import settings_to_follow_jobs
+from launcher.timing import notices
+
+RECOVER_WAIT_S = 60.0
+
+_RETRY_AFTER_S = 1.0
+
+
+def reconcile(
+    run_id: str, settings: Settings, with_runs: bool = False, release_held: bool = False
+) -> tuple[Record, LaunchError | None]:
+    """Have a job's back end reconcile it, and return its record. If that failed, the record warns of the error."""
+    history, problem = History(settings.state_dir), None
+    record = history.get(run_id, with_runs=False)
+    try:
+        get_backend(record.backend).reconcile(record, settings, release_held)
+    except LaunchError as error:
+        logger.warning("cannot reconcile %s: %s", run_id, error)
+        problem = error
+    record = history.get(run_id, with_runs)
+    if problem:
+        record = record.with_warning(f"this record may be out of date: {problem.message}. {problem.hint}".strip())
+    if unsaved := history.unsaved_warning(record.root):
+        record = record.with_warning(unsaved)
+    return record, problem
+
+
+def reconcile_all(settings: Settings, release_held: bool = False) -> list[tuple[Record, LaunchError | None]]:
+    """Reconcile each of the caller's unfinished jobs, oldest first."""
+    jobs = History(settings.state_dir).unfinished()
+    return [reconcile(job.id, settings, release_held=release_held) for job in jobs]
+
+
+def recover(wait: float = RECOVER_WAIT_S) -> list[Record]:
+    """Give each of the caller's jobs that has lost its supervisor a new one, and return all that were unfinished.
+
+    Held runs go on, if their secrets are set. An engine that does not answer yet, as soon after a boot, is waited
+    for up to `wait` seconds. If a job cannot be recovered, the others still are, and its error is raised.
+    """
+    settings, give_up = settings_to_follow_jobs(), time.monotonic() + wait
+    found: dict[str, Record] = {}
+    while True:
+        results = reconcile_all(settings, release_held=True)
+        found |= {record.id: record for record, _ in results}
+        problems = [(record, problem) for record, problem in results if problem]
+        if not problems:
+            return [reconcile(job_id, settings, with_runs=True)[0] for job_id in found]
+        passing = next((problem for _, problem in problems if isinstance(problem, TransientError)), None)
+        if passing is None or time.monotonic() >= give_up:
+            lines = [f"cannot recover {record.name} ({record.id}): {problem.message}" for record, problem in problems]
+            first = problems[0][1]
+            raise LaunchError(first.exit_code, first.kind, "\n".join(lines), first.hint)
+        notices.warning("waiting to try again: %s", passing.message)
+        time.sleep(_RETRY_AFTER_S)
+
+
+def stream_records(limit: int | None = None) -> Iterator[tuple[Record, Iterator[Record] | None]]:
+    """Reconcile the caller's jobs, and return them newest first. A sweep's runs come beside it, and are read lazily."""
+    settings = settings_to_follow_jobs()
+    fresh = {record.id: record for record, _ in reconcile_all(settings)}
+    history = History(settings.state_dir)
+    found = (fresh.get(record.id, record) for record in history.newest_first(limit))
+    return ((record, history.runs_of(record) if record.is_sweep else None) for record in found)
+
+
+def records(limit: int | None = None) -> list[Record]:
+    """Return the caller's jobs on this host, newest first."""
+    return [record if runs is None else replace(record, runs=tuple(runs)) for record, runs in stream_records(limit)]

@@ -1,0 +1,148 @@
+"""Submits jobs."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+import msgspec
+
+from launcher.api.handle import Handle
+from launcher.backends.registry import get_backend
+from launcher.errors import Exit, LaunchError
+from launcher.job import Job
+from launcher.job.load import check_again
+from launcher.plan import with_defaults
+from launcher.runs.record import Record, StopReason, new_id
+from launcher.runs.store import History
+from launcher.runs.submission import Preview, Submission, draft_record
+from launcher.settings import Settings
+from launcher.settings.load import load_settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+CI_WAIT = 3600.0
+
+
+class Options(TypedDict, total=False):
+    """The options of `submit`, `dry_run` and `rerun`."""
+
+    wait: float | None
+    """Seconds to wait for room; 0 for not at all. By default without limit, and under CI an hour."""
+    after: Sequence[str]
+    output: str | os.PathLike[str] | None
+    require_gpu: bool
+    skip_compat: bool
+    on: Literal["docker", "slurm"] | None
+    tied: bool
+    """Stop the job when its handle, or the process that holds it, is gone."""
+
+
+def submit(job: Job, **options: "Unpack[Options]") -> Handle:
+    """Submit a job, and return once it is accepted. It then goes on whatever becomes of this process."""
+    return submit_to_backend(submission_for(job, options))
+
+
+def dry_run(job: Job, **options: "Unpack[Options]") -> Preview:
+    """Return what `submit` would ask of the engine or the cluster now."""
+    submission = submission_for(job, options)
+    return get_backend(submission.backend).prepare(submission)
+
+
+def rerun(record: Record, *, resume: bool = False, failed: bool = False, **options: "Unpack[Options]") -> Handle:
+    """Submit the recorded job again, with the code as it is now.
+
+    `resume` keeps the output folder. `failed` takes only those runs of a sweep that did not succeed.
+    """
+    if not isinstance(record, Record):
+        raise TypeError("rerun takes a Record, such as find(id).record()")
+    if kind := record.job.session:
+        raise LaunchError(Exit.USAGE, "usage", f"{record.id} was a {kind}", f"`launch {kind}` starts another.")
+    if resume and options.get("output"):
+        raise LaunchError(Exit.USAGE, "usage", "--resume keeps the output folder", "Drop --output or --resume.")
+    if record.active and (resume or failed):
+        message = f"{record.id} is still {record.state}"
+        raise LaunchError(Exit.USAGE, "usage", message, f"Wait for it, or `launch cancel {record.id}`.")
+    again = [run for run in record.runs or [record] if not failed or run.state != "succeeded"]
+    if not again:
+        raise LaunchError(Exit.USAGE, "usage", f"nothing in {record.id} failed", "Drop --failed to run it again.")
+    options["on"] = options.get("on") or record.backend
+    options["output"] = options.get("output") or (record.output_dir if resume else None)
+    numbers = tuple(run.number for run in again) if record.runs else ()
+    return submit_to_backend(replace(submission_for(record.job, options), runs=numbers))
+
+
+def under_ci() -> bool:
+    """Tell whether the variable CI is set to something true."""
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
+def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) -> Submission:
+    """Check a job and its options, and add the settings. `secrets` are those that the environment lacks."""
+    _check_types(job, options)
+    settings = load_settings()
+    job = with_defaults(job, settings)
+    check_again(job)
+    if unset := [name for name in job.secrets if name not in os.environ and name not in secrets]:
+        message = f"{job.file}: secrets: {', '.join(unset)} is not set in your environment"
+        raise LaunchError(Exit.JOB_FILE, "secret_unset", message, f"Export {unset[0]} first.")
+    wait = options.get("wait")
+    if wait is None and under_ci():
+        wait = CI_WAIT
+    output = options.get("output")
+    on = options.get("on") or settings.backend
+    return Submission(
+        id=new_id(),
+        job=job,
+        settings=settings,
+        backend=on,
+        runs=tuple(range(1, job.grid_size + 1)),
+        wait=None if wait == math.inf else wait,
+        after=tuple(_earlier(other, on, settings) for other in options.get("after", ())),
+        output=os.path.realpath(output) if output else None,
+        require_gpu=options.get("require_gpu", False),
+        skip_compat=options.get("skip_compat", False),
+        tied=options.get("tied", False),
+    )
+
+
+def _earlier(name_or_id: str, on: str, settings: Settings) -> str:
+    other = History(settings.state_dir).find(name_or_id)
+    if other.backend != on:
+        message = f"--after {other.id} names a job that does not run on {on}"
+        raise LaunchError(Exit.USAGE, "usage", message, f"Use `launch wait {other.id} && launch …`.")
+    return other.id
+
+
+def submit_to_backend(submission: Submission, secrets: Mapping[str, str] = {}) -> Handle:
+    """Hand a submission to its back end, and return the handle."""
+    settings, backend = submission.settings, get_backend(submission.backend)
+    history = History(settings.state_dir)
+    watch = backend.submit(submission, secrets)
+    try:
+        return Handle(history.get(submission.id, with_runs=False), settings, watch)
+    except BaseException as cause:  # The caller gets no handle, so no job may be left.
+        reason = StopReason.INTERRUPTED if isinstance(cause, KeyboardInterrupt) else StopReason.CANCELLED
+        backend.cancel(draft_record(submission), settings, reason)
+        raise
+
+
+def _check_types(job: Job, options: Options) -> None:
+    """Catch the mistakes of callers without a type checker, which would be ignored or reach the supervisor."""
+    wait, after = options.get("wait"), options.get("after", ())
+    is_ids = isinstance(after, list | tuple | set) and all(isinstance(each, str) for each in after)
+    faults = [
+        not isinstance(job, Job) and "a job must come from launcher.load",
+        *(f"there is no option {name}" for name in options if name not in Options.__annotations__),
+        (isinstance(wait, bool) or not isinstance(wait, int | float | None)) and "wait is a number of seconds",
+        not is_ids and "after is a list of ids",
+        options.get("on") not in (None, "docker", "slurm") and "on is docker or slurm",
+    ]
+    if fault := next(filter(None, faults), None):
+        raise TypeError(fault)
+    try:
+        msgspec.convert(msgspec.to_builtins(job), Job)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"the job is not as launcher.load gives it: {error}; load's overrides change keys") from None

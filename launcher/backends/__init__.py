@@ -1,0 +1,1 @@
+"""Where jobs run: on this host (`local`), or on a cluster (`slurm`)."""

@@ -1,0 +1,47 @@
+"""What the API needs of a back end. Each writes a run's log, and keeps its record in the history."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from launcher.runs.record import Record, StopReason
+from launcher.runs.submission import Preview, Submission
+from launcher.settings import Settings
+
+
+class Watch(Protocol):
+    """Tells a follower when to look at a job's log and record again."""
+
+    gives_up_after: float
+    """Seconds for which a follower bears with a back end that cannot reconcile the job, or stop it."""
+
+    def is_busy(self) -> bool:
+        """Tell whether the back end is known to be at work on the job, so that its record need not be read."""
+
+    def wait(self, timeout: float) -> None:
+        """Block until there may be news, for that long at most."""
+
+    def close(self) -> None:
+        """Stop watching. A tied job is cancelled."""
+
+
+class Backend(Protocol):
+    """A place where jobs run."""
+
+    def prepare(self, submission: Submission) -> Preview:
+        """Return the request that `submit` would make now. This is the dry run: it starts and records nothing."""
+
+    def submit(self, submission: Submission, secrets: Mapping[str, str]) -> Watch:
+        """Return once the job has a record, or raise the refusal. `secrets` adds to the caller's environment."""
+
+    def reconcile(self, record: Record, settings: Settings, release_held: bool = False) -> None:
+        """Bring a job's stored record into line with what has happened, and see that the job goes on.
+
+        It may start and stop containers. It raises if the record may still be out of date. With `release_held`,
+        runs that were held after a long time without a supervisor go on too.
+        """
+
+    def cancel(self, record: Record, settings: Settings, reason: StopReason, force: bool = False) -> None:
+        """Ask a job, a sweep or one of its runs to stop, without waiting for its end. `force` allows no grace."""
+
+    def watch(self, record: Record, settings: Settings) -> Watch:
+        """Return a watch on a job that was submitted earlier."""

@@ -1,0 +1,160 @@
+"""Settles whether a job can ever run on this host, before anything is pulled or recorded."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+
+from launcher.compat import Verdict, judge
+from launcher.errors import Exit, LaunchError, TransientError
+from launcher.host import Host
+from launcher.host.gpu_reader import GpuReader
+from launcher.job import Job
+from launcher.placement import Demand
+from launcher.placement.learning import share_for, with_share
+from launcher.placement.pool import check_machine, demand_for
+from launcher.plan import Plan, make_plan
+from launcher.plan.fallback import CPU_IMAGE, fallback_image, fallback_warning
+from launcher.runs.record import Record
+from launcher.runs.submission import Submission
+from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.interface import LocalImage
+from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.policy import Ticket
+from launcher.settings import Settings
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A job that this host can run, with the image and the demand that it will run with."""
+
+    job: Job
+    settings: Settings
+    skip_compat: bool
+    visible_devices: str | None
+    """The submitter's CUDA_VISIBLE_DEVICES."""
+    host: Host
+    """Without a driver if the job uses no GPU."""
+    sees_gpus: bool
+    """Whether this process can watch the GPUs for other waiters."""
+    image_name: str
+    image: LocalImage | None = None
+    """None until it is pulled."""
+    demand: Demand = field(default_factory=Demand)
+    verdict: Verdict | None = None
+
+    @property
+    def cpu_fallback(self) -> bool:
+        """Whether the job asks for GPUs and runs without."""
+        return self.job.gpus.count != 0 and self.host.driver is None
+
+    @property
+    def learns_share(self) -> bool:
+        """Whether the job's share comes from its earlier runs."""
+        return self.job.gpus.memory_mib == "auto" and self.demand.count > 0
+
+    def warnings(self) -> list[str]:
+        """Return the warnings about this host and image."""
+        found = [fallback_warning("this host has", self.image_name)] if self.cpu_fallback else []
+        if self.verdict:
+            found += self.verdict.warnings
+            found += [f"{each.gpu} is left out: {each.reason}" for each in self.verdict.gpus if not each.ok]
+        return found
+
+    def card_warnings(self, uuids: tuple[str, ...]) -> list[str]:
+        """Return the warnings for a run that gets these cards."""
+        cards = self.verdict.gpus if self.verdict else ()
+        return [each.warning for each in cards if each.warning and each.gpu.uuid in uuids]
+
+    def with_image(self, image: LocalImage | None) -> Admission:
+        """Judge the job by what the image says of itself, or by its name while it is not here. Raise a refusal."""
+        demand, verdict = Demand(), None
+        if self.host.driver is not None:
+            verdict = judge(self.image_name, image.env if image else None, self.host)
+            if self.skip_compat:
+                verdict = verdict.overridden()
+            demand = demand_for(self.job, self.host, verdict, self.settings, self.visible_devices)
+        demand = replace(demand, cpus=self.job.cpus or 0, ram_mib=self.job.ram_mib or 0)
+        return replace(self, image=image, demand=demand, verdict=verdict)
+
+    def demand_after(self, peak_mib: int | None) -> Demand:
+        """Return the demand given the peak of earlier runs. `memory: auto` takes whole cards until there is one."""
+        if self.learns_share and peak_mib:
+            return with_share(self.demand, self.host, share_for(peak_mib))
+        return self.demand
+
+    def plan(self, run: Record, job: Job | None = None) -> Plan:
+        """Return the plan for a run, or for another job in that run's folders."""
+        return make_plan(
+            job or run.job,
+            self.settings,
+            run_id=run.id,
+            image=self.image.id if self.image else self.image_name,
+            gpu_count=self.demand.count,
+            code_dir=run.code_dir,
+            output_dir=run.output_dir,
+        )
+
+
+def ticket_for(root: Record, demand: Demand, runs: int = 1) -> Ticket:
+    """Return a job's ticket. Its place in the queue is the time of its submission, whoever supervises it."""
+    return Ticket(root.id, root.name, root.user, root.submitted_at, demand, root.job.priority, runs)
+
+
+def gpu_reader_for(job: Job) -> GpuReader | None:
+    """Return the reader that a job needs. One that competes only for cores or RAM must know of the GPU jobs too."""
+    return GpuReader(optional=not job.gpus.count) if job.gpus.count or job.cpus or job.ram_mib else None
+
+
+def admit(submission: Submission) -> tuple[Admission, Allocator]:
+    """Check a new job against the driver, the engine and the image. Raise the refusal if it can never run here."""
+    job, settings = submission.job, submission.settings
+    if job.nodes > 1:
+        message = f"{job.file}: nodes: {job.nodes} needs a cluster"
+        raise LaunchError(Exit.JOB_FILE, "job_file", message, "Run it with --on slurm, or --set nodes=1.")
+    gpus = gpu_reader_for(job)
+    seen = gpus.read() if gpus else Host()
+    image_name = _image_for(submission, has_driver=seen.driver is not None)
+
+    runtime = DockerRuntime.on_this_host()
+    check_machine(job, runtime.info.cpus, runtime.info.ram_mib)
+    for path in (job.code, settings.state_dir, settings.data_dir, *(mount.source for mount in job.mounts)):
+        runtime.host_path(path)
+    host, mask = seen if job.gpus.count else Host(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    admission = Admission(job, settings, submission.skip_compat, mask, host, seen.driver is not None, image_name)
+    return admission.with_image(runtime.find_image(image_name)), Allocator.on(runtime, gpus, settings)
+
+
+def admit_again(root: Record, allocator: Allocator) -> Admission:
+    """Check a job that a new supervisor has taken over: the driver may have changed with a reboot."""
+    saved, needs_gpus = root.recovery, root.driver is not None
+    assert saved
+    try:
+        seen = allocator.gpus.read() if allocator.gpus else Host()
+    except LaunchError as error:  # Soon after a boot, the driver may not be loaded yet.
+        raise TransientError(*error.args) from error
+    if needs_gpus and seen.driver is None:
+        raise TransientError(Exit.UNFIT, "driver", "The NVIDIA driver is gone.", "See `launch doctor`.")
+    host, sees_gpus = seen if needs_gpus else Host(), seen.driver is not None
+    admission = Admission(
+        root.job, saved.settings, saved.skip_compat, saved.visible_devices, host, sees_gpus, root.image
+    )
+    return admission.with_image(allocator.runtime.find_image(root.image))
+
+
+def queue_warnings(allocator: Allocator) -> list[str]:
+    """Return a warning if the shared folder cannot be used."""
+    problem = allocator.queue_dir.problem
+    return [f"{problem}, so the job has no place in the queue; reservations still hold"] if problem else []
+
+
+def _image_for(submission: Submission, has_driver: bool) -> str:
+    job = submission.job
+    if has_driver or not job.gpus.count:
+        return job.image
+    if fallback := fallback_image(job, submission.require_gpu, has_driver):
+        return fallback
+    hint = f"Run it on a GPU machine, or allow the CPU with `cpu_fallback: {CPU_IMAGE}`."
+    if submission.require_gpu:
+        hint = "Run it on a GPU machine: --require-gpu forbids the CPU."
+    raise LaunchError(Exit.UNFIT, "no_gpu", f"{job.name} needs a GPU, and this host has no NVIDIA GPU", hint)

@@ -1,0 +1,227 @@
+"""The `starting`, `running` and `stopping` phases: one container, and the thread that follows it to its end."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from launcher.backends.local import results
+from launcher.backends.local.context import Context
+from launcher.backends.local.gpu_monitor import GpuMonitor
+from launcher.backends.local.gpu_usage import GpuUsage
+from launcher.backends.local.loop import Timer, log_failure
+from launcher.backends.local.results import Absence, AttemptReport
+from launcher.backends.local.terminal import join_terminal
+from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
+from launcher.runs.events import Event, Exited, Lost, NotStarted, Started, StopRequested
+from launcher.runs.log import Excerpt
+from launcher.runs.record import Phase, StopReason
+from launcher.runtime.errors import UNRECOGNISED, ContainerGoneError, EngineTimeoutError
+from launcher.runtime.interface import ContainerExit
+from launcher.units import format_duration
+
+T = TypeVar("T")
+
+LOG_GAP = "the log may miss or repeat a few lines"
+
+_RETRY_AFTER_S = 0.5
+_STOPPED_ENGINE_TIMEOUT_S = 5.0
+"""A run that is told to stop does not wait longer for an engine that is down: that has stopped it already."""
+NEVER_STARTED = LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, "its start was cut short")
+
+
+class Session(NamedTuple):
+    """The terminal that a `launch shell` takes over."""
+
+    terminal: int
+    idle: float | None
+    """Seconds of silence after which it is stopped."""
+
+
+class Adoption(NamedTuple):
+    """What is known about a container that another supervisor created."""
+
+    state: str
+    """The container's, as the engine lists it."""
+    output_since: float
+    absence: Absence | None
+    """Set if it has exited."""
+
+
+class _GaveUpError(Exception):
+    """The run is to stop, and its container cannot be followed."""
+
+
+class Attempt:
+    """One attempt at a run. It reports its end to `on_end`, as the event for the life cycle."""
+
+    def __init__(
+        self,
+        context: Context,
+        monitor: GpuMonitor,
+        run_id: str,
+        usage: GpuUsage,
+        on_end: Callable[[Event], None],
+        origin: Session | Adoption | None = None,
+    ) -> None:
+        self._context = context
+        self._monitor = monitor
+        self._run_id = run_id
+        self._usage = usage
+        self._on_end = on_end
+        self._session = origin if isinstance(origin, Session) else None
+        self._adoption = origin if isinstance(origin, Adoption) else None
+        output_since = self._adoption.output_since if self._adoption else 0.0
+        self._container = context.allocator.runtime.container(usage.container, output_since)
+        self._log = context.recorder.log(run_id)
+        self._excerpt = Excerpt()
+        self._last_traffic = 0.0
+        self._is_running = False
+        self._grace: float | None = None
+        """The shortest that has been asked for, once the run is to stop."""
+        self._timers: dict[str, Timer] = {}
+
+    def begin(self) -> None:
+        """Start the container, unless it is adopted, and follow it."""
+        self._context.loop.run_in_thread(self._start_and_follow, self._on_followed, self._on_thread_failed)
+
+    def stop(self, grace: float) -> None:
+        """Stop the container as soon as it runs. A second call counts only if it allows less time."""
+        if self._grace is None or grace < self._grace:
+            self._grace = grace
+            self._send_stop(grace)
+
+    def _start_and_follow(self) -> ContainerExit | NotStarted:
+        """In a thread: see that the container has started, and pass on its output until it exits."""
+        runtime, container_id = self._context.allocator.runtime, self._usage.container
+        try:
+            doubt = self._adopt() if self._adoption else self._start()
+            # A start may go through although it has failed, timed out, or lost its launcher.
+            remove_unstarted = partial(runtime.remove_unstarted, container_id)
+            if doubt and self._keep_trying("see whether the container has started", remove_unstarted):
+                return NotStarted(doubt, is_final=doubt.kind != UNRECOGNISED and not isinstance(doubt, TransientError))
+            self._context.loop.post(self._on_started)
+            if self._session:
+                with suppress_and_log("join the terminal to the container", Exception):
+                    join_terminal(self._session.terminal, self._container, self._note_traffic)
+            return self._keep_trying("follow the container", partial(self._container.follow, self._take_output))
+        finally:
+            with suppress_and_log("close the connections to the container", Exception):
+                self._container.close()
+
+    def _start(self) -> LaunchError | None:
+        """Start the container. Return the error to report if it turns out not to have started."""
+        try:
+            self._container.start(interactive=self._session is not None)
+        except Exception as error:
+            log_failure("start the container", error)
+            return error if isinstance(error, LaunchError) else LaunchError(Exit.INTERNAL, UNRECOGNISED, repr(error))
+        return None
+
+    def _adopt(self) -> LaunchError | None:
+        """Read the output that was logged before. Return the error to report if the container has not started."""
+        with suppress_and_log("read the run's log", Exception):
+            self._context.workspace.read_output(self._run_id, self._excerpt)
+        return NEVER_STARTED if self._adoption and self._adoption.state == "created" else None
+
+    def _keep_trying(self, doing: str, call: Callable[[], T]) -> T:
+        """In a thread: call until it works. No error of ours or of the engine may harm a container that runs."""
+        clock, failing_since = self._context.loop.clock, None
+        while True:
+            try:
+                return call()
+            except ContainerGoneError:
+                raise
+            except Exception as error:
+                log_failure(doing, error)
+                # A frozen engine's containers run on, so they are not given up.
+                is_hopeless = self._grace is not None and not isinstance(error, EngineTimeoutError)
+                failing_since = (failing_since or clock.monotonic()) if is_hopeless else None
+                if failing_since and clock.monotonic() >= failing_since + _STOPPED_ENGINE_TIMEOUT_S:
+                    raise _GaveUpError(error) from error
+                clock.sleep(_RETRY_AFTER_S)
+
+    def _take_output(self, stream: int, data: bytes) -> None:
+        self._log.write(stream, data)
+        self._excerpt.add(data)
+
+    def _note_traffic(self) -> None:
+        self._last_traffic = self._context.loop.clock.time()
+
+    def _on_started(self) -> None:
+        run, now = self._context.recorder[self._run_id], self._context.loop.clock.time()
+        started_at = (run.started_at or now) if self._adoption else now
+        self._context.apply(self._run_id, Started(started_at))
+        if self._adoption and self._adoption.absence:  # It has exited, and only its output is read.
+            return
+        self._is_running, self._last_traffic = True, now
+        self._monitor.add(self._run_id, self._usage)
+        if self._grace is not None:
+            self._send_stop(self._grace)
+        if run.job.timeout:
+            why = f"the time limit of {format_duration(run.job.timeout)} is up"
+            self._set_timer("limit", started_at + run.job.timeout - now, partial(self._stop_at_limit, why))
+        self._check_idle()
+
+    def _check_idle(self) -> None:
+        if self._session and (idle := self._session.idle):
+            left = self._last_traffic + idle - self._context.loop.clock.time()
+            if left > 0:
+                self._set_timer("idle", left, self._check_idle)
+            else:
+                self._stop_at_limit(f"idle for {format_duration(idle)}")
+
+    def _stop_at_limit(self, why: str) -> None:
+        if self._context.recorder[self._run_id].phase is Phase.RUNNING:
+            self._context.recorder.say(self._run_id, f"stopping: {why}")
+            self._context.apply(self._run_id, StopRequested(StopReason.TIME_LIMIT, self._context.loop.clock.time()))
+
+    def _send_stop(self, grace: float) -> None:
+        def on_error(error: Exception) -> None:
+            log_failure("stop the container", error)
+            if self._is_running and grace == self._grace:
+                self._set_timer("stop", _RETRY_AFTER_S, partial(self._send_stop, grace))
+
+        if self._is_running:
+            self._context.loop.run_in_thread(partial(self._container.stop, grace), lambda _: None, on_error)
+
+    def _set_timer(self, name: str, seconds: float, callback: Callable[[], None]) -> None:
+        self._timers[name] = self._context.loop.call_later(seconds, callback)
+
+    def _stop_timers_and_sampling(self) -> None:
+        self._is_running = False
+        self._monitor.remove(self._run_id)
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def _on_thread_failed(self, error: Exception) -> None:
+        self._stop_timers_and_sampling()
+        logger.warning("giving up on the container of %s: %s", self._run_id, error)
+        is_gone = isinstance(error, ContainerGoneError)
+        self._on_end(Lost("its container was removed, or the engine lost track of it" if is_gone else str(error)))
+
+    def _on_followed(self, ended: ContainerExit | NotStarted) -> None:
+        self._stop_timers_and_sampling()
+        if isinstance(ended, NotStarted) or ended.started_at is None:
+            self._on_end(ended if isinstance(ended, NotStarted) else NotStarted(NEVER_STARTED))
+            return
+        recorder = self._context.recorder
+        run, recovery = recorder[self._run_id], recorder.root.recovery
+        absence = self._adoption.absence if self._adoption else None
+        logger.debug("%s: %s, %s", run.id, ended, absence)
+        if ended.output_has_gap and not self._adoption:
+            recorder.warn(run.id, [f"the connection to the engine broke; {LOG_GAP}"])
+        ended_by = results.what_ended(ended, absence, run.job.stop_grace)
+        event = Exited(ended.code, ended.started_at, ended.finished_at, ended_by, can_retry=recovery is not None)
+
+        def on_error(error: Exception) -> None:
+            log_failure("diagnose the attempt", error)
+            self._on_reported(AttemptReport(event, {}, []))
+
+        output = str(self._excerpt)
+        report = partial(results.report, self._context, run, recovery, event, ended.oom_killed, self._usage, output)
+        self._context.loop.run_in_thread(report, self._on_reported, on_error)
+
+    def _on_reported(self, report: AttemptReport) -> None:
+        self._context.recorder.update(self._run_id, **report.changes)
+        self._context.recorder.warn(self._run_id, [*report.warnings, *self._log.losses()])
+        self._on_end(report.event)

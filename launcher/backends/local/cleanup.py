@@ -1,0 +1,39 @@
+"""Clears away what a finished job has left on the host."""
+
+from launcher.backends.local.context import Context
+from launcher.backends.local.preparation import prepare_container_name
+from launcher.errors import LaunchError, logger, suppress_and_log
+from launcher.runtime.oneshot import chown_outputs
+
+_KEEP_SAVING_FOR_S = 15.0
+
+
+def clean_up(context: Context, may_have_containers: bool) -> bool:
+    """Leave the queue, save the results, and then remove the containers. Tell whether all of that worked.
+
+    If not, the record keeps its `supervisor_pid`, so that a later command starts a supervisor to finish this.
+    """
+    recorder, root = context.recorder, context.recorder.root
+    context.allocator.queue_dir.leave(root.id)
+    if root.job.user == "root" and root.attempts:
+        warning: str | None = "the files that the job wrote as root could not all be made yours"
+        with suppress_and_log("give the job's files to its owner", LaunchError):
+            warning = chown_outputs(context.allocator.runtime, root, context.workspace.folder.path)
+        recorder.warn(root.id, [warning] if warning else [])
+    if not recorder.flush(_KEEP_SAVING_FOR_S):
+        logger.warning("the results are not saved, so the containers stay: they hold the exit codes")
+        return False
+    if may_have_containers and not _remove_containers(context):
+        return False
+    recorder.update(root.id, supervisor_pid=None, recovery=None)
+    return recorder.flush(_KEEP_SAVING_FOR_S)
+
+
+def _remove_containers(context: Context) -> bool:
+    runtime, root = context.allocator.runtime, context.recorder.root
+    with suppress_and_log("remove the job's containers", LaunchError):
+        for left in runtime.containers(root.user):
+            if left.id in context.recorder or left.name == prepare_container_name(root.id):
+                runtime.remove(left.container)
+        return True
+    return False

@@ -1,0 +1,170 @@
+"""The `preparing` phase: all that must be there before a job may queue. None of it holds a GPU."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from launcher.backends.local.admission import Admission, admit_again
+from launcher.backends.local.context import Context
+from launcher.backends.local.loop import log_failure
+from launcher.errors import Exit, LaunchError, TransientError, logger
+from launcher.host.locks import file_lock
+from launcher.job import Job
+from launcher.placement import Placement
+from launcher.plan.cache import prepare_once
+from launcher.runs.log import Excerpt, LogWriter, Stream
+from launcher.runs.paths import host_state
+from launcher.runs.record import Record
+from launcher.runs.submission import skip_error
+from launcher.runtime import images
+from launcher.runtime.interface import LocalImage
+from launcher.runtime.request import request_for
+
+_POLL_S = 0.5
+_RETRY_AFTER_S = 2.0
+
+
+def prepare_container_name(root_id: str) -> str:
+    """Return the name under which a job's `prepare` step stands in the ledger."""
+    return f"prepare for {root_id}"
+
+
+class Preparation:
+    """Waits for the jobs of `--after`, gets the image, installs packages and runs `prepare`, in one thread.
+
+    It calls `on_ready` with the admission that all runs use, and the digest of their base image.
+    """
+
+    def __init__(
+        self, context: Context, on_ready: Callable[[Admission, str], None], on_error: Callable[[Exception], None]
+    ) -> None:
+        self._context = context
+        self._runtime = context.allocator.runtime
+        self._on_ready = on_ready
+        self._on_error = on_error
+        self._has_started = False
+        self._is_cancelled = False
+        self._container: str | None = None
+        self.has_used_engine = False
+        self.must_unwind = False
+        """The `prepare` step has a container or a half-filled folder, which its thread is to remove."""
+        self.is_waiting = False
+        """It has come to something that may take long."""
+
+    def start(self, admission: Admission | None = None) -> None:
+        """Begin, unless that has happened. Without an admission, the job is admitted again."""
+        if not self._has_started:
+            self._has_started = True
+            recorder = self._context.recorder
+            work = partial(self._prepare_until_done, recorder.root, admission, recorder.log(recorder.id))
+            self._context.loop.run_in_thread(work, lambda ready: self._on_ready(*ready), self._on_error)
+
+    def cancel(self) -> None:
+        """End the `prepare` step. A pull or a build ends with this process."""
+        was_cancelled, self._is_cancelled = self._is_cancelled, True
+        if self._container and not was_cancelled:
+            remove, on_error = partial(self._runtime.remove, self._container), partial(log_failure, "stop `prepare`")
+            self._context.loop.run_in_thread(remove, lambda _: None, on_error)
+
+    def _prepare_until_done(self, root: Record, admission: Admission | None, log: LogWriter) -> tuple[Admission, str]:
+        while True:
+            try:
+                admission = admission or admit_again(root, self._context.allocator)
+                return self._prepare(root, admission, log)
+            except TransientError as error:
+                self._check_not_cancelled()
+                logger.warning("cannot prepare the job yet: %s", error)
+                self._report(f"the host: {error.message}")
+                self._context.loop.clock.sleep(_RETRY_AFTER_S)
+
+    def _prepare(self, root: Record, admission: Admission, log: LogWriter) -> tuple[Admission, str]:
+        prepared_id = root.recovery.image_id if root.recovery else None
+        if prepared_id and root.image_digest and (prepared := self._runtime.find_image(prepared_id)):
+            return admission.with_image(prepared), root.image_digest
+        for other in () if prepared_id else root.after:
+            self._wait_for_success(other, log)
+
+        image = self._runtime.find_image(admission.image_name) if root.after else admission.image
+        if image is None:
+            self._report(f"the image {admission.image_name}")
+            image = images.obtain(self._runtime, admission.image_name, log)
+        if image != admission.image:
+            admission = admission.with_image(image)
+        if root.job.pip:
+            self._report("its packages")
+            admission = replace(admission, image=self._pip_layer(admission, image, log))
+        if root.job.prepare:
+            self._report("prepare")
+            assert admission.image
+            run = partial(self._run_step, root, admission, log)
+            try:
+                prepare_once(root.job.prepare, root.job, admission.image.id, admission.settings.data_dir, run, log.say)
+            finally:
+                self.must_unwind = False
+        return admission, image.digest
+
+    def _wait_for_success(self, other: str, log: LogWriter) -> None:
+        record = self._context.workspace.other_job(other)
+        if record.active:
+            self._report(f"job {other}")
+            log.say(f"waiting for job {other} to succeed")
+        while record.active:
+            self._context.loop.clock.sleep(_POLL_S)
+            record = self._context.workspace.other_job(other)
+        if error := skip_error([record]):
+            raise error
+
+    def _pip_layer(self, admission: Admission, base: LocalImage, log: LogWriter) -> LocalImage:
+        packages = admission.job.pip
+        name = images.pip_layer_name(base, packages)
+        lock = host_state(admission.settings.state_dir) / f"{name}.lock"
+        with file_lock(lock, lambda: log.say("another job is installing these packages")):
+            return self._runtime.find_image(name) or images.build_pip_layer(self._runtime, base, packages, log)
+
+    def _run_step(self, root: Record, admission: Admission, log: LogWriter, step: Job, key: str) -> tuple[int, str]:
+        """Run the `prepare` command in a container of its own, and return its exit code and output."""
+        runtime, excerpt = self._runtime, Excerpt()
+        # Set before the check, as `cancel` sets its flag before the loop reads this: one of the two sees the other.
+        self.must_unwind = self.has_used_engine = True
+        self._check_not_cancelled()
+        plan = replace(admission.plan(root, step), id=f"prepare-{key}", name=prepare_container_name(root.id))
+        self._context.workspace.create_folders(plan)
+        # We hold the step's lock, so a container that is still there has lost its supervisor and must not go on.
+        for leftover in runtime.containers():
+            if leftover.id == plan.id:
+                runtime.remove(leftover.container)
+
+        def take(stream: int, data: bytes) -> None:
+            # Stdout is the job's alone, so that it reads the same whether or not this run did the preparing.
+            log.write(Stream.STDERR, data)
+            excerpt.add(data)
+
+        request = request_for(plan, Placement(), runtime.traits(), 1, self._context.loop.clock.time())
+        self._container = container_id = runtime.create(replace(request, ulimits={}))
+        container = runtime.container(container_id)
+        try:
+            self._check_not_cancelled()
+            container.start()
+            ended = container.follow(take)
+        finally:
+            self._container = None
+            container.close()
+            runtime.remove(container_id)
+        if ended.started_at is None or ended.engine_restarted or ended.signalled is None:
+            raise TransientError(Exit.UNAVAILABLE, "engine_down", "the engine went down during `prepare`")
+        return ended.code or (Exit.TERMINATED if ended.signalled else 0), str(excerpt)
+
+    def _check_not_cancelled(self) -> None:
+        if self._is_cancelled:
+            raise LaunchError(Exit.TERMINATED, "cancelled", "the job was cancelled")
+
+    def _report(self, waiting_for: str) -> None:
+        """Say, from the thread, what the job waits for."""
+
+        def note() -> None:
+            self.is_waiting = True
+            if self._context.recorder.root.active:
+                logger.info("the job waits for %s", waiting_for)
+                self._context.recorder.update(self._context.recorder.id, waiting_for=waiting_for)
+
+        self._context.loop.post(note)

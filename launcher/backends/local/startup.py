@@ -1,0 +1,140 @@
+"""Sets up a supervisor for a new job, or for one that has lost its supervisor. All of this may block."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from launcher.backends.local.admission import Admission, admit, gpu_reader_for, queue_warnings, ticket_for
+from launcher.backends.local.attempt import Session
+from launcher.backends.local.link import Takeover
+from launcher.backends.local.lock import SupervisorLock
+from launcher.backends.local.loop import EventLoop
+from launcher.backends.local.recovery import Findings, hold_for
+from launcher.backends.local.supervisor import Supervisor
+from launcher.backends.local.workspace import Workspace
+from launcher.errors import Exit, LaunchError, logger
+from launcher.host.boot import boot_id
+from launcher.host.folders import remove_tree
+from launcher.plan import code
+from launcher.runs.log import Stream
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import EngineIdentity, Record, RecoveryInfo
+from launcher.runs.store import History, unreadable
+from launcher.runs.submission import Submission, draft_record, first_record, submission_warnings
+from launcher.runtime.docker import DockerRuntime
+from launcher.scheduling.allocator import Allocator, busy_error
+from launcher.scheduling.watcher import Watcher
+
+
+@dataclass(frozen=True)
+class Process:
+    """The parts of a supervisor's process that are there before it has a job."""
+
+    loop: EventLoop
+    lock: SupervisorLock
+    on_output: Callable[[], None]
+    is_cancelled: Callable[[], bool]
+
+
+def for_new_job(submission: Submission, process: Process) -> Supervisor:
+    """Admit and record a job, and return its supervisor. After a refusal, nothing of the job is left."""
+    admission, allocator = admit(submission)
+    revision = code.revision(submission.job.code)
+    try:
+        process.lock.acquire()
+        process.lock.reserve_space()
+        record = _first_record(submission, admission, allocator, revision)
+        workspace = Workspace(record, submission.settings, process.lock, process.on_output)
+        if submission.wait == 0 and not submission.after:
+            _refuse_if_busy(record, admission, allocator, workspace)
+        if process.is_cancelled():
+            raise LaunchError(Exit.TERMINATED, "cancelled", "cancelled while the job was being submitted")
+        workspace.save_new(record)
+    except Exception:
+        remove_tree(submission.folder.path)
+        raise
+    logger.info("accepted %s: it needs %s, in %s", record.id, admission.demand, admission.image_name)
+    session = None if submission.terminal is None else Session(submission.terminal, submission.idle)
+    supervisor = Supervisor(process.loop, record, workspace, allocator, Watcher(allocator), record.boot_id, session)
+    for warning in record.warnings:
+        supervisor.recorder.say(record.id, warning, Stream.WARNING)
+    supervisor.begin(admission)
+    return supervisor
+
+
+def for_takeover(takeover: Takeover, process: Process) -> tuple[Supervisor, Findings] | None:
+    """Return a supervisor for a job that has none, with what it has found; or None if the job needs none."""
+    history = History(takeover.settings.state_dir)
+    runtime = DockerRuntime()
+    _check_engine(history.get(takeover.id, with_runs=False), runtime.info.identity)
+    if not process.lock.acquire() or (record := history.get(takeover.id)).supervisor_pid is None:
+        return None
+    if record.is_sweep and len(record.runs or ()) < max(history.count_runs(record.id), 1):
+        raise unreadable(record.id, "some of its runs are in a form that this version does not know")
+
+    absent_for = time.time() - process.lock.last_heartbeat
+    logger.info(
+        "taking over %s, whose supervisor %s was last seen %.0fs ago", record.id, record.supervisor_pid, absent_for
+    )
+    hold = hold_for(record, absent_for, os.environ, takeover.release_held)
+    found = Findings(runtime.containers(record.user), process.lock.last_heartbeat, hold, takeover.tied)
+    settings = replace(
+        record.recovery.settings if record.recovery else takeover.settings, state_dir=takeover.settings.state_dir
+    )
+    workspace = Workspace(record, settings, process.lock, process.on_output)
+    record = replace(record, supervisor_pid=os.getpid())
+    workspace.save([record], record)
+    if takeover.release_held:
+        RunFolder(settings.state_dir, record.id).crashes.unlink(missing_ok=True)
+    process.lock.reserve_space()
+    allocator = Allocator.on(runtime, gpu_reader_for(record.job), settings)
+    return Supervisor(process.loop, record, workspace, allocator, Watcher(allocator), boot_id()), found
+
+
+def _first_record(
+    submission: Submission, admission: Admission, allocator: Allocator, revision: code.Revision
+) -> Record:
+    draft = replace(
+        draft_record(submission),
+        image=admission.image_name,
+        image_digest=admission.image.digest if admission.image else None,
+        cpu_fallback=admission.cpu_fallback,
+        driver=admission.host.driver,
+        engine=allocator.runtime.info.identity,
+        boot_id=boot_id(),
+    )
+    warnings = [
+        *submission_warnings(submission, admission.demand.count),
+        *admission.warnings(),
+        *queue_warnings(allocator),
+        *[code.NO_ANSWER] * (revision == code.UNKNOWN),
+    ]
+    saved = RecoveryInfo(
+        submission.settings,
+        revision,
+        admission.demand,
+        wait=submission.wait,
+        skip_compat=submission.skip_compat,
+        tied=submission.tied,
+        visible_devices=admission.visible_devices,
+    )
+    # These are the root's alone, so they are not in the draft, which a sweep's runs copy.
+    record = first_record(submission, draft, revision)
+    return replace(record, supervisor_pid=os.getpid(), recovery=saved, warnings=tuple(dict.fromkeys(warnings)))
+
+
+def _refuse_if_busy(record: Record, admission: Admission, allocator: Allocator, workspace: Workspace) -> None:
+    """Under --no-wait, refuse before a pull of many gigabytes, and before --detach has returned."""
+    demand = admission.demand_after(workspace.learnt_peak_mib(record.job) if admission.learns_share else None)
+    occupancy = allocator.reconcile()
+    decision = allocator.decide(ticket_for(record, demand), occupancy)
+    if not decision.placements:
+        raise busy_error(decision, occupancy, "now")
+
+
+def _check_engine(record: Record, ours: EngineIdentity) -> None:
+    """Refuse to judge a job by an engine that has never had its containers."""
+    if record.engine and not record.engine.is_same_as(ours):
+        message = f"it belongs to the engine at {record.engine.address}, not to the one at {ours.address}"
+        raise LaunchError(Exit.UNAVAILABLE, "other_engine", message, f"Set DOCKER_HOST={record.engine.address}")

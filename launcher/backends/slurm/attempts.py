@@ -1,0 +1,153 @@
+"""The attempts at one run, inside its allocation."""
+
+import math
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from launcher.backends.slurm import images, nodes, script
+from launcher.backends.slurm.nodes import Node
+from launcher.backends.slurm.request import Rendezvous, SrunRequest, request_for
+from launcher.backends.slurm.spool import BatchJob
+from launcher.backends.slurm.steps import StepResult, StepRunner
+from launcher.diagnosis import Evidence, diagnose
+from launcher.errors import Exit, LaunchError, logger
+from launcher.host import as_devices
+from launcher.plan import code
+from launcher.plan.fallback import fallback_image, fallback_warning
+from launcher.runs import events as ev
+from launcher.runs.lifecycle import describe_change, step
+from launcher.runs.log import Stream
+from launcher.runs.metrics import with_metrics
+from launcher.runs.record import Phase, Record, StopReason, names_of
+from launcher.runs.submission import at_revision
+from launcher.units import format_duration
+
+# Apptainer's word, with its exit code 255; that of pyxis_slurmstepd.c; and srun's own.
+_NOT_STARTED = re.compile(
+    r"(?m)^FATAL:   .*|pyxis: couldn't start container|^srun: (?:error: Unable to create step|unrecognized option).*"
+)
+_OUT_OF_MEMORY = re.compile(r"(?m)^srun: error: \S+: tasks? \S+ Out Of Memory|^slurmstepd.*oom[-_]kill event")
+
+
+class Attempts:
+    """Takes a run from `queued` to `finished`. A retry stays in the allocation, so no action needs a queue here."""
+
+    def __init__(self, batch_job: BatchJob, steps: StepRunner, record: Record) -> None:
+        self.record = record
+        """As it stands, also when an exception cuts `run` short."""
+        self._batch_job = batch_job
+        self._steps = steps
+        self._log = batch_job.spool.log(record.id, record.job.log_limit_mib)
+        minutes = script.minutes(record.job)
+        self._allocation_ends = time.monotonic() + 60 * minutes if minutes else math.inf
+
+    def run(self) -> None:
+        """Make attempts for as long as the life cycle queues the run again."""
+        self._note_edits()
+        while self.record.phase is Phase.QUEUED:
+            self._publish(waiting_for="its nodes and its image to be checked")
+            found = self._check_nodes()
+            self._attempt(self._request(found), found)
+
+    def _request(self, found: Sequence[Node]) -> SrunRequest:
+        """Choose the image, judge the nodes by it, and build the srun command."""
+        submission, job = self._batch_job.submission, self.record.job
+        has_driver = any(node.host.driver or node.error for node in found)
+        fallback = fallback_image(job, submission.require_gpu, has_driver)
+        image = images.image_for(fallback or job.image, job, self._batch_job.runtime, submission.settings.data_dir)
+        images.obtain(image, self._steps.run, self._log.say)
+        contents = images.inspect(image)
+        gpus = names_of(gpu for node in found for gpu in node.host.gpus)
+        self._publish(image=image.name, cpu_fallback=bool(fallback), driver=found[0].host.driver, gpus=gpus)
+        if fallback:
+            self._warn([fallback_warning("the job's nodes have", fallback)])
+        elif job.gpus.count:
+            self._warn(nodes.check(found, submission, contents.env))
+        peers = Rendezvous(found[0].hostname, str(found[0].free_port))
+        return request_for(self.record, submission.settings, image, contents, peers, self.record.attempts + 1)
+
+    def _attempt(self, request: SrunRequest, found: Sequence[Node]) -> None:
+        for node in found:
+            self._log.say(f"Slurm job {self.record.slurm_id} on {node.name}: {as_devices(node.host.gpus)}")
+        request.plan.create_folders()
+        started_at = time.time()
+        self._apply(ev.Allocated(None, self.record.gpus))
+        self._apply(ev.Started(started_at))
+        self._publish()
+        result = self._steps.run(request.srun(), self._log.write, request.srun_env(), self._deadline())
+        self._warn(self._log.losses())
+        self.record = with_metrics(self.record)
+        if result.timed_out:
+            self._log.say(f"stopped: the time limit of {format_duration(self.record.job.timeout or 0)} is up")
+            self._apply(ev.StopRequested(StopReason.TIME_LIMIT, started_at))
+        else:
+            refuse_if_not_started(result)
+        evidence = Evidence(
+            output=result.output,
+            exit_code=result.code,
+            oom_killed=bool(_OUT_OF_MEMORY.search(result.output)),
+            gpus=found[0].host.gpus,
+            ram_mib=self.record.job.ram_mib,
+            data_dir=self._batch_job.submission.settings.data_dir,
+            image=self.record.image,
+            host=found[0].host,
+        )
+        # It has no larger demand: the job has whole cards already.
+        self._apply(ev.Exited(result.code, started_at, time.time(), diagnosis=diagnose(evidence)))
+
+    def _apply(self, event: ev.Event) -> None:
+        before, (self.record, actions) = self.record, step(self.record, event, time.time())
+        if change := describe_change(before, self.record, event):
+            logger.debug("%s", change)
+        for action in actions:
+            if isinstance(action, ev.Say):
+                self._log.say(action.text)
+            elif isinstance(action, ev.Warn):
+                self._warn([action.text])
+
+    def _check_nodes(self) -> list[Node]:
+        job, printed = self.record.job, bytearray()
+        one_a_node = script.shape(job) | {"ntasks": job.nodes, "ntasks-per-node": 1, "export": "ALL"}
+        result = self._steps.run(
+            ["srun", *script.flags(one_a_node), *self._batch_job.spool.command("look")],
+            lambda stream, data: printed.extend(data if stream is Stream.STDOUT else b""),
+        )
+        found = nodes.parse(bytes(printed))
+        if len(found) < job.nodes:
+            hint = "Every node must see pyg-launch, its Python and LAUNCH_STATE_DIR under the same paths."
+            raise LaunchError(Exit.UNAVAILABLE, "cluster", f"cannot check the nodes:\n{result.output[-2000:]}", hint)
+        return found
+
+    def _deadline(self) -> float:
+        """Return when to stop the step, so that `stop_grace` passes before Slurm takes the allocation back."""
+        job, now = self.record.job, time.monotonic()
+        if not job.timeout:
+            return math.inf
+        return min(now + job.timeout, self._allocation_ends - min(job.stop_grace, job.timeout / 2))
+
+    def _note_edits(self) -> None:
+        job = self.record.job
+        if not job.snapshot and (now := code.revision(job.code)).differs_from(self._batch_job.revision):
+            self.record = at_revision(self.record, now)
+            self._warn([code.CHANGED])
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self.record.warnings:
+                self._log.say(warning, Stream.WARNING)
+                self.record = self.record.with_warning(warning)
+
+    def _publish(self, **changes: Any) -> None:
+        self.record = replace(self.record, **changes)
+        self._batch_job.spool.put(f"{self.record.id}.running", self.record)
+
+
+def refuse_if_not_started(result: StepResult) -> None:
+    """Raise if a step's output shows that its container never started."""
+    said = _NOT_STARTED.search(result.output)
+    if result.code and said and (result.code == 255 or not said[0].startswith("FATAL")):
+        hint = "Check slurm.runtime, and that every node sees the image, the code and the mounts."
+        raise LaunchError(Exit.UNAVAILABLE, "cluster", f"the container did not start: {said[0]}", hint)

@@ -1,0 +1,46 @@
+"""The Slurm back end as commands see it."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from launcher.backends.interface import Watch
+from launcher.backends.slurm import submit, tie
+from launcher.backends.slurm.tracking import Tracker
+from launcher.backends.watch import LinkWatch
+from launcher.runs.record import Record, StopReason
+from launcher.runs.submission import Preview, Submission
+from launcher.settings import Settings
+
+
+class SlurmBackend:
+    """Implements `Backend` for a cluster."""
+
+    def __init__(self) -> None:
+        self._tracker = Tracker()
+
+    def prepare(self, submission: Submission) -> Preview:
+        """Return the batch script."""
+        return submit.preview(submission, self._earlier(submission))
+
+    def submit(self, submission: Submission, secrets: Mapping[str, str]) -> Watch:
+        """Hand the job to sbatch. A tied job gets a process here that cancels it when the caller is gone."""
+        submit.submit(submission, self._earlier(submission), secrets)
+        if not submission.tied:
+            return LinkWatch()
+        link = partial(tie.start, submission.id, submission.settings)
+        return LinkWatch(link(), relink=link)
+
+    def reconcile(self, record: Record, settings: Settings, release_held: bool = False) -> None:
+        """Bring what the allocation has written, and what the controller knows, into the history."""
+        self._tracker.reconcile(record, settings)
+
+    def cancel(self, record: Record, settings: Settings, reason: StopReason, force: bool = False) -> None:
+        """Have Slurm drop what waits, and signal what runs."""
+        self._tracker.cancel(record, settings, reason, force)
+
+    def watch(self, record: Record, settings: Settings) -> Watch:
+        """Return a watch that polls."""
+        return LinkWatch()
+
+    def _earlier(self, submission: Submission) -> list[Record]:
+        return [self._tracker.current(other, submission.settings) for other in submission.after]

@@ -1,0 +1,109 @@
+"""The processes that a batch script starts on the allocation: one sets a job up, and one runs each run."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from launcher.backends.slurm import images
+from launcher.backends.slurm.attempts import Attempts, refuse_if_not_started
+from launcher.backends.slurm.request import Rendezvous, on_one_cpu_node, request_for
+from launcher.backends.slurm.spool import SETUP, SpoolDir, advance
+from launcher.backends.slurm.steps import StepRunner, StoppedError
+from launcher.backends.slurm.wait_limit import overdue
+from launcher.errors import as_launch_error
+from launcher.job import Job
+from launcher.plan.cache import PrepareError, prepare_once
+from launcher.runs.events import Event, Failed, Lost, StopRequested
+from launcher.runs.log import Stream
+from launcher.runs.metrics import with_metrics
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record, StopReason
+
+
+class _Interruption(NamedTuple):
+    """What has cut a process's work short, as events that finish a run."""
+
+    events: list[Event]
+    warning: str | None = None
+
+    def finish(self, run: Record) -> Record:
+        return advance(with_metrics(run.with_warning(self.warning) if self.warning else run), *self.events)
+
+
+def run(spool: SpoolDir) -> int:
+    """Check, start, log and record one run. Return its exit code, for the jobs that depend on it."""
+    batch_job = spool.batch_job()
+    numbers = [int(os.environ["SLURM_ARRAY_TASK_ID"])] if batch_job.submission.runs else []
+    (record,) = batch_job.runs(*numbers)
+    steps = StepRunner(batch_job, record.id)
+    attempts = Attempts(batch_job, steps, replace(record, slurm_id=steps.slurm_id))
+
+    def work() -> None:
+        if error := overdue(batch_job, time.time()):
+            raise error
+        attempts.run()
+
+    interruption = _carry_out(work, steps, spool, record.id)
+    record = interruption.finish(attempts.record) if interruption else attempts.record
+    spool.end(record)
+    return record.exit_code or 0
+
+
+def set_up(spool: SpoolDir) -> int:
+    """Convert the image and run `prepare`, without a GPU. A failure ends the runs, which Slurm then never starts."""
+    batch_job = spool.batch_job()
+    job, settings = batch_job.record.job, batch_job.submission.settings
+    log, steps = spool.log(spool.id, job.log_limit_mib), StepRunner(batch_job, spool.id)
+    image = images.image_for(job.image, job, batch_job.runtime, settings.data_dir)
+
+    def prepare(step: Job, key: str) -> tuple[int, str]:
+        record = replace(batch_job.record, id=f"prepare-{key}", job=on_one_cpu_node(step))
+        request = request_for(record, settings, image, images.inspect(image), Rendezvous("127.0.0.1", "0"), 1)
+        request.plan.create_folders()
+        # Stdout is the job's alone.
+        result = steps.run(request.srun(), lambda _, data: log.write(Stream.STDERR, data), request.srun_env())
+        refuse_if_not_started(result)
+        return result.code, result.output
+
+    def work() -> None:
+        images.obtain(image, steps.run, log.say)
+        if job.prepare:
+            prepare_once(job.prepare, job, image.identity, settings.data_dir, prepare, log.say)
+
+    if interruption := _carry_out(work, steps, spool, spool.id):
+        spool.end(*map(interruption.finish, batch_job.runs()))
+        return 1
+    spool.put(f"{SETUP}.ended", True)
+    return 0
+
+
+def _carry_out(work: Callable[[], None], steps: StepRunner, spool: SpoolDir, run_id: str) -> _Interruption | None:
+    try:
+        try:
+            steps.listen()
+            work()
+        finally:
+            steps.ignore_signals()
+    except StoppedError:
+        return _why_stopped(steps, spool, run_id)
+    except Exception as error:
+        diagnosis = error.diagnosis if isinstance(error, PrepareError) else None
+        return _Interruption(
+            [Failed(as_launch_error(error, RunFolder(spool.state_dir, spool.id).debug_log), diagnosis)]
+        )
+    return None
+
+
+def _why_stopped(steps: StepRunner, spool: SpoolDir, run_id: str) -> _Interruption:
+    spool.names()
+    ended = Lost("its step was stopped")
+    if requests := spool.stop_requests(run_id):
+        return _Interruption([*requests, ended])
+    entry = steps.entry()
+    if entry and (entry.state == "TIMEOUT" or entry.reason == "TimeLimit"):
+        reason, why = StopReason.TIME_LIMIT, "its time limit is up"
+    else:
+        reason, why = StopReason.CANCELLED, "it was cancelled or preempted"
+    return _Interruption([StopRequested(reason, at=0.0), ended], f"Slurm ended the job: {why}")

@@ -1,0 +1,62 @@
+"""What a job may ask of Docker but not of Slurm. Each is refused by name."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from launcher.errors import Exit, LaunchError
+from launcher.job import Job
+from launcher.runs.submission import Submission
+
+
+@dataclass(frozen=True)
+class _Limit:
+    key: str
+    asked: Callable[[Job], object]
+    why: str
+    instead: str = ""
+
+
+_SLURM_CHOOSES = "Slurm chooses the cards"
+_CONSTRAIN = "Choose nodes with slurm.partition or slurm.constraint."
+_AS_THE_NODE = "a container there shares the node's namespaces"
+_LIMITS = (
+    _Limit("gpus", lambda job: job.gpus.count == "all", "Slurm needs a number", "Give the GPUs of each node."),
+    _Limit("gpus.ids", lambda job: job.gpus.ids, _SLURM_CHOOSES, _CONSTRAIN),
+    _Limit("gpus.model", lambda job: job.gpus.model, _SLURM_CHOOSES, _CONSTRAIN),
+    _Limit("gpus.order", lambda job: job.gpus.order == "fastest", "the cards keep Slurm's order"),
+    _Limit("pip", lambda job: job.pip, "no layer can be built there", "Push an image like docker/Dockerfile."),
+    _Limit("priority", lambda job: job.priority > 0, "Slurm lets you only lower it", "Lower your other jobs'."),
+    _Limit("shm_size", lambda job: job.shm_size_mib, _AS_THE_NODE, "Drop it and `ipc`."),
+    _Limit("ipc", lambda job: job.ipc != "host", _AS_THE_NODE),
+    _Limit("network", lambda job: job.network not in (None, "host"), _AS_THE_NODE),
+    _Limit("user", lambda job: job.user != "caller", "a container there runs as you"),
+    _Limit(
+        "slurm.tasks",
+        lambda job: job.slurm.tasks == "per-gpu" and job.torchrun,
+        "torchrun starts a process per GPU itself",
+        "Drop per-gpu or torchrun.",
+    ),
+    _Limit("slurm.tasks", lambda job: job.slurm.tasks == "per-gpu" and not job.gpus.count, "the job has no GPU"),
+)
+
+
+def check(submission: Submission) -> None:
+    """Raise for the first key or option that Slurm cannot honour."""
+    job = submission.job
+    for limit in _LIMITS:
+        if limit.asked(job):
+            raise refusal(job, limit.key, limit.why, limit.instead)
+    for key in ("partition", "account", "qos", "constraint", "setup_partition"):
+        # These stand in #SBATCH lines, which have quoting rules of their own.
+        if odd := re.search(r"""[\s"'#\\]""", getattr(job.slurm, key) or ""):
+            raise refusal(job, f"slurm.{key}", f"no name of Slurm's has {odd[0]!r} in it", "Correct it.")
+    if submission.wait == 0:
+        message = "--no-wait cannot be honoured on Slurm, which decides only after it has taken the job"
+        raise LaunchError(Exit.USAGE, "usage", message, "Give it a little time instead: --wait 1m.")
+
+
+def refusal(job: Job, key: str, why: str, instead: str = "") -> LaunchError:
+    """Build the error for a key that Slurm cannot honour."""
+    message = f"{job.file}: {key} cannot be honoured on Slurm: {why}"
+    return LaunchError(Exit.JOB_FILE, "job_file", message, instead or f"Drop {key}, or use --on docker.")

@@ -1,0 +1,142 @@
+"""Turns a plan into the srun command that starts its containers, under pyxis or Apptainer."""
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass, replace
+
+from launcher.backends.slurm import limits, script
+from launcher.backends.slurm.images import ImageContents, ImageFile
+from launcher.job import CACHE_DIR, Job
+from launcher.plan import Plan, make_plan
+from launcher.runs.record import Record
+from launcher.settings import Settings
+from launcher.slurm import task
+
+# Only the task itself knows its rank.
+_WITH_RANK = 'export RANK="$SLURM_PROCID" LOCAL_RANK="$SLURM_LOCALID"; exec "$@"'
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """Where the tasks find each other: a free port of the first node."""
+
+    host: str = "FIRST_NODE"
+    port: str = "FREE_PORT"
+
+
+@dataclass(frozen=True)
+class SrunRequest:
+    """One step that runs a plan on the job's nodes."""
+
+    plan: Plan
+    env: dict[str, str]
+    image: ImageFile
+    entrypoint: bool
+    with_gpus: bool
+
+    def srun(self) -> list[str]:
+        """Return the arguments of the srun command."""
+        return [word for line in self._lines() for word in line]
+
+    def __str__(self) -> str:
+        return " \\\n  ".join(map(shlex.join, self._lines()))
+
+    def srun_env(self) -> dict[str, str]:
+        """Return srun's environment. Secrets travel there, since any user of a node can read a command line."""
+        if self.image.runtime == "pyxis":
+            # Without it, enroot's hook gives the container whatever the image asks for, which for NGC's is all.
+            return dict(os.environ) | ({} if self.with_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"})
+        return dict(os.environ) | {f"APPTAINERENV_{name}": os.environ[name] for name in self.plan.job.secrets}
+
+    def _lines(self) -> list[list[str]]:
+        job = self.plan.job
+        srun = ["srun", *script.flags(script.shape(job)), "--kill-on-bad-exit=1", "--quiet"]
+        container = self._pyxis() if self.image.runtime == "pyxis" else self._apptainer()
+        ranks = [] if job.torchrun else [["sh", "-c", _WITH_RANK, "launch"]]
+        variables = [[f"{name}={value}"] for name, value in self.env.items()]
+        # `env` comes last, since a shell drops variables with names like a.b.
+        return [srun, *container, *ranks, ["env"], *variables, list(self.plan.command)]
+
+    def _pyxis(self) -> list[list[str]]:
+        """The flags are those of https://github.com/NVIDIA/pyxis/blob/main/args.c."""
+        job = self.plan.job
+        kept = [*job.secrets, *([] if self.with_gpus else ["NVIDIA_VISIBLE_DEVICES"])]
+        options = {
+            # Slurm adds its own variables. The caller's others stay out, as they do under Docker.
+            "export": ",".join(["PATH", "HOME", *kept]),
+            "container-image": self.image.file,
+            "container-mounts": ",".join(self._binds()),
+            "container-workdir": job.workdir,
+            "container-env": ",".join(kept),
+            "container-entrypoint": True,
+            "container-writable": True,
+            "no-container-mount-home": True,
+            "no-container-remap-root": True,
+        }
+        return [[flag] for flag in script.flags(options)]
+
+    def _apptainer(self) -> list[list[str]]:
+        # Like Docker's, but not --compat, whose bare /dev has no InfiniBand.
+        isolation = ["--cleanenv", "--no-eval", "--no-mount=home,cwd", "--writable-tmpfs"]
+        return [
+            ["--export=ALL", sys.executable, "-I", task.__file__],
+            [
+                "apptainer",
+                "--silent",
+                "run" if self.entrypoint else "exec",
+                *isolation,
+                *["--nv"] * self.with_gpus,
+            ],
+            *([f"--bind={bind}"] for bind in self._binds()),
+            [f"--pwd={self.plan.job.workdir}", str(self.image.file)],
+        ]
+
+    def _binds(self) -> list[str]:
+        """Return the mounts, the outer ones first, or they would hide the inner."""
+        mounts = sorted(self.plan.mounts, key=lambda mount: mount.target.count("/"))
+        for path in (path for mount in mounts for path in (mount.source, mount.target)):
+            if odd := re.search(r'[,:"\\\n]', path):
+                why = f"{self.image.runtime} cannot mount {path}, for the {odd[0]!r} in it"
+                raise limits.refusal(self.plan.job, "mounts", why, "Rename that folder.")
+        return [f"{mount.source}:{mount.target}" + ":ro" * mount.read_only for mount in mounts]
+
+
+def request_for(
+    run: Record, settings: Settings, image: ImageFile, contents: ImageContents, peers: Rendezvous, attempt: int
+) -> SrunRequest:
+    """Build the step for one attempt at a run."""
+    job = run.job
+    rendezvous = (
+        f"--nnodes={job.nodes}",
+        "--rdzv_backend=c10d",
+        f"--rdzv_endpoint={peers.host}:{peers.port}",
+        f"--rdzv_id={run.id}",
+    )
+    plan = make_plan(
+        replace(job, cpus=script.cpus_per_task(job)),
+        settings,
+        run_id=run.id,
+        image=image.name,
+        gpu_count=script.gpus_per_node(job),
+        code_dir=run.code_dir,
+        output_dir=run.output_dir,
+        rendezvous=rendezvous,
+    )
+    with_gpus = bool(job.gpus.count) and not run.cpu_fallback
+    # The node's /tmp is everybody's, so it cannot be the home that it is under Docker.
+    env = {"HOME": CACHE_DIR, "USER": run.user, "LOGNAME": run.user}
+    if not job.torchrun:
+        tasks = script.tasks_per_node(job)
+        env |= {"MASTER_ADDR": peers.host, "MASTER_PORT": peers.port}
+        env |= {"WORLD_SIZE": str(job.nodes * tasks), "LOCAL_WORLD_SIZE": str(tasks)}
+    env |= plan.env_for(attempt)
+    if not with_gpus:
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    return SrunRequest(replace(plan, job=job), env, image, contents.from_registry, with_gpus)
+
+
+def on_one_cpu_node(job: Job) -> Job:
+    """Return the job as its `prepare` step runs: on one node and without GPUs."""
+    return replace(job, nodes=1, gpus=replace(job.gpus, count=0), slurm=replace(job.slurm, tasks=None))

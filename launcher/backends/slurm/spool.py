@@ -1,0 +1,171 @@
+"""The files through which the login node and the allocation talk. SQLite cannot be shared that way."""
+
+import json
+import os
+import re
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from launcher.errors import Exit, LaunchError, logger
+from launcher.plan.code import Revision
+from launcher.runs.events import Event, RunsChanged, StopRequested
+from launcher.runs.lifecycle import describe_change, step
+from launcher.runs.log import LogWriter, Stream
+from launcher.runs.notify import notify
+from launcher.runs.paths import RunFolder, write_private
+from launcher.runs.record import STOP_EXIT_CODES, STOP_REASONS, Record, StopReason, decode_record
+from launcher.runs.store import unreadable
+from launcher.runs.submission import Submission
+from launcher.runs.sweep import with_runs
+
+ContainerTool = Literal["pyxis", "apptainer"]
+
+SETUP = "setup"
+_BATCH_JOB = "order"
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    """All that the processes on the allocation need to know. Another version may have written it."""
+
+    submission: Submission
+    record: Record
+    """As it was submitted; a sweep's without its runs."""
+    revision: Revision
+    runtime: ContainerTool
+    with_setup: bool
+    """A job without GPUs goes first, to convert the image and see to `prepare`."""
+
+    @property
+    def spool(self) -> "SpoolDir":
+        """The job's spool folder."""
+        return SpoolDir(self.submission.settings.state_dir, self.record.id)
+
+    @property
+    def run_ids(self) -> list[str]:
+        """The ids of a sweep's runs, or the job's own."""
+        return [f"{self.record.id}-{number}" for number in self.submission.runs] or [self.record.id]
+
+    def runs(self, *numbers: int) -> tuple[Record, ...]:
+        """Return fresh records: of those runs of a sweep or all of them, or of the job itself."""
+        numbers = numbers or self.submission.runs
+        return (with_runs(self.record, numbers).runs or ()) if numbers else (self.record,)
+
+
+def job_name(record: Record) -> str:
+    """Return the name of all a job's Slurm jobs. Unlike Slurm's own ids, it is known beforehand and never reused."""
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', record.job.name)[:40]}.{record.root}"
+
+
+def advance(record: Record, *events: Event) -> Record:
+    """Apply events to a record that has no container here, so that the life cycle's actions do not matter."""
+    for event in events:
+        before, (record, _) = record, step(record, event, time.time())
+        if change := describe_change(before, record, event):
+            logger.debug("%s", change)
+    return record
+
+
+@dataclass(frozen=True)
+class SpoolDir:
+    """One job's or sweep's folder. It holds the `BatchJob`, and `ID.running`, `ID.stop` and `ID.ended` for each run.
+
+    The files are private, since a job's `env` and `notify` may hold what others should not read.
+    """
+
+    state_dir: str
+    id: str
+
+    @property
+    def path(self) -> Path:
+        """The folder itself."""
+        return RunFolder(self.state_dir, self.id).path / "slurm"
+
+    @property
+    def crashes(self) -> Path:
+        """The stdout and stderr of the batch script, which stay empty unless it crashes."""
+        return self.path / "batch.log"
+
+    def command(self, role: str) -> list[str]:
+        """Return the command that runs one of this job's processes."""
+        return [sys.executable, "-m", "launcher.slurm", role, self.state_dir, self.id]
+
+    def log(self, run_id: str, limit_mib: int | None = None) -> LogWriter:
+        """Return a writer for a run's log."""
+        return LogWriter(RunFolder(self.state_dir, run_id).log, limit_mib)
+
+    def names(self) -> frozenset[str]:
+        """List the folder. That also makes NFS look again for files that it has just found missing."""
+        return frozenset(os.listdir(self.path)) if self.path.is_dir() else frozenset()
+
+    def stamp(self) -> object:
+        """Return a value that changes whenever a file is added or replaced."""
+        names = self.names()
+        return names, names and self.path.stat().st_mtime_ns
+
+    def create(self, batch_job: BatchJob) -> None:
+        """Make the folder, with the job's description in it."""
+        self.path.mkdir(mode=0o700, parents=True)
+        self.put(_BATCH_JOB, batch_job)
+
+    def put(self, name: str, value: object, once: bool = False) -> bool:
+        """Write a file, whole or not at all. With `once`, the first writer wins, and the others get False."""
+        try:
+            write_private(self.path / name, json.dumps(msgspec.to_builtins(value)), replace=not once)
+        except FileExistsError:
+            return False
+        return True
+
+    def batch_job(self) -> BatchJob:
+        """Read the job's description."""
+        if (document := self._read(_BATCH_JOB)) is None:
+            hint = "LAUNCH_STATE_DIR must be a folder that all nodes see."
+            raise LaunchError(Exit.NO_RESULT, "lost", f"{self.path} is gone", hint)
+        return replace(msgspec.convert(document, BatchJob), record=self._decode(document["record"]))
+
+    def latest(self, run_id: str) -> Record | None:
+        """Return the last record that has been written for a run, if there is one."""
+        document = self._read(f"{run_id}.ended") or self._read(f"{run_id}.running")
+        return self._decode(document) if document else None
+
+    def request_stop(self, run_id: str, reason: StopReason) -> None:
+        """Leave word that a run or a sweep is cancelled."""
+        self.put(f"{run_id}.stop", STOP_EXIT_CODES[reason], once=True)
+
+    def stop_requests(self, run_id: str) -> list[StopRequested]:
+        """Return the event for the request to cancel a run or its sweep, if there is one."""
+        code = self._read(f"{run_id}.stop") or self._read(f"{self.id}.stop")
+        return [StopRequested(STOP_REASONS[code], at=0.0)] if code else []
+
+    def end(self, *runs: Record) -> None:
+        """Write finished runs. Whoever ends a sweep's last run ends the sweep, and then calls `notify`."""
+        first = [run for run in runs if self.put(f"{run.id}.ended", run, once=True)]
+        whole = next((run for run in first if run.sweep is None), None) or self._end_sweep()
+        if whole and (problem := notify(whole)):
+            self.log(self.id).say(problem, Stream.WARNING)
+
+    def _end_sweep(self) -> Record | None:
+        batch_job, names = self.batch_job(), self.names()
+        if not batch_job.submission.runs or any(f"{run_id}.ended" not in names for run_id in batch_job.run_ids):
+            return None
+        runs = tuple(filter(None, map(self.latest, batch_job.run_ids)))
+        sweep = advance(batch_job.record, *self.stop_requests(self.id), RunsChanged(runs))
+        sweep = replace(sweep, slurm_id=(runs[0].slurm_id or "").partition("_")[0] or None)
+        return replace(sweep, runs=runs) if self.put(f"{self.id}.ended", sweep, once=True) else None
+
+    def _read(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def _decode(self, document: Any) -> Record:
+        try:
+            return decode_record(document)
+        except ValueError as error:
+            raise unreadable(self.id, str(error)) from error

@@ -1,0 +1,146 @@
+"""Turns a submission into jobs in Slurm's queue, or into the scripts that would make them."""
+
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from launcher.backends.slurm import cluster, images, limits, script, tracking
+from launcher.backends.slurm.images import ImageContents, ImageFile
+from launcher.backends.slurm.request import Rendezvous, SrunRequest, request_for
+from launcher.backends.slurm.script import Script
+from launcher.backends.slurm.spool import BatchJob, ContainerTool, advance, job_name
+from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
+from launcher.host.folders import remove_tree
+from launcher.plan import code
+from launcher.plan.cache import is_prepared
+from launcher.runs.events import Failed, Prepared
+from launcher.runs.log import Stream
+from launcher.runs.record import Record
+from launcher.runs.store import History
+from launcher.runs.submission import Preview, Submission, draft_record, first_record, skip_error, submission_warnings
+
+_NO_RUNTIME = "found neither pyxis nor Apptainer here"
+
+
+def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[str, str]) -> None:
+    """Record a job and hand it to sbatch. `earlier` holds the jobs of `--after`. A refused job leaves nothing."""
+    limits.check(submission)
+    runtime = images.runtime_for(submission.job)
+    if not shutil.which("sbatch") or runtime is None:
+        message = _NO_RUNTIME if shutil.which("sbatch") else "this machine has no sbatch"
+        hint = "Use a login node of the cluster, and load Apptainer's module or set slurm.runtime."
+        raise LaunchError(Exit.UNAVAILABLE, "cluster", message, hint)
+    revision = code.revision(submission.job.code)
+    try:
+        warnings = (*_warnings(submission), *[code.NO_ANSWER] * (revision == code.UNKNOWN))
+        # Whatever must go before the runs is a Slurm job too, so they are queued from the start.
+        draft = replace(advance(draft_record(submission), Prepared()), warnings=warnings)
+        record = first_record(submission, draft, revision)
+        batch_job = _batch_job(submission, record, revision, runtime)
+        images.require(_image(batch_job))
+        _request(batch_job).plan.create_folders()
+        batch_job.spool.create(batch_job)
+        with tracking.history_lock(batch_job.spool):
+            _enqueue(batch_job, record, earlier, secrets)
+    except BaseException as error:
+        remove_tree(submission.folder.path)
+        if isinstance(error, OSError):
+            raise folder_error(error) from None
+        raise
+
+
+def _enqueue(batch_job: BatchJob, record: Record, earlier: Sequence[Record], secrets: Mapping[str, str]) -> None:
+    """Save the record and then call sbatch, so that whatever kills us, Slurm has no job that the history lacks."""
+    history, log = History(batch_job.spool.state_dir), batch_job.spool.log(record.id)
+    for warning in record.warnings:
+        log.say(warning, Stream.WARNING)
+    log.say(f"submitting {job_name(record)} to Slurm; while it waits, `launch status` says why")
+    log.close()
+    try:
+        history.save([record, *(record.runs or ())])
+        if error := skip_error(earlier):
+            batch_job.spool.end(*(advance(run, Failed(error)) for run in batch_job.runs()))
+            return
+        after = _slurm_ids(earlier)
+        if batch_job.with_setup:
+            setup = _setup_script(batch_job, after)
+            after = [cluster.sbatch(setup.options, setup.text, secrets)]
+        main = _main_script(batch_job, after)
+        slurm_id = cluster.sbatch(main.options, main.text, secrets)
+        runs = [replace(run, slurm_id=tracking.task_id(slurm_id, run)) for run in record.runs or ()]
+        history.save([replace(record, slurm_id=slurm_id), *runs])
+    except BaseException:
+        with suppress_and_log("take the job out of Slurm's queue", LaunchError):
+            cluster.scancel(f"--name={job_name(record)}")
+        history.forget(record.id)
+        raise
+
+
+def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
+    """Return the script that `submit` would hand to sbatch."""
+    limits.check(submission)
+    job, runtime = submission.job, images.runtime_for(submission.job)
+    batch_job = _batch_job(submission, draft_record(submission), code.UNKNOWN, runtime or "pyxis")
+    images.require(_image(batch_job))
+    after = _slurm_ids(earlier)
+    notes = [
+        runtime is None and f"{_NO_RUNTIME}; this is the script for pyxis",
+        batch_job.with_setup
+        and f"a run would first submit SETUP_JOB, which holds no GPU:\n{_setup_script(batch_job, after).text}",
+    ]
+    request = _request(batch_job)
+    return Preview(
+        image=job.image,
+        command=request.plan.command,
+        env=request.env,
+        script=_main_script(batch_job, ["SETUP_JOB"] if batch_job.with_setup else after).text,
+        warnings=(*_warnings(submission), *(note.strip() for note in notes if note)),
+    )
+
+
+def _batch_job(submission: Submission, record: Record, revision: code.Revision, runtime: ContainerTool) -> BatchJob:
+    batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), revision, runtime, with_setup=True)
+    job, image, data_dir = submission.job, _image(batch_job), submission.settings.data_dir
+    ready = image.file.exists() and (not job.prepare or is_prepared(job.prepare, job, image.identity, data_dir))
+    return replace(batch_job, with_setup=not ready)
+
+
+def _image(batch_job: BatchJob) -> ImageFile:
+    job = batch_job.record.job
+    return images.image_for(job.image, job, batch_job.runtime, batch_job.submission.settings.data_dir)
+
+
+def _request(batch_job: BatchJob) -> SrunRequest:
+    """Build the first run's request, as far as it is known before there is an allocation."""
+    image, contents = _image(batch_job), ImageContents()
+    if image.file.exists():
+        with suppress_and_log("inspect the image", LaunchError):
+            contents = images.inspect(image)
+    (run,) = batch_job.runs(*batch_job.submission.runs[:1])
+    return request_for(run, batch_job.submission.settings, image, contents, Rendezvous(), attempt=1)
+
+
+def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
+    image = _image(batch_job)
+    notes = [] if image.file.exists() else [f"Converts the image: {shlex.join(images.conversion(image, image.file))}"]
+    return script.for_setup(batch_job, after, notes + ["Runs `prepare`."] * bool(batch_job.record.job.prepare))
+
+
+def _main_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
+    which = " (for the first run; each has its own values)" * bool(batch_job.submission.runs)
+    intro = f"Checks each node against {batch_job.record.job.image}, then runs, logs and records this{which}:"
+    return script.for_runs(batch_job, after, [intro, str(_request(batch_job))])
+
+
+def _slurm_ids(earlier: Sequence[Record]) -> list[str]:
+    """Return the ids to depend on. The controller refuses a job that it has forgotten."""
+    return [other.slurm_id for other in earlier if other.active and other.slurm_id]
+
+
+def _warnings(submission: Submission) -> list[str]:
+    job = submission.job
+    found = submission_warnings(submission, script.gpus_per_node(job))
+    if job.gpus.memory_mib and not job.gpus.exclusive:
+        found.append("gpus.memory: Slurm hands out whole GPUs, so the job shares none")
+    return found

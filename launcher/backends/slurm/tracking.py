@@ -1,0 +1,191 @@
+"""Keeps the history true, from what the allocation has left in the spool folder and what the controller knows."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
+
+from launcher.backends.slurm import cluster
+from launcher.backends.slurm.cluster import QueueEntry
+from launcher.backends.slurm.spool import SETUP, SpoolDir, advance, job_name
+from launcher.backends.slurm.wait_limit import overdue
+from launcher.errors import LaunchError, folder_error, suppress_and_log
+from launcher.host.locks import file_lock
+from launcher.runs.events import Event, Failed, Lost, RunsChanged, StopRequested
+from launcher.runs.log import Stream
+from launcher.runs.metrics import with_metrics
+from launcher.runs.record import Record, StopReason
+from launcher.runs.store import History
+from launcher.runs.submission import skip_error
+from launcher.runs.sweep import count_states
+from launcher.settings import Settings
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0
+_ENDED_BY_SLURM = {"CANCELLED": StopReason.CANCELLED, "TIMEOUT": StopReason.TIME_LIMIT}
+
+
+def history_lock(spool: SpoolDir) -> AbstractContextManager[None]:
+    """Return the lock under which a job's records in the history are changed."""
+    return file_lock(spool.path / "lock")
+
+
+def task_id(slurm_id: str, run: Record) -> str:
+    """Return Slurm's id of a run, given that of its job or array."""
+    return f"{slurm_id}_{run.number}" if run.sweep else slurm_id
+
+
+class _Controller:
+    """Asks Slurm about all the caller's jobs at once, ever less often. Starts and ends show in the spool without it."""
+
+    def __init__(self) -> None:
+        self.error: LaunchError | None = None
+        self.asked_at = -math.inf
+        self._entries: list[QueueEntry] = []
+        self._pause = _FIRST_PAUSE_S
+
+    def ask(self, if_older_than: float = math.inf) -> None:
+        if time.monotonic() >= self.asked_at + min(self._pause, if_older_than):
+            try:
+                self._entries, self.error = cluster.own_jobs(), None
+            except LaunchError as error:
+                self.error = error
+            self.asked_at, self._pause = time.monotonic(), min(1.3 * self._pause, _LONGEST_PAUSE_S)
+
+    def about(self, root: Record) -> dict[str, QueueEntry]:
+        name = job_name(root)
+        return {entry.id: entry for entry in self._entries if entry.name == name}
+
+
+class Tracker:
+    """Follows and cancels the caller's Slurm jobs."""
+
+    def __init__(self) -> None:
+        self._controller = _Controller()
+        self._merged: dict[str, object] = {}
+        """By job: the state of the spool and the controller that the history has already."""
+
+    def reconcile(self, record: Record, settings: Settings) -> None:
+        """Update the history for a job. Raise, after doing what can be done, if the controller does not answer."""
+        if not record.active:
+            return
+        spool = SpoolDir(settings.state_dir, record.root)
+        self._controller.ask(_FIRST_PAUSE_S if spool.stop_requests(record.id) else math.inf)
+        if self._merged.get(spool.id) != (news := (spool.stamp(), self._controller.asked_at)):
+            self._update(spool, settings)
+            self._merged[spool.id] = news
+        if self._controller.error and History(settings.state_dir).get(record.id, with_runs=False).active:
+            raise self._controller.error
+
+    def current(self, run_id: str, settings: Settings) -> Record:
+        """Return a record without its runs, as up to date as it can be."""
+        history = History(settings.state_dir)
+        record = history.get(run_id, with_runs=False)
+        with suppress_and_log(f"bring {run_id} up to date", LaunchError):
+            self.reconcile(record, settings)
+        return history.get(run_id, with_runs=False)
+
+    def cancel(self, record: Record, settings: Settings, reason: StopReason, force: bool = False) -> None:
+        """Have Slurm drop the job's tasks that wait, and signal those that run."""
+        record = History(settings.state_dir).get(record.id, with_runs=False)
+        if not record.active:
+            return
+        # A job that starts from now on finds this, and stops by itself. On a full disk, the signal will do.
+        with suppress_and_log("leave the request to cancel", OSError):
+            SpoolDir(settings.state_dir, record.root).request_stop(record.id, reason)
+        name = job_name(record)
+        # Never with a task's id: given a filter, scancel takes all waiting tasks with it.
+        if record.sweep is None:
+            cluster.scancel("--state=PENDING", f"--name={name}")
+        ours = [each for each in cluster.own_jobs() if each.name == name and not each.ended]
+        ours = [each for each in ours if record.sweep is None or each.id == record.slurm_id]
+        if waiting := [each.id for each in ours if each.state not in ("RUNNING", "COMPLETING")]:
+            cluster.scancel(*waiting)
+        # A plain scancel would allow the site's KillWait instead of the job's stop_grace.
+        if running := [cluster.address(each.id, each.number) for each in ours if each.state == "RUNNING"]:
+            cluster.scancel("--batch", f"--signal={'QUIT' if force else 'TERM'}", *running)
+
+    def _update(self, spool: SpoolDir, settings: Settings) -> None:
+        history = History(settings.state_dir)
+        if not spool.path.exists():
+            root = history.get(spool.id)
+            runs = [advance(run, Lost(f"{spool.path} is gone")) for run in root.runs or [root]]
+            history.save([*runs, advance(root, RunsChanged(runs))] if root.runs else runs)
+            return
+        try:
+            with history_lock(spool):  # Its submission may be under way.
+                root = history.get(spool.id)
+            if not self._controller.error:
+                self._end_abandoned(root, spool, settings)  # Without the lock, since `notify` may call `launch`.
+            with history_lock(spool):
+                root = history.get(spool.id)
+                before, entries = root.runs or (root,), self._controller.about(root)
+                runs = [_as_it_stands(run, spool, entries) if run.active else run for run in before]
+                changed = [run for run, old in zip(runs, before, strict=True) if run != old]
+                history.save([*changed, _sweep_of(root, runs, spool)] if root.runs and changed else changed)
+        except OSError as error:
+            raise folder_error(error) from None
+
+    def _end_abandoned(self, root: Record, spool: SpoolDir, settings: Settings) -> None:
+        """End the runs that no process of ours will end."""
+        batch_job = spool.batch_job()
+        earlier = []
+        for other in batch_job.submission.after if root.state == "queued" else ():
+            with suppress_and_log(f"look up {other}, which `launch clean` may have removed", LaunchError):
+                earlier.append(self.current(other, settings))
+        if error := skip_error(earlier) or overdue(batch_job, time.time()):
+            spool.end(*(advance(run, Failed(error)) for run in _open_runs(root, spool)))
+            with suppress_and_log("take the job out of Slurm's queue", LaunchError):
+                cluster.scancel(f"--name={job_name(root)}")
+        elif self._abandoned_runs(root, spool):
+            self._controller.ask(if_older_than=0)  # The last answer may be older than the job.
+            entries = self._controller.about(root)
+            runs = [] if self._controller.error else self._abandoned_runs(root, spool)
+            latest = (with_metrics(spool.latest(run.id) or run) for run in runs)
+            spool.end(*(advance(run, *_why_abandoned(run, spool, entries)) for run in latest))
+
+    def _abandoned_runs(self, root: Record, spool: SpoolDir) -> list[Record]:
+        alive = {entry.id for entry in self._controller.about(root).values() if not entry.ended}
+        # Without an id, its submitter was killed, and the job is known by its name alone.
+        return [run for run in _open_runs(root, spool) if (run.slurm_id not in alive if run.slurm_id else not alive)]
+
+
+def _open_runs(root: Record, spool: SpoolDir) -> list[Record]:
+    names = spool.names()
+    return [run for run in root.runs or [root] if run.active and f"{run.id}.ended" not in names]
+
+
+def _why_abandoned(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> list[Event]:
+    """Return the events that end a run whose Slurm job is over and has left no result."""
+    slurm_id = run.slurm_id or ""
+    entry = entries.get(slurm_id) or entries.get(slurm_id.partition("_")[0])  # Waiting tasks end as one.
+    why = f"Slurm gives the job's state as {entry.state}" if entry else "Slurm no longer knows the job"
+    if stop := spool.stop_requests(run.id):
+        return [*stop, Lost(why)]
+    if spool.crashes.exists() and spool.crashes.stat().st_size:
+        return [Lost(f"{why}, and it left no result; {spool.crashes} may say why")]
+    if entry and entry.state in _ENDED_BY_SLURM:
+        return [StopRequested(_ENDED_BY_SLURM[entry.state], at=0.0), Lost(why)]
+    if f"{run.id}.running" in spool.names():
+        return [Lost(f"{why}, and it left no result: it was killed, or its node went down")]
+    return [Lost(f"{why}; it was cancelled as it waited, or nodes do not see {spool.state_dir}")]
+
+
+def _as_it_stands(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> Record:
+    if latest := spool.latest(run.id):
+        return replace(latest, slurm_id=latest.slurm_id or run.slurm_id)
+    entry = entries.get(run.slurm_id or "")
+    if entry is None or entry.reason == "None":
+        return replace(run, waiting_for="Slurm")
+    return replace(run, waiting_for=f"Slurm ({entry.reason})")
+
+
+def _sweep_of(root: Record, runs: Sequence[Record], spool: SpoolDir) -> Record:
+    sweep = advance(root, *spool.stop_requests(root.id), RunsChanged(runs))
+    if sweep.state == "queued":
+        return replace(sweep, waiting_for=next(run.waiting_for for run in runs if run.active))
+    is_set_up = not spool.batch_job().with_setup or f"{SETUP}.ended" in spool.names()
+    if sweep.active and is_set_up:  # A log has one writer at a time.
+        with closing(spool.log(root.id)) as log:
+            log.say(count_states(runs), Stream.PROGRESS)
+    return sweep

@@ -1,0 +1,156 @@
+"""Puts records into words and tables."""
+
+import shlex
+import time
+from collections.abc import Iterable, Iterator
+
+from launcher.cli.output import printable, table
+from launcher.runs.record import AttemptResult, Phase, Record
+from launcher.units import format_duration, format_size
+
+_MAX_METRICS = 12
+
+
+def closing_line(record: Record) -> str:
+    """Sum up a finished job, with where its output is."""
+    line = f"{record.name} ({record.id}) {record.state.replace('_', ' ')}"
+    if record.exit_code and record.state == "failed":
+        line += f" with exit {record.exit_code}"
+    if record.started_at is None:
+        return line
+    line += f" after {run_time(record)}"
+    if record.attempts > 1 and not record.runs:
+        line += f", in attempt {record.attempts}"
+    if record.peak_gpu_memory_mib:
+        line += f"; peak GPU memory {peak(record)}"
+    if record.suggested_gpu_memory_mib:
+        line += f", far less than it asked for: `memory: {record.suggested_gpu_memory_mib}MiB` or `auto` would do"
+    return f"{line}\n  output: {record.output_dir}"
+
+
+def why(record: Record) -> str:
+    """Return the error or the diagnosis of a job, or an empty text."""
+    if record.error:
+        return f"{record.error.message}\n{record.error.hint}"
+    return f"{record.diagnosis.cause}: {record.diagnosis.hint}" if record.diagnosis else ""
+
+
+def run_time(record: Record) -> str | None:
+    """Format how long the last attempt ran, if it started."""
+    if record.started_at is None:
+        return None
+    return format_duration((record.finished_at or time.time()) - record.started_at)
+
+
+def wait_time(record: Record) -> str:
+    """Format how long the job waited."""
+    return format_duration((record.started_at or record.finished_at or time.time()) - record.submitted_at)
+
+
+def peak(record: Record) -> str | None:
+    """Format the job's peak of GPU memory, if it is known."""
+    return None if record.peak_gpu_memory_mib is None else format_size(record.peak_gpu_memory_mib)
+
+
+def cards(record: Record) -> str:
+    """Name the job's GPUs."""
+    named = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in record.gpus)
+    return named or ("none (CPU fallback)" if record.cpu_fallback else "none")
+
+
+def sweep_table(sweep: Record) -> str:
+    """Format a sweep's runs, with their parameters and metrics."""
+    runs = sweep.runs or ()
+    metrics = list(dict.fromkeys(name for run in runs for name in run.metrics if name not in run.parameters))
+    metrics = metrics[:_MAX_METRICS]
+
+    def row(run: Record) -> Iterator[object]:
+        yield from (run.id, *run.parameters.values())
+        notes = [run.diagnosis.cause] if run.diagnosis else []
+        notes += [f"attempt {each.number}: {_outcome(each)}" for each in _earlier_attempts(run)]
+        yield f"{run.state} ({'; '.join(notes)})" if notes else run.state
+        yield from (run_time(run), peak(run))
+        yield from (f"{value:.6g}" if isinstance(value := run.metrics.get(name), float) else value for name in metrics)
+
+    return table(["run", *sweep.job.sweep, "state", "time", "peak", *metrics], [list(row(run)) for run in runs])
+
+
+def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
+    """Format jobs, each with its number of runs, which is 0 unless it is a sweep."""
+    rows = (
+        (
+            job.id,
+            f"{job.name} (sweep of {runs})" if runs else job.name,
+            job.state,
+            job.exit_code,
+            clock(job.submitted_at),
+            run_time(job),
+            ",".join(f"#{gpu.index}" for gpu in job.gpus) or None,
+            peak(job),
+        )
+        for job, runs in jobs
+    )
+    return table(["id", "name", "state", "exit", "submitted", "time", "GPUs", "peak"], rows)
+
+
+def details(record: Record) -> str:
+    """Format all that `launch show` prints."""
+    job = record.job
+    command = job.command.strip() if isinstance(job.command, str) else shlex.join(job.command)
+    facts = {
+        "id": record.id,
+        "name": record.name,
+        "state": _state(record),
+        "waiting for": record.waiting_for,
+        "why": why(record),
+        "warnings": "\n".join(record.warnings),
+        "file": job.file,
+        "command": f"{command} {shlex.join(job.args)}".strip(),
+        "parameters": " ".join(f"{name}={value}" for name, value in record.parameters.items()),
+        "image": f"{record.image} {record.image_digest or ''}".strip(),
+        "commit": record.git_commit and record.git_commit + " (dirty)" * bool(record.git_dirty),
+        "Slurm job": record.slurm_id,
+        "driver": record.driver,
+        "GPUs": record.started_at and not record.runs and cards(record),
+        "share": record.gpu_memory_mib and format_size(record.gpu_memory_mib),
+        "peak": peak(record),
+        "submitted": clock(record.submitted_at),
+        "waited": wait_time(record),
+        "ran": run_time(record),
+        "attempts": record.attempts and "\n".join([str(record.attempts), *map(_attempt, _earlier_attempts(record))]),
+        "after": " ".join(record.after),
+        "metrics": " ".join(f"{name}={value}" for name, value in record.metrics.items()),
+        "snapshot": job.snapshot and record.code_dir,
+        "output": record.output_dir,
+    }
+    lines = [f"{name:12}" + printable(str(fact)).replace("\n", "\n" + " " * 12) for name, fact in facts.items() if fact]
+    return "\n".join([*lines, "", sweep_table(record)] if record.runs else lines)
+
+
+def _state(record: Record) -> str:
+    if record.active:
+        return record.state if record.phase == record.state else f"{record.state} ({record.phase})"
+    if record.state == "succeeded":
+        return record.state
+    whose = "the job's own" if record.exit_source == "job" else "given by launch"
+    return f"{record.state}, exit {record.exit_code} ({whose})"
+
+
+def _earlier_attempts(run: Record) -> tuple[AttemptResult, ...]:
+    """Return the attempts that were followed by a retry, even if that never started."""
+    ended_with_last = run.phase is Phase.FINISHED and run.started_at is not None
+    return run.attempt_results[:-1] if ended_with_last else run.attempt_results
+
+
+def _outcome(attempt: AttemptResult) -> str:
+    return f"exit {attempt.exit_code}" + (f", {attempt.diagnosis.cause}" if attempt.diagnosis else "")
+
+
+def _attempt(attempt: AttemptResult) -> str:
+    took = format_duration(attempt.finished_at - (attempt.started_at or attempt.finished_at))
+    return f"attempt {attempt.number}: {_outcome(attempt)}, after {took}"
+
+
+def clock(moment: float) -> str:
+    """Format a time in the local zone."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))

@@ -1,0 +1,161 @@
+"""What can happen to a run, and what `lifecycle.step` then asks its back end to do."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from launcher.diagnosis import Diagnosis
+from launcher.errors import LaunchError
+from launcher.placement import Demand
+from launcher.runs.record import GpuName, HoldReason, Record, StopReason
+
+
+class Event(Struct, frozen=True, repr_omit_defaults=True):
+    """Something that has happened to a run. Structs, unlike dataclasses, add nothing to the time of a launch."""
+
+
+class Prepared(Event, frozen=True):
+    """The jobs that it follows have succeeded, and its image and data are there."""
+
+
+class Held(Event, frozen=True):
+    """It must stay out of the queue until somebody acts."""
+
+    reason: HoldReason
+    waiting_for: str
+
+
+class Released(Event, frozen=True):
+    """A new supervisor lets it wait on, in the queue if it has been prepared. That ends any hold."""
+
+
+class Allocated(Event, frozen=True):
+    """It has been given its GPUs, and on this host a container that has not started yet."""
+
+    container: str | None
+    gpus: tuple[GpuName, ...] = ()
+    share_mib: int | None = None
+    boot_id: str | None = None
+
+
+class Adopted(Event, frozen=True):
+    """A new supervisor has found its container. The record may be older than that container."""
+
+    container: str
+    attempt: int
+    created_at: float
+    share_mib: int | None = None
+
+
+class Started(Event, frozen=True):
+    """Its container runs."""
+
+    at: float
+
+
+class NotStarted(Event, frozen=True):
+    """Its container never ran."""
+
+    error: LaunchError
+    is_final: bool = False
+    """Another container would meet the same error."""
+
+
+class EndedBy(Enum):
+    """What ended a container."""
+
+    PROGRAM = auto()
+    SIGNAL = auto()
+    """Somebody stopped or killed it through the engine."""
+    ENGINE = auto()
+    """The engine or the host went down."""
+    PROGRAM_OR_ENGINE = auto()
+    """Nobody was watching, and the engine may have gone down at that time."""
+    UNKNOWN = auto()
+
+
+class Exited(Event, frozen=True):
+    """Its container has ended."""
+
+    code: int
+    started_at: float
+    finished_at: float
+    ended_by: EndedBy = EndedBy.PROGRAM
+    diagnosis: Diagnosis | None = None
+    """What the job's output shows."""
+    larger_demand: Demand | None = None
+    """What another attempt would ask for if this one lacked GPU memory. None if no more is to be had."""
+    can_retry: bool = True
+
+
+class Lost(Event, frozen=True):
+    """Nothing more can be learnt about it."""
+
+    why: str
+
+
+class Failed(Event, frozen=True):
+    """The launcher cannot go on with it."""
+
+    error: LaunchError
+    diagnosis: Diagnosis | None = None
+
+
+class StopRequested(Event, frozen=True):
+    """It is cancelled, or has reached a limit."""
+
+    reason: StopReason
+    at: float
+    force: bool = False
+    """Allow no grace."""
+
+
+class RunsChanged(Event, frozen=True):
+    """For a sweep: these are its runs now."""
+
+    runs: Sequence[Record]
+
+
+class Action(Struct, frozen=True):
+    """Something that a back end must do for a run."""
+
+
+class Enqueue(Action, frozen=True):
+    """Have the run wait for GPUs."""
+
+    first: bool = False
+    """Before the other runs of its sweep."""
+    delay: float = 0.0
+
+
+class StartContainer(Action, frozen=True):
+    """Start the run's container, and follow it."""
+
+
+class FollowContainer(Action, frozen=True):
+    """Follow a container that another supervisor created."""
+
+
+class StopContainer(Action, frozen=True):
+    """Stop the run's container, as soon as it has started."""
+
+    grace: float
+
+
+class RemoveContainer(Action, frozen=True):
+    """Remove a container once the record is saved. Until then, it is all that holds the exit code."""
+
+    container: str
+
+
+class Say(Action, frozen=True):
+    """Write a message into the run's log."""
+
+    text: str
+
+
+class Warn(Action, frozen=True):
+    """Add a warning to the record and the log."""
+
+    text: str

@@ -1,0 +1,318 @@
+"""The life cycle of a run, as a pure function. Both back ends use it, and nothing else changes a phase.
+
+docs/architecture.md has the diagram.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from launcher.diagnosis import RETRYABLE, Diagnosis
+from launcher.errors import Exit, LaunchError
+from launcher.placement.learning import share_for
+from launcher.runs import events as ev
+from launcher.runs.events import EndedBy
+from launcher.runs.record import (
+    ATTEMPT_PHASES,
+    STOP_EXIT_CODES,
+    WAITING_PHASES,
+    AttemptResult,
+    Failure,
+    Phase,
+    Record,
+    State,
+    StopReason,
+)
+from launcher.units import format_size
+
+MAX_FALSE_STARTS = 5
+
+Step = tuple[Record, list[ev.Action]]
+
+_NEED_MORE_MEMORY = ("cuda_oom", "over_share")
+_ENGINE_RESTART = Diagnosis(
+    "engine_restart", "Docker or the host went down under the job. `launch rerun --resume` goes on from there."
+)
+_STOPPED_OUTSIDE = Diagnosis(
+    "stopped_outside", "Somebody stopped its container, as with `docker stop`. `launch rerun --resume` goes on."
+)
+_CAUSES = {
+    EndedBy.ENGINE: _ENGINE_RESTART,
+    EndedBy.PROGRAM_OR_ENGINE: _ENGINE_RESTART,
+    EndedBy.SIGNAL: _STOPPED_OUTSIDE,
+}
+_DRIVER_FAILURE = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
+
+
+def step(run: Record, event: ev.Event, now: float) -> Step:
+    """Apply an event to a run or a sweep. Return its new record, and what the back end must do.
+
+    An event that does not apply in the run's phase changes nothing, so events may come late or twice.
+    """
+    phases, transition = (_SWEEP_TRANSITIONS if run.is_sweep else _RUN_TRANSITIONS).get(type(event), ((), None))
+    if transition and run.phase in phases:
+        return transition(run, event, now)
+    if isinstance(event, ev.Allocated) and event.container != run.container:
+        return run, _removal(event.container)
+    return run, []
+
+
+def describe_change(before: Record, after: Record, event: ev.Event) -> str | None:
+    """Describe a step for the debug log, if it has changed the phase."""
+    if after.phase is before.phase:
+        return None
+    phase = after.phase if after.active else f"{after.phase} ({after.state}, exit {after.exit_code})"
+    cause = "its runs have changed" if isinstance(event, ev.RunsChanged) else repr(event)
+    return f"{after.id}: {before.phase} -> {phase}: {cause}"
+
+
+def _prepared(run: Record, event: ev.Prepared, now: float) -> Step:
+    return _enter(run, Phase.QUEUED, queued_at=now), [ev.Enqueue()]
+
+
+def _held(run: Record, event: ev.Held, now: float) -> Step:
+    return _enter(run, Phase.HELD, hold_reason=event.reason, waiting_for=event.waiting_for), []
+
+
+def _released(run: Record, event: ev.Released, now: float) -> Step:
+    if run.queued_at is None:
+        return _enter(run, Phase.PREPARING), []
+    return _enter(run, Phase.QUEUED), [ev.Enqueue(first=run.attempts > 0)]
+
+
+def _allocated(run: Record, event: ev.Allocated, now: float) -> Step:
+    run = _begin_attempt(run, run.attempts + 1, event.container, event.share_mib, now)
+    return replace(run, gpus=event.gpus, boot_id=event.boot_id), [ev.StartContainer()]
+
+
+def _adopted(run: Record, event: ev.Adopted, now: float) -> Step:
+    if run.phase in ATTEMPT_PHASES and run.container in (None, event.container) and run.attempts >= event.attempt:
+        run = replace(run, container=event.container)
+    else:
+        stop_reason = run.stop_reason if run.stopping else None
+        run = _begin_attempt(run, max(event.attempt, 1), event.container, event.share_mib, event.created_at)
+        run = _enter(run, Phase.STOPPING if stop_reason else Phase.STARTING, stop_reason=stop_reason, gpus=())
+    return run, [ev.FollowContainer(), *([ev.StopContainer(run.job.stop_grace)] if run.stop_reason else [])]
+
+
+def _started(run: Record, event: ev.Started, now: float) -> Step:
+    return _enter(run, Phase.RUNNING, started_at=event.at), []
+
+
+def _not_started(run: Record, event: ev.NotStarted, now: float) -> Step:
+    error, removal = event.error, _removal(run.container)
+    if not run.stopping and (event.is_final or run.false_starts + 1 >= MAX_FALSE_STARTS):
+        diagnosis = Diagnosis(error.kind, error.hint) if event.is_final else None
+        return _fail(_end_attempt(run, None, diagnosis, now), error, now), removal
+    run = replace(run, attempts=run.attempts - 1, started_at=None, container=None)
+    if run.stopping:
+        return _stop(run, now), removal
+    run = _enter(run, Phase.QUEUED, false_starts=run.false_starts + 1, stop_reason=None)
+    said = ev.Say(f"the container did not start, so the run is queued again: {error.message}")
+    return run, [*removal, said, ev.Enqueue(first=True, delay=2.0 ** (run.false_starts - 1) - 1)]
+
+
+def _exited(run: Record, event: ev.Exited, now: float) -> Step:
+    removal, may_retry = _removal(run.container), event.can_retry and not run.stopping
+    run = _with_stop_reason(run, _why_stopped(run, event))
+    run = replace(run, started_at=event.started_at, finished_at=event.finished_at)
+    if run.stopping:
+        return _stop(_end_attempt(run, event.code, None, now), now), removal
+
+    diagnosis = _cause(run, event)
+    run = _end_attempt(run, event.code, diagnosis, now)
+    ended, warnings = _judge(run, event, now)
+    if not (may_retry and ended.state != "succeeded" and diagnosis and _deserves_retry(run, diagnosis, event)):
+        return ended, [*warnings, *removal]
+
+    larger = event.larger_demand if diagnosis.cause in _NEED_MORE_MEMORY else None
+    said = f"attempt {run.attempts} failed ({diagnosis.cause}); trying again" + (f" with {larger}" if larger else "")
+    run = replace(run, started_at=None, finished_at=None, diagnosis=None, metrics={}, stop_reason=None)
+    run = _enter(run, Phase.QUEUED, retry_demand=larger or run.retry_demand)
+    return run, [ev.Say(said), *removal, ev.Enqueue(first=True)]
+
+
+def _why_stopped(run: Record, event: ev.Exited) -> StopReason | None:
+    """Return the launcher's reason for this exit, if it had one. A request that came after the exit is none."""
+    if run.stop_reason and event.finished_at >= run.stop_requested_at:
+        return run.stop_reason
+    # Without its supervisor, a job runs on until another launcher finds it past its deadline and kills it.
+    is_overdue = bool(run.job.timeout) and event.finished_at - event.started_at >= (run.job.timeout or 0)
+    was_killed = event.ended_by is EndedBy.SIGNAL or (event.ended_by is EndedBy.UNKNOWN and event.code != 0)
+    return StopReason.TIME_LIMIT if is_overdue and was_killed else None
+
+
+def _cause(run: Record, event: ev.Exited) -> Diagnosis | None:
+    if run.stop_reason is StopReason.OVER_SHARE:
+        needed = format_size(share_for(run.peak_gpu_memory_mib or 0))
+        return Diagnosis("over_share", f"This site stops jobs that outgrow their share. Ask for {needed} or more.")
+    return _CAUSES.get(event.ended_by, event.diagnosis)
+
+
+def _judge(run: Record, event: ev.Exited, now: float) -> Step:
+    """Finish a run by its last exit. Exit code 0 is a success only if the program is known to have ended by itself."""
+    driver_failure = run.diagnosis if run.diagnosis and run.diagnosis.cause == "driver" else None
+    if driver_failure and run.require_gpu:
+        return _fail(run, LaunchError(Exit.UNFIT, "driver", _DRIVER_FAILURE, driver_failure.hint), now), []
+    if event.code or run.stop_reason:
+        return _finish(run, "failed", event.code or 1, now, exit_source="job"), []
+    if event.ended_by is EndedBy.PROGRAM:
+        return _finish(run, "succeeded", 0, now, exit_source="job"), [ev.Warn(_DRIVER_FAILURE)] * bool(driver_failure)
+    if event.ended_by in (EndedBy.SIGNAL, EndedBy.ENGINE):
+        return _finish(run, "failed", Exit.TERMINATED, now), []
+    why = "it exited with 0 while it had no supervisor, and the engine no longer knows whether something stopped it"
+    hint = f"`launch logs {run.id}` shows whether it came to its end. If not, `launch rerun --resume` goes on."
+    return _fail(run, LaunchError(Exit.NO_RESULT, "lost", why, hint), now), []
+
+
+def _deserves_retry(run: Record, diagnosis: Diagnosis, event: ev.Exited) -> bool:
+    retries_left = run.attempts <= run.job.retries
+    if diagnosis.cause in _NEED_MORE_MEMORY:
+        return event.larger_demand is not None and (retries_left or run.job.gpus.memory_mib == "auto")
+    return diagnosis.cause in RETRYABLE and retries_left
+
+
+def _lost(run: Record, event: ev.Lost, now: float) -> Step:
+    error = LaunchError(Exit.NO_RESULT, "lost", event.why, f"`launch rerun {run.id}` runs it again.")
+    return _failed(run, ev.Failed(error), now)
+
+
+def _failed(run: Record, event: ev.Failed, now: float) -> Step:
+    removal = []
+    if run.phase in ATTEMPT_PHASES:
+        run, removal = _end_attempt(run, None, None, now), _removal(run.container)
+    if run.stopping:
+        return _stop(run, now), removal
+    return _fail(replace(run, diagnosis=event.diagnosis), event.error, now), removal
+
+
+def _stop_requested(run: Record, event: ev.StopRequested, now: float) -> Step:
+    run = _note_stop(run, event)
+    if run.phase in WAITING_PHASES:
+        return (_stop(run, now), []) if run.stopping else (_with_stop_reason(run, None), [])
+    if run.phase is Phase.STOPPING and not event.force:
+        return run, []
+    return _enter(run, Phase.STOPPING), [ev.StopContainer(0 if event.force else run.job.stop_grace)]
+
+
+def _sweep_stop_requested(sweep: Record, event: ev.StopRequested, now: float) -> Step:
+    """Note that all of a sweep is cancelled. The back end sends the event to each of its runs too."""
+    return _note_stop(sweep, event), []
+
+
+def _runs_changed(sweep: Record, event: ev.RunsChanged, now: float) -> Step:
+    runs = event.runs
+    if all(run.phase is Phase.FINISHED for run in runs):
+        return _finish_sweep(sweep, event, now), []
+    held = next((run for run in runs if run.phase is Phase.HELD), None)
+    if any(run.phase in ATTEMPT_PHASES for run in runs):
+        phase = Phase.STOPPING if sweep.stopping else Phase.RUNNING
+    elif held:
+        phase = Phase.HELD
+    elif any(run.attempts for run in runs):
+        phase = Phase.RUNNING
+    else:
+        phase = Phase.PREPARING if any(run.phase is Phase.PREPARING for run in runs) else Phase.QUEUED
+    # The back end sets what a queued sweep waits for. That is out of date once the sweep's phase or its hold changes.
+    is_current = phase is sweep.phase and not sweep.hold_reason
+    return _enter(
+        sweep,
+        phase,
+        hold_reason=held and held.hold_reason,
+        waiting_for=held.waiting_for if held else sweep.waiting_for if is_current else None,
+        started_at=sweep.started_at or next((run.started_at for run in runs if run.started_at), None),
+    ), []
+
+
+def _finish_sweep(sweep: Record, event: ev.RunsChanged, now: float) -> Record:
+    """Finish a sweep with 0 or 1, unless all of it was cancelled or one error kept every run from starting."""
+    runs, first = event.runs, event.runs[0]
+    suggestions = [run.suggested_gpu_memory_mib or 0 for run in runs]
+    sweep = replace(
+        sweep,
+        started_at=min((run.started_at for run in runs if run.started_at), default=None),
+        attempts=sum(run.attempts for run in runs),
+        peak_gpu_memory_mib=max((run.peak_gpu_memory_mib or 0 for run in runs), default=0) or None,
+        suggested_gpu_memory_mib=max(suggestions) if all(suggestions) else None,
+    )
+    if sweep.stopping:
+        return _stop(sweep, now)
+    if first.error and sweep.started_at is None and all(run.exit_code == first.exit_code for run in runs):
+        return _finish(sweep, first.state, first.exit_code or 1, now, error=first.error, diagnosis=first.diagnosis)
+    if all(run.state == "succeeded" for run in runs):
+        return _finish(sweep, "succeeded", 0, now)
+    return _finish(sweep, "failed", 1, now)
+
+
+def _enter(run: Record, phase: Phase, **changes: Any) -> Record:
+    """Change the phase, and with it the state unless that is given."""
+    defaults: dict[str, Any] = {"waiting_for": None, "hold_reason": None}
+    defaults["state"] = "queued" if phase in WAITING_PHASES else "running"
+    return replace(run, phase=phase, **defaults | changes)
+
+
+def _begin_attempt(run: Record, number: int, container: str | None, share_mib: int | None, at: float) -> Record:
+    run = replace(run, attempts=number, container=container, gpu_memory_mib=share_mib, peak_gpu_memory_mib=None)
+    return _enter(run, Phase.STARTING, started_at=at)
+
+
+def _end_attempt(run: Record, code: int | None, diagnosis: Diagnosis | None, now: float) -> Record:
+    ended = AttemptResult(
+        run.attempts, run.started_at, run.finished_at or now, code, run.gpus, diagnosis, run.container
+    )
+    return replace(run, attempt_results=(*run.attempt_results, ended), diagnosis=diagnosis, false_starts=0)
+
+
+def _note_stop(run: Record, event: ev.StopRequested) -> Record:
+    """Keep the first reason that ends the run."""
+    if run.stopping or run.stop_reason is event.reason:
+        return run
+    at = min(run.stop_requested_at, event.at) if run.stop_reason else event.at
+    return replace(_with_stop_reason(run, event.reason), stop_requested_at=at)
+
+
+def _with_stop_reason(run: Record, reason: StopReason | None) -> Record:
+    return replace(run, stop_reason=reason, stopping=STOP_EXIT_CODES.get(reason) if reason else None)
+
+
+def _stop(run: Record, now: float) -> Record:
+    assert run.stopping
+    return _finish(run, "timed_out" if run.stop_reason is StopReason.TIME_LIMIT else "cancelled", run.stopping, now)
+
+
+def _fail(run: Record, error: LaunchError, now: float) -> Record:
+    state: State = "skipped" if error.kind == "skipped" else "lost" if error.kind == "lost" else "failed"
+    return _finish(run, state, error.exit_code, now, error=Failure.of(error))
+
+
+def _finish(run: Record, state: State, code: int, now: float, **changes: Any) -> Record:
+    changes = {"exit_source": "launcher", "finished_at": run.finished_at or now} | changes
+    return _enter(run, Phase.FINISHED, state=state, exit_code=int(code), **changes)
+
+
+def _removal(container: str | None) -> list[ev.Action]:
+    return [ev.RemoveContainer(container)] if container else []
+
+
+_Transitions = dict[type[ev.Event], tuple[tuple[Phase, ...], Callable[[Record, Any, float], Step] | None]]
+_UNFINISHED = (*WAITING_PHASES, *ATTEMPT_PHASES)
+
+_RUN_TRANSITIONS: _Transitions = {
+    ev.Prepared: ((Phase.PREPARING,), _prepared),
+    ev.Held: (WAITING_PHASES, _held),
+    ev.Released: (WAITING_PHASES, _released),
+    ev.Allocated: ((Phase.QUEUED,), _allocated),
+    ev.Adopted: (_UNFINISHED, _adopted),
+    ev.Started: ((Phase.STARTING,), _started),
+    ev.NotStarted: (ATTEMPT_PHASES, _not_started),
+    ev.Exited: (ATTEMPT_PHASES, _exited),
+    ev.Lost: (_UNFINISHED, _lost),
+    ev.Failed: (_UNFINISHED, _failed),
+    ev.StopRequested: (_UNFINISHED, _stop_requested),
+}
+"""For each event: the phases in which it applies, and what it does."""
+
+_SWEEP_TRANSITIONS: _Transitions = {
+    ev.StopRequested: (_UNFINISHED, _sweep_stop_requested),
+    ev.RunsChanged: (_UNFINISHED, _runs_changed),
+}

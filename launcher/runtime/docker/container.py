@@ -1,0 +1,185 @@
+"""One Docker container, from its start to its exit."""
+
+import math
+import socket
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from launcher.errors import LaunchError, logger
+from launcher.runs.log import HEADER
+from launcher.runtime.docker.client import Client, parse_time, translate_errors
+from launcher.runtime.docker.events import EVENTS_KEPT, ContainerEvents, ContainerSubscription, recent_events
+from launcher.runtime.errors import EngineDownError, container_gone
+from launcher.runtime.interface import ContainerExit, OutputSink
+
+_POLL_S = 0.2
+
+
+def exit_of(state: Mapping[str, Any]) -> ContainerExit | None:
+    """Read the `State` of a container that does not run. Return None if the engine does not know how it ended.
+
+    An engine that went down in the middle of a start says `exited` with code 0, and leaves the times in year 1.
+    """
+    started, finished = parse_time(state["StartedAt"]), parse_time(state["FinishedAt"])
+    if state["Status"] == "created" or started < 0:
+        return ContainerExit(state["ExitCode"], None, time.time())
+    if finished < 0 and state["ExitCode"] == 0:
+        return None
+    return ContainerExit(state["ExitCode"], started, max(started, finished), state["OOMKilled"])
+
+
+class DockerContainer:
+    """Implements `Container`.
+
+    Output comes from a stream that is attached before the start, which is the only way to get every byte as it was
+    written. Where there is no such stream, or it breaks, the rest comes from the engine's own log.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        container_id: str,
+        output_since: float,
+        live_restore: bool,
+        on_start_error: Callable[[LaunchError], None],
+    ) -> None:
+        self._client = client
+        self._id = container_id
+        self._live_restore = live_restore
+        self._on_start_error = on_start_error
+        self._interactive = False
+        self._attached: Any = None
+        self._subscription: ContainerSubscription | None = None
+        self._output_until = output_since
+        """The time up to which the output has been passed on."""
+        self._stream_ended_at = -math.inf
+        """When the last stream ended in good order. It held all output if the container had exited by then."""
+        self._output_has_gap = False
+        self._engine_was_down = False
+
+    def start(self, interactive: bool = False) -> None:
+        """Attach to the container and start it."""
+        self._interactive = interactive
+        try:
+            with translate_errors("start the container"):
+                self._subscribe()
+                wanted = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": int(interactive)}
+                self._attached = self._client.api.attach_socket(self._id, params=wanted)
+                self._client.slow_api.start(self._id)
+        except LaunchError as error:
+            self._on_start_error(error)
+            raise
+
+    def take_terminal(self) -> socket.socket:
+        """Return the two-way stream of an interactive container."""
+        stream: socket.socket = getattr(self._attached, "_sock", self._attached)
+        stream.settimeout(None)
+        return stream
+
+    def resize(self, columns: int, lines: int) -> None:
+        """Set the size of the container's terminal."""
+        with translate_errors("resize the container's terminal"):
+            self._client.api.resize(self._id, height=lines, width=columns)
+
+    def follow(self, sink: OutputSink) -> ContainerExit:
+        """Pass on the container's output until it exits."""
+        try:
+            with translate_errors("follow the container", is_prompt=False):
+                if self._attached and not self._interactive:
+                    self._read_attached(sink)
+                ended = self._read_log_until_exit(sink)
+                return ended if ended.started_at is None else self._with_cause(ended)
+        except EngineDownError:
+            self._engine_was_down = True
+            raise
+
+    def stop(self, grace: float | None = None) -> None:
+        """Send SIGTERM, and SIGKILL after the grace."""
+        # Asking first keeps a frozen engine from collecting requests, each of which would send its own SIGTERM.
+        with translate_errors("stop the container"):
+            if not self._client.api.inspect_container(self._id)["State"]["Running"]:
+                return
+        with translate_errors("stop the container", is_prompt=False):
+            if grace == 0:
+                self._client.api.kill(self._id)
+            else:
+                self._client.slow_api.stop(self._id, timeout=None if grace is None else math.ceil(grace))
+
+    def close(self) -> None:
+        """Close the connections to the engine."""
+        self._detach()
+        if self._subscription:
+            self._subscription.close()
+
+    def _subscribe(self) -> None:
+        earlier, self._subscription = self._subscription, ContainerSubscription(self._client, self._id)
+        if earlier:
+            earlier.close()
+
+    def _detach(self) -> None:
+        if self._attached:
+            self._attached._response.close()
+            self._attached = None
+
+    def _read_attached(self, sink: OutputSink) -> None:
+        try:
+            with self.take_terminal() as stream, stream.makefile("rb", buffering=256 * 1024) as file:
+                self._copy_frames(file.read, sink)
+        except OSError as error:
+            logger.info("the stream of the container's output broke: %s", error)
+        finally:
+            self._detach()
+
+    def _read_log_until_exit(self, sink: OutputSink) -> ContainerExit:
+        while (state := self._client.api.inspect_container(self._id)["State"])["Running"]:
+            self._engine_was_down = False
+            self._subscribe()
+            self._read_log(sink)
+            time.sleep(_POLL_S)
+        if (ended := exit_of(state)) is None:
+            raise container_gone("tell how the container ended")
+        if ended.started_at is not None and ended.finished_at > self._stream_ended_at:
+            self._read_log(sink)
+        return replace(ended, output_has_gap=self._output_has_gap)
+
+    def _read_log(self, sink: OutputSink) -> None:
+        if self._interactive:  # It has no log: people type secrets into shells.
+            return
+        self._output_has_gap = True
+        query = {"stdout": "1", "stderr": "1", "follow": "1", "since": f"{self._output_until:.9f}"}
+        with self._client.stream(f"/containers/{self._id}/logs", query, timeout=None) as response:
+            if response.ok:
+                self._copy_frames(response.raw.read, sink)
+            else:
+                logger.info("cannot read the engine's log of the container: %s", response.text.strip())
+
+    def _copy_frames(self, read: Callable[[int], bytes], sink: OutputSink) -> None:
+        while len(header := read(HEADER.size)) == HEADER.size:
+            stream, length = HEADER.unpack(header)
+            if len(data := read(length)) < length:
+                return
+            self._output_until = time.time()
+            sink(stream, data)
+        if not header:
+            self._stream_ended_at = time.time()
+
+    def _with_cause(self, ended: ContainerExit) -> ContainerExit:
+        """Add whether the container was stopped, and whether the engine has gone down since its start."""
+        live = self._subscription.read() if self._subscription else ContainerEvents()
+        if live.died and not live.signalled:
+            return ended
+        self._client.ping()
+        events = recent_events(self._client)
+        kept = ContainerEvents.among(events, self._id)
+        # Newer events push older ones out, so a missing start proves a restart only while there are few.
+        restarted = not kept.started and (self._engine_was_down or len(events) < EVENTS_KEPT)
+        signalled: bool | None = None
+        if live.signalled or kept.signalled:
+            signalled = True
+        elif self._live_restore:  # Containers outlive this engine, and nobody can stop one while it is down.
+            signalled = False if kept.died or (restarted and self._subscription) else None
+        elif kept.died and not restarted:
+            signalled = False
+        return replace(ended, signalled=signalled, engine_restarted=restarted and not self._live_restore)

@@ -1,0 +1,184 @@
+"""The Docker engine as a `Runtime`. The interface documents each method."""
+
+import os
+import re
+import socket
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from docker.errors import APIError, NotFound
+
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
+from launcher.placement import Reservation
+from launcher.runs.record import EngineIdentity
+from launcher.runtime import labels
+from launcher.runtime.docker import config, images
+from launcher.runtime.docker.client import Client, parse_time, translate_errors
+from launcher.runtime.docker.container import DockerContainer
+from launcher.runtime.docker.events import DockerExitEvents
+from launcher.runtime.interface import Container, EngineInfo, ExitEvents, LocalImage, PullProgress
+from launcher.runtime.request import ContainerRequest, EngineTraits, OneShotRequest
+
+_CAP_SYS_RESOURCE = 24
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_NOT_EXITED = ["created", "running", "paused", "restarting"]
+_REMOVAL_TIMEOUT_S = 60
+
+
+class DockerRuntime:
+    """The engine that DOCKER_HOST or the current context names. Threads may share one."""
+
+    def __init__(self) -> None:
+        with translate_errors("reach the engine"):
+            self._client = Client()
+            self._facts: dict[str, Any] = self._client.api.info()
+        self._api = self._client.api
+        name, path = str(self._facts.get("Name", "")), self._client.socket_path
+        self.info = EngineInfo(
+            EngineIdentity(f"unix://{path}" if path else self._api.base_url, name, self._facts["DockerRootDir"]),
+            version=self._facts["ServerVersion"],
+            cpus=int(self._facts["NCPU"]),
+            ram_mib=int(self._facts["MemTotal"]) // 2**20,
+            socket_path=path,
+            is_remote=urlsplit(self._api.base_url).hostname not in _LOOPBACK and name != socket.gethostname(),
+            runtimes=tuple(self._facts.get("Runtimes") or ()),
+        )
+
+    @classmethod
+    def on_this_host(cls) -> "DockerRuntime":
+        """Connect, and refuse an engine on another machine."""
+        runtime = cls()
+        if runtime.info.is_remote:
+            where = runtime.info.identity.host or runtime.info.identity.address
+            message = f"the engine is on another machine ({where}), but GPUs and files are read on this one"
+            hint = "Run launch on that machine, or unset DOCKER_HOST and run `docker context use default`."
+            raise LaunchError(Exit.UNAVAILABLE, "remote_engine", message, hint)
+        return runtime
+
+    def traits(self) -> EngineTraits:
+        rootless = "name=rootless" in (self._facts.get("SecurityOptions") or ())
+        return EngineTraits(rootless, not rootless and self._may_lock_memory, self.host_path)
+
+    def host_path(self, path: str) -> str:
+        if self._own_mounts is None:
+            return path
+        real = Path(os.path.realpath(path))
+        inside = max((target for target in self._own_mounts if real.is_relative_to(target)), key=len)
+        if not self._own_mounts[inside]:
+            message = f"launch runs in a container, and {real} exists only there, so the engine cannot mount it"
+            hint = "Put it on a bind mount or volume. LAUNCH_STATE_DIR and LAUNCH_DATA_DIR move the launcher's folders."
+            raise LaunchError(Exit.UNAVAILABLE, "path_not_shared", message, hint)
+        return str(self._own_mounts[inside] / real.relative_to(inside))
+
+    def reservations(self) -> list[Reservation]:
+        return self._list({"label": labels.MARK, "status": _NOT_EXITED})
+
+    def containers(self, user: str | None = None) -> list[Reservation]:
+        return self._list({"label": f"{labels.PREFIX}user={user}" if user else labels.MARK})
+
+    def mounted_paths(self) -> set[str]:
+        with translate_errors("list the containers"):
+            return {mount.get("Source", "") for each in self._api.containers() for mount in each["Mounts"] or ()} - {""}
+
+    def exit_events(self) -> ExitEvents:
+        return DockerExitEvents(self._client)
+
+    def create(self, request: ContainerRequest) -> str:
+        with translate_errors("create the container"):
+            return str(self._client.slow_api.create_container(**config.for_job(request))["Id"])
+
+    def container(self, container_id: str, output_since: float = 0.0) -> Container:
+        live_restore = bool(self._facts.get("LiveRestoreEnabled"))
+        return DockerContainer(self._client, container_id, output_since, live_restore, self._learn_from_start_error)
+
+    def started_at(self, container_id: str) -> float | None:
+        started = parse_time(self._inspect(container_id)["State"]["StartedAt"])
+        return started if started > 0 else None
+
+    def stop_grace(self, container_id: str) -> float:
+        return float(self._inspect(container_id)["Config"].get("StopTimeout") or 0)
+
+    def remove(self, container_id: str) -> None:
+        with translate_errors("remove a container"), suppress_and_log("remove a container", NotFound):
+            try:
+                self._client.slow_api.remove_container(container_id, v=True, force=True)
+            except APIError as error:
+                if "already in progress" not in str(error):
+                    raise
+                self._api.wait(container_id, timeout=_REMOVAL_TIMEOUT_S, condition="removed")
+
+    def remove_unstarted(self, container_id: str) -> bool:
+        with translate_errors("remove a container"):
+            try:
+                # The list says `created` all through a start, but inspect waits for the start to end.
+                if parse_time(self._api.inspect_container(container_id)["State"]["StartedAt"]) > 0:
+                    return False
+                self._client.slow_api.remove_container(container_id, v=True)  # Unforced: it may start even now.
+            except APIError as error:
+                logger.info("cannot remove a container that had not started: %s", error.explanation)
+                return isinstance(error, NotFound)
+        return True
+
+    def run_once(self, request: OneShotRequest) -> int:
+        doing = "give a container a GPU" if request.gpus else f"run {request.command[0]} in a container"
+        mounts = tuple(replace(mount, source=self.host_path(mount.source)) for mount in request.mounts)
+        api = self._client.slow_api
+        with translate_errors(doing):
+            container_id = api.create_container(**config.for_one_shot(replace(request, mounts=mounts)))["Id"]
+            try:
+                api.start(container_id)
+                return int(api.wait(container_id, timeout=api.timeout)["StatusCode"])
+            finally:
+                self.remove(container_id)
+
+    def find_image(self, name: str) -> LocalImage | None:
+        return images.find(self._client, name)
+
+    def pull(self, name: str) -> Iterator[PullProgress]:
+        return images.pull(self._client, name)
+
+    def build(self, name: str, context: Path | Mapping[str, str]) -> Iterator[str]:
+        return images.build(self._client, name, context)
+
+    def _list(self, filters: dict[str, Any]) -> list[Reservation]:
+        with translate_errors("list the containers"):
+            return list(filter(None, map(labels.read, self._api.containers(all=True, filters=filters))))
+
+    def _inspect(self, container_id: str) -> dict[str, Any]:
+        with translate_errors("inspect a container"):
+            return dict(self._api.inspect_container(container_id))
+
+    def _learn_from_start_error(self, error: LaunchError) -> None:
+        """Stop asking for unlimited locked memory once it is refused, which an engine does only at a start."""
+        if "rlimit" in error.message:
+            self._may_lock_memory = False
+
+    @cached_property
+    def _may_lock_memory(self) -> bool:
+        """Whether the engine's process may raise limits. True where that cannot be seen."""
+        if self._client.socket_path:
+            with suppress_and_log("read the engine's capabilities", OSError), socket.socket(socket.AF_UNIX) as probe:
+                probe.setblocking(False)
+                probe.connect(self._client.socket_path)
+                pid = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+                capabilities = Path(f"/proc/{pid}/status").read_text().partition("CapEff:")[2].split()[0]
+                return bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1)
+        return True
+
+    @cached_property
+    def _own_mounts(self) -> dict[str, str] | None:
+        """The source of each mount of our own container, empty for what the host lacks. None if we run in none."""
+        # The engine binds /etc/hostname from a folder named after the container, whatever its network or cgroups.
+        own = re.search(r"/([0-9a-f]{64})/hostname /etc/hostname ", Path("/proc/self/mountinfo").read_text("latin-1"))
+        if own:
+            doing = "inspect the launcher's own container"
+            with translate_errors(doing), suppress_and_log(doing, NotFound):
+                container = self._api.inspect_container(own[1])
+                private = dict.fromkeys(["/", *(container["HostConfig"].get("Tmpfs") or ())], "")
+                return private | {mount["Destination"]: mount.get("Source", "") for mount in container["Mounts"]}
+        return None

@@ -1,0 +1,152 @@
+"""The interface to a container engine, in plain values.
+
+Every method may block, and raises the errors of `runtime.errors`. Calls that expect a prompt answer have a time limit.
+"""
+
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from launcher.placement import Reservation
+from launcher.runs.record import EngineIdentity
+from launcher.runtime.request import ContainerRequest, EngineTraits, OneShotRequest
+
+OutputSink = Callable[[int, bytes], None]
+"""Takes the number of a stream, 1 or 2, and bytes from it."""
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    """What an engine says of itself."""
+
+    identity: EngineIdentity
+    version: str
+    cpus: int
+    ram_mib: int
+    socket_path: str | None = None
+    """None if it is reached over the network."""
+    is_remote: bool = False
+    runtimes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LocalImage:
+    """An image that the engine has."""
+
+    id: str
+    digest: str
+    """The registry's where it has one, else the id."""
+    env: dict[str, str]
+
+
+class PullProgress(NamedTuple):
+    """How far a pull has come."""
+
+    layers_done: int
+    layers: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class ContainerExit:
+    """How a container ended, as far as the engine knows."""
+
+    code: int
+    started_at: float | None
+    """None if it never ran; the other fields then mean nothing."""
+    finished_at: float
+    oom_killed: bool = False
+    signalled: bool | None = False
+    """Whether it was stopped or killed through the engine. None if the engine no longer knows."""
+    engine_restarted: bool = False
+    """The engine has gone down, and stopped its containers, since this one started."""
+    output_has_gap: bool = False
+    """Some output came from the engine's own log, so a few lines may be missing or repeated."""
+
+
+class Container(Protocol):
+    """One container, from its start to its exit. `stop` may be called while another thread follows it."""
+
+    def start(self, interactive: bool = False) -> None:
+        """Attach to the container and start it."""
+
+    def take_terminal(self) -> socket.socket:
+        """Return the two-way stream of a container that was started as interactive."""
+
+    def resize(self, columns: int, lines: int) -> None:
+        """Set the size of the container's terminal."""
+
+    def follow(self, sink: OutputSink) -> ContainerExit:
+        """Pass on the container's output until it exits. After an error, a new call goes on where this one ended."""
+
+    def stop(self, grace: float | None = None) -> None:
+        """Send SIGTERM, and SIGKILL after the grace, by default the job's. The engine does so even if we die."""
+
+    def close(self) -> None:
+        """Close the connections to the engine. The container stays as it is."""
+
+
+class ExitEvents(Protocol):
+    """A subscription to the exits and removals of the launcher's containers."""
+
+    def __iter__(self) -> Iterator[None]:
+        """Yield whenever a reservation has ended, until the subscription is closed."""
+
+    def close(self) -> None:
+        """End the subscription. Another thread may do so."""
+
+
+class Runtime(Protocol):
+    """A container engine."""
+
+    info: EngineInfo
+
+    def traits(self) -> EngineTraits:
+        """Return what shapes a request to this engine."""
+
+    def host_path(self, path: str) -> str:
+        """Translate one of our paths to the engine's. They differ where the launcher itself runs in a container."""
+
+    def reservations(self) -> list[Reservation]:
+        """List the launcher's containers, of all users, that have not exited."""
+
+    def containers(self, user: str | None = None) -> list[Reservation]:
+        """List the launcher's containers, also those that have exited."""
+
+    def mounted_paths(self) -> set[str]:
+        """Return the host paths that any running container mounts."""
+
+    def exit_events(self) -> ExitEvents:
+        """Subscribe to the ends of reservations."""
+
+    def create(self, request: ContainerRequest) -> str:
+        """Create a container and return its id. The job's secrets are read from our environment."""
+
+    def container(self, container_id: str, output_since: float = 0.0) -> Container:
+        """Return a handle. If it is followed without being started, its output is read from `output_since` on."""
+
+    def started_at(self, container_id: str) -> float | None:
+        """Return when a container started, or None if it never has."""
+
+    def stop_grace(self, container_id: str) -> float:
+        """Return the seconds that a container is given between SIGTERM and SIGKILL."""
+
+    def remove(self, container_id: str) -> None:
+        """Remove a container, killing it if need be. One that is gone already is no error."""
+
+    def remove_unstarted(self, container_id: str) -> bool:
+        """Remove a container only if it has never started, and tell whether it is gone."""
+
+    def run_once(self, request: OneShotRequest) -> int:
+        """Run a short helper container to its end, remove it, and return its exit code."""
+
+    def find_image(self, name: str) -> LocalImage | None:
+        """Look up an image without pulling it."""
+
+    def pull(self, name: str) -> Iterator[PullProgress]:
+        """Pull an image, and yield as it advances."""
+
+    def build(self, name: str, context: Path | Mapping[str, str]) -> Iterator[str]:
+        """Build an image from a folder, or from texts by file name, and yield the lines of the build's output."""

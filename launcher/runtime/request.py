@@ -1,0 +1,143 @@
+"""Turns a plan and its cards into a request to the engine, or into the equal `docker run` line."""
+
+import csv
+import io
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from launcher.host.users import caller
+from launcher.job import Mount
+from launcher.placement import Placement, Reservation
+from launcher.plan import Plan
+from launcher.runtime import labels
+
+# What NVIDIA asks for.
+_STACK = {"stack": 64 * 2**20}
+_MEMLOCK = {"memlock": -1}
+# The engine's log only bridges the time without a supervisor. `local` keeps bytes that are not UTF-8.
+LOG_OPTIONS = {"max-size": "20m", "max-file": "2", "compress": "false"}
+# The job's own supervisor gets this long to stop it properly, before any launcher kills it.
+_DEADLINE_SLACK_S = 10.0
+
+
+class EngineTraits(NamedTuple):
+    """The properties of an engine that shape a request to it."""
+
+    rootless: bool
+    may_lock_memory: bool
+    """Whether `--ulimit memlock=-1` will work, as far as is known."""
+    host_path: Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class ContainerRequest:
+    """Everything that the engine is told about a job's container."""
+
+    name: str
+    plan: Plan
+    placement: Placement
+    env: dict[str, str]
+    mounts: tuple[Mount, ...]
+    labels: dict[str, str]
+    user: str
+    groups: tuple[str, ...]
+    ulimits: dict[str, int]
+    interactive: bool = False
+
+    def docker_run(self) -> list[str]:
+        """Return the arguments of an equal `docker run`. Secrets appear by name, so it takes them from its caller."""
+        job, placement = self.plan.job, self.placement
+        options: list[tuple[str, object]] = [
+            ("name", self.name),
+            ("gpus", placement.gpus and f'"device={",".join(placement.gpus)}"'),
+            ("ipc", job.ipc),
+            ("shm-size", job.shm_size_mib and f"{job.shm_size_mib}m"),
+            ("network", job.network),
+            ("cpuset-cpus", ",".join(map(str, placement.cores))),
+            ("memory", placement.ram_mib and f"{placement.ram_mib}m"),
+            ("memory-swap", placement.ram_mib and f"{placement.ram_mib}m"),
+            ("user", self.user),
+            *(("group-add", group) for group in self.groups),
+            *(("ulimit", f"{name}={limit}") for name, limit in self.ulimits.items()),
+            ("workdir", job.workdir),
+            ("stop-timeout", str(math.ceil(job.stop_grace))),
+            ("log-driver", "local"),
+            *(("log-opt", f"{name}={value}") for name, value in LOG_OPTIONS.items()),
+            *(("mount", _mount_option(mount)) for mount in self.mounts),
+            *(("env", f"{name}={value}") for name, value in self.env.items()),
+            *(("env", name) for name in job.secrets),
+            *(("label", f"{name}={value}") for name, value in self.labels.items()),
+        ]
+        flags = [f"--{name}={value}" for name, value in options if value]
+        return ["docker", "run", "--rm", "--init", *flags, self.plan.image, *self.plan.command]
+
+
+@dataclass(frozen=True)
+class OneShotRequest:
+    """A short helper container without a network. It runs no CUDA, so it needs no reservation."""
+
+    image: str
+    command: tuple[str, ...]
+    as_root: bool = False
+    """Run the command as root, and without the image's entrypoint."""
+    mounts: tuple[Mount, ...] = ()
+    gpus: tuple[str, ...] = ()
+
+
+def request_for(
+    plan: Plan, placement: Placement, engine: EngineTraits, attempt: int, now: float, interactive: bool = False
+) -> ContainerRequest:
+    """Build the request for one attempt at a plan, on the given cards."""
+    job, user = plan.job, caller()
+    name = labels.container_name(plan.id, attempt)
+    deadline = now + job.timeout + job.stop_grace + _DEADLINE_SLACK_S if job.timeout else None
+    ids, groups = _ids_and_groups(job.user, engine.rootless)
+
+    # torch calls getpass.getuser(), which fails for a uid without a passwd entry unless USER is set.
+    env = {} if job.user == "root" else {"HOME": "/tmp", "USER": user, "LOGNAME": user}
+    env |= plan.env_for(attempt)
+    env["CUDA_VISIBLE_DEVICES"] = ",".join(placement.gpus)
+    # NGC images ask for all cards, which an engine whose default runtime is NVIDIA's would grant.
+    env["NVIDIA_VISIBLE_DEVICES"] = ",".join(placement.gpus) or "void"
+
+    return ContainerRequest(
+        name=name,
+        plan=plan,
+        placement=placement,
+        env=env,
+        mounts=tuple(replace(mount, source=engine.host_path(mount.source)) for mount in plan.mounts),
+        labels=labels.write(Reservation(plan.id, plan.name, user, placement, deadline=deadline), name),
+        user=ids,
+        groups=tuple(map(str, sorted(groups))),
+        ulimits=_STACK | _MEMLOCK if engine.may_lock_memory else _STACK,
+        interactive=interactive,
+    )
+
+
+def root_job_gid() -> int:
+    """Return the group of the caller's `user: root` jobs, which tells their files from those of other root processes.
+
+    It has the number of the caller's uid, since several users may have one primary group.
+    """
+    return os.getuid()
+
+
+def _ids_and_groups(user: str, rootless: bool) -> tuple[str, set[int]]:
+    if user not in ("caller", "root"):
+        return user, set()
+    if rootless:  # The engine maps the caller to 0, and can map none of the caller's other groups.
+        return "0:0", set()
+    if user == "root":
+        return f"0:{root_job_gid()}", {0} - {root_job_gid()}
+    return f"{os.getuid()}:{os.getgid()}", set(os.getgroups()) - {os.getgid()}
+
+
+def _mount_option(mount: Mount) -> str:
+    """Format a mount for `--mount`, which takes a line of CSV."""
+    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"] + ["readonly"] * mount.read_only
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(fields)
+    return line.getvalue()[:-1]

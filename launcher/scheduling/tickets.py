@@ -1,0 +1,36 @@
+"""A ticket as a file. Launchers of every version read these, so a key is never renamed and a new one is optional."""
+
+import json
+
+import msgspec
+
+from launcher.job import MAX_RUNS
+from launcher.scheduling.policy import Ticket
+
+_STORED_AS = {"next_in_line_since": "earmarked_at"}
+_LARGEST_NUMBER = 2**40
+"""Beyond any size in MiB and any Unix time, and small enough for the policy's arithmetic."""
+
+
+def encode(ticket: Ticket) -> bytes:
+    """Return the text of a ticket's file."""
+    return json.dumps({_STORED_AS.get(key, key): value for key, value in msgspec.to_builtins(ticket).items()}).encode()
+
+
+def decode(data: bytes) -> Ticket:
+    """Read a ticket that another user has written. Raises ValueError unless every value is possible."""
+    try:
+        document = json.loads(data)
+        document |= {field: document.get(key) for field, key in _STORED_AS.items()}
+        ticket = msgspec.convert(document, Ticket)
+    except (RecursionError, OverflowError, TypeError, AttributeError, msgspec.ValidationError) as error:
+        raise ValueError(str(error)) from error
+    demand = ticket.demand
+    sizes = (demand.count, demand.cpus, demand.ram_mib, demand.share_mib or 0)
+    if not all(0 <= n <= _LARGEST_NUMBER for n in (*sizes, ticket.since, ticket.next_in_line_since or 0)):
+        raise ValueError("a size or a time is out of range")
+    if not 0 < ticket.runs <= MAX_RUNS or abs(ticket.priority) > _LARGEST_NUMBER:
+        raise ValueError("its number of runs or its priority is out of range")
+    if len(set(demand.pool)) < len(demand.pool):
+        raise ValueError("it names a GPU twice")
+    return ticket

@@ -1,0 +1,28 @@
+"""Which files hold settings, and whether they have changed."""
+
+import os
+from pathlib import Path
+
+from launcher.errors import suppress_and_log
+
+
+def with_drop_ins(file: Path) -> list[Path]:
+    """Return the file, if it exists, and then those in `config.d` beside it.
+
+    Version 0.1 refuses a key that it does not know, and does not read `config.d`. So newer keys go there.
+    """
+    found = [file] if os.path.exists(file) else []
+    if os.path.isdir(folder := file.parent / "config.d"):
+        with suppress_and_log(f"list {folder}", OSError):
+            found += sorted(folder / name for name in os.listdir(folder) if name.endswith(".yaml") and name[0] != ".")
+    return found
+
+
+def stamp(file: str) -> tuple[int, int]:
+    """Return a value that changes with the text of the file and its drop-ins, and with who may read them."""
+    modified = changed = 0
+    for each in with_drop_ins(Path(file)) if file else ():
+        with suppress_and_log(f"look at {each}", OSError):
+            status = os.stat(each)
+            modified, changed = modified + status.st_mtime_ns, changed + status.st_ctime_ns
+    return modified % 2**63, changed % 2**63
