@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.compat.releases import CUDA_DRIVERS, KERNELS, RELEASES, Drivers, Kernels
 from launcher.compat.versions import Version, parse_version
@@ -11,8 +12,7 @@ _MONTH = r"[0-9]{2}\.(?:0[1-9]|1[0-2])"
 _NGC_TAG = rf"nvcr\.io/nvidia/pyg:({_MONTH})-py3(?:@.*)?"
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(Struct, frozen=True):
     """The CUDA version, drivers and GPU generations that an image needs. What is not known is None."""
 
     month: str | None

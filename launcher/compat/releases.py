@@ -3,7 +3,7 @@
 A release that has no row is judged by its own metadata once it is pulled.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from launcher.compat.versions import Version
 
@@ -16,8 +16,7 @@ _SAME_MONTH = f"{_TRITON}/compatibility.md"
 _CUDA_IMAGE = "NVIDIA_REQUIRE_CUDA of the nvidia/cuda image of that version"
 
 
-@dataclass(frozen=True)
-class Drivers:
+class Drivers(Struct, frozen=True):
     """The drivers that run one version of CUDA."""
 
     branch: int
@@ -27,8 +26,7 @@ class Drivers:
     source: str
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(Struct, frozen=True):
     """One release of NVIDIA's PyG image."""
 
     tag: str
@@ -38,8 +36,7 @@ class Release:
     """Where the release's own notes list drivers: exactly those are accepted. Else those of its CUDA."""
 
 
-@dataclass(frozen=True)
-class Kernels:
+class Kernels(Struct, frozen=True):
     """The compute capabilities that NGC's builds of PyTorch cover, from one month on."""
 
     since: str

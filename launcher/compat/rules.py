@@ -1,7 +1,8 @@
 """The three questions asked of each GPU: its generation, its driver, and the image's own conditions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.compat.needs import Needs
 from launcher.compat.releases import (
@@ -16,8 +17,7 @@ from launcher.compat.versions import Version, dotted, parse_version
 from launcher.host import Gpu, Host
 
 
-@dataclass(frozen=True)
-class RuleResult:
+class RuleResult(Struct, frozen=True):
     """The result of one rule for one GPU: a refusal, a doubt, or neither."""
 
     refusal: str | None = None

@@ -5,7 +5,8 @@ torchrun, mp.spawn and the other ranks report that some process has died.
 """
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _DECORATION = r"(?m)\x1b\[[0-9;]{0,20}[A-Za-z]|^(?:\[(?:rank|default)[0-9]{1,6}\]: ?)+"
 _TRACEBACK = "Traceback (most recent call last):"
@@ -32,8 +33,7 @@ _LINES_AFTER_ERROR = 20
 _PROGRESS_WEIGHT = 7
 
 
-@dataclass(frozen=True)
-class _Report:
+class _Report(Struct, frozen=True):
     """A traceback, or an error without one."""
 
     start: int

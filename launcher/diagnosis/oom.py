@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _OPENINGS = ("CUDA out of memory. Tried to allocate", "would exceed allowed memory. (out of memory)")
 _LONGEST = 8192
@@ -10,8 +11,7 @@ _SIZE = r"(?<![0-9.])([0-9]{1,20}(?:\.[0-9]{1,6})?) ?(bytes|[KMGT]iB|EB)"
 _MIB_PER = {"bytes": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20, "EB": 2**40}
 
 
-@dataclass(frozen=True)
-class Oom:
+class Oom(Struct, frozen=True):
     """The figures of one out-of-memory message."""
 
     asked_mib: float

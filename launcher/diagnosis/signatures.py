@@ -4,14 +4,14 @@ Every repeat in a pattern is bounded, so that matching takes linear time on any 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.diagnosis import hints
 from launcher.diagnosis.evidence import Evidence
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     """A known failure: the pattern that shows it, the hint for it, and where it was reported."""
 
     cause: str

@@ -1,4 +1,4 @@
-"""This machine: its driver and GPUs, users, file locks and child processes."""
+"""This machine: its driver and GPUs, its users, and file locks."""
 
 from launcher.host.model import Gpu, GpuProcess, Host, as_devices
 

@@ -7,6 +7,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.placement.model import Placement, Reservation
 from launcher.settings import Settings
@@ -21,8 +23,7 @@ class Promise(NamedTuple):
     """What the card gets back when it ends; None for the whole card."""
 
 
-@dataclass(frozen=True)
-class CardCapacity:
+class CardCapacity(Struct, frozen=True):
     """What one card can still take."""
 
     gpu: Gpu
@@ -54,8 +55,7 @@ class CardCapacity:
         return CardCapacity(self.gpu, available, False, self.closed or share_mib is None, (*self.promises, promise))
 
 
-@dataclass(frozen=True)
-class FreeCapacity:
+class FreeCapacity(Struct, frozen=True):
     """The cards, cores and RAM that a host can still give."""
 
     cards: Mapping[str, CardCapacity]

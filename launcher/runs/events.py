@@ -12,7 +12,7 @@ from launcher.runs.record import GpuName, HoldReason, Record, StopReason
 
 
 class Event(Struct, frozen=True, repr_omit_defaults=True):
-    """Something that has happened to a run. Structs, unlike dataclasses, add nothing to the time of a launch."""
+    """Something that has happened to a run."""
 
 
 class Prepared(Event, frozen=True):

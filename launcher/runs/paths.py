@@ -1,8 +1,9 @@
 """Every path under the user's state folder."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 
 def host_state(state_dir: str) -> Path:
@@ -22,8 +23,7 @@ def command_log(state_dir: str) -> Path:
     return host_state(state_dir) / "commands.log"
 
 
-@dataclass(frozen=True)
-class RunFolder:
+class RunFolder(Struct, frozen=True):
     """The folder of a job, a sweep, or one run of a sweep. Other versions use the same names."""
 
     state_dir: str

@@ -28,6 +28,12 @@ def engine_error(doing: str, said: str) -> LaunchError:
     return LaunchError(Exit.UNFIT if found.cause == "driver" else Exit.UNAVAILABLE, found.cause, message, found.hint)
 
 
+def engine_down(doing: str) -> EngineDownError:
+    """Build the error for an engine that cannot be reached."""
+    hint = "Start it (`sudo systemctl start docker`), or point DOCKER_HOST at one that runs."
+    return EngineDownError(Exit.UNAVAILABLE, "engine_down", f"cannot {doing}: Docker does not answer", hint)
+
+
 def container_gone(doing: str) -> ContainerGoneError:
     """Build the error for a container that no longer exists."""
     return ContainerGoneError(Exit.UNAVAILABLE, UNRECOGNISED, f"cannot {doing}: it no longer exists")

@@ -5,9 +5,10 @@ Every method may block, and raises the errors of `runtime.errors`. Calls that ex
 
 import socket
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from launcher.placement import Reservation
 from launcher.runs.record import EngineIdentity
@@ -17,8 +18,7 @@ OutputSink = Callable[[int, bytes], None]
 """Takes the number of a stream, 1 or 2, and bytes from it."""
 
 
-@dataclass(frozen=True)
-class EngineInfo:
+class EngineInfo(Struct, frozen=True):
     """What an engine says of itself."""
 
     identity: EngineIdentity
@@ -31,8 +31,7 @@ class EngineInfo:
     runtimes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class LocalImage:
+class LocalImage(Struct, frozen=True):
     """An image that the engine has."""
 
     id: str
@@ -49,8 +48,7 @@ class PullProgress(NamedTuple):
     bytes: int
 
 
-@dataclass(frozen=True)
-class ContainerExit:
+class ContainerExit(Struct, frozen=True):
     """How a container ended, as far as the engine knows."""
 
     code: int

@@ -6,7 +6,8 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from launcher.host.users import caller
 from launcher.job import Mount
@@ -23,7 +24,7 @@ LOG_OPTIONS = {"max-size": "20m", "max-file": "2", "compress": "false"}
 _DEADLINE_SLACK_S = 10.0
 
 
-class EngineTraits(NamedTuple):
+class EngineTraits(Struct, frozen=True):
     """The properties of an engine that shape a request to it."""
 
     rootless: bool

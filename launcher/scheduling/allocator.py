@@ -2,7 +2,9 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, logger
 from launcher.host import Host
@@ -22,8 +24,7 @@ from launcher.timing import Clock
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 
 
-@dataclass(frozen=True)
-class Allocation:
+class Allocation(Struct, frozen=True):
     """A container that has been created for a run and not yet started, with what it reserves."""
 
     container: str

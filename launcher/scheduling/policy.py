@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from launcher.host import Host
 from launcher.placement import Demand, Placement
@@ -33,12 +35,11 @@ class Ticket:
     version: int = 1
 
 
-@dataclass
-class Decision:
+class Decision(Struct):
     """What the policy decides for one ticket: the runs that start now, and why the rest wait."""
 
     ticket: Ticket
-    placements: list[Placement] = field(default_factory=list)
+    placements: list[Placement] = []
     reason: str = ""
     """Why it, or the rest of its runs, must wait."""
     next_in_line: bool = False

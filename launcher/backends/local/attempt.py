@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from launcher.backends.local import results
 from launcher.backends.local.context import Context
@@ -29,7 +31,7 @@ _STOPPED_ENGINE_TIMEOUT_S = 5.0
 NEVER_STARTED = LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, "its start was cut short")
 
 
-class Session(NamedTuple):
+class Session(Struct, frozen=True):
     """The terminal that a `launch shell` takes over."""
 
     terminal: int
@@ -37,7 +39,7 @@ class Session(NamedTuple):
     """Seconds of silence after which it is stopped."""
 
 
-class Adoption(NamedTuple):
+class Adoption(Struct, frozen=True):
     """What is known about a container that another supervisor created."""
 
     state: str

@@ -1,7 +1,8 @@
 """The owner's requests to cancel, as empty files in the job's folder. They outlive any supervisor."""
 
 import os
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from launcher.errors import suppress_and_log
 from launcher.runs.paths import RunFolder
@@ -10,7 +11,7 @@ from launcher.runs.record import StopReason
 _PREFIX = "cancel."
 
 
-class StopOrder(NamedTuple):
+class StopOrder(Struct, frozen=True):
     """A request to stop a job, a sweep or one of its runs, however it has come."""
 
     run_id: str

@@ -1,7 +1,8 @@
 """What the parts of a supervisor share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.backends.local.loop import EventLoop
 from launcher.backends.local.recorder import RunRecorder
@@ -10,8 +11,7 @@ from launcher.runs.events import Event
 from launcher.scheduling.allocator import Allocator
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """The loop, the records, and the ways to the disk and the host. Only threads may call the last two."""
 
     loop: EventLoop

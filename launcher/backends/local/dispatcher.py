@@ -3,9 +3,10 @@
 import random
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from launcher.backends.local.admission import Admission, ticket_for
 from launcher.backends.local.context import Context
@@ -27,8 +28,7 @@ _ERRORS_IN_A_ROW = 10
 """Once things have worked, a passing error of the engine or the disk must not end a long wait."""
 
 
-@dataclass
-class _Try:
+class _Try(Struct):
     """One try to start the next run: what its thread needs to know, and two flags that it shares with the loop."""
 
     admission: Admission
@@ -45,7 +45,7 @@ class _Try:
     is_creating: bool = False
 
 
-class _Waiting(NamedTuple):
+class _Waiting(Struct, frozen=True):
     ticket: Ticket
     reason: str | None
     """None during a pause."""

@@ -1,7 +1,8 @@
 """Samples the GPUs for a job's running attempts, and acts on one that outgrows its share."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from launcher.backends.local.context import Context
 from launcher.backends.local.gpu_usage import GpuUsage
@@ -16,7 +17,7 @@ _EARLY_INTERVAL_S, _EARLY_PERIOD_S, _LATE_INTERVAL_S = 0.25, 60.0, 1.0
 _PEAK_GROWTH_TO_SAVE = 1.05
 
 
-class _Sample(NamedTuple):
+class _Sample(Struct, frozen=True):
     host: Host
     stop_overgrown: bool
 

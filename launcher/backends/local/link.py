@@ -9,10 +9,10 @@ import json
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
 from launcher.runs.submission import Submission
@@ -25,8 +25,7 @@ _NOTICE_AFTER_S = 10.0
 _SILENCE_TIMEOUT_S = 600.0
 
 
-@dataclass(frozen=True)
-class Takeover:
+class Takeover(Struct, frozen=True):
     """A job whose supervisor is gone."""
 
     id: str
@@ -36,13 +35,12 @@ class Takeover:
     """It is the job's own viewer that asks, so a tied job is tied to it again."""
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Struct, frozen=True):
     """What a supervisor is started for: a new job, or one to take over."""
 
     job: Submission | None = None
     takeover: Takeover | None = None
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    secrets: dict[str, str] = {}
 
 
 def send_task(link: socket.socket, task: Task) -> None:

@@ -1,7 +1,8 @@
 """Decides, from values alone, what a new supervisor does with each run of a job that it takes over."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.backends.local.attempt import NEVER_STARTED
 from launcher.placement import Reservation
@@ -11,8 +12,7 @@ from launcher.runs.record import ATTEMPT_PHASES, HoldReason, Phase, Record
 UNATTENDED_AFTER_S = 24 * 3600.0
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(Struct, frozen=True):
     """What a new supervisor has found out about its job, beside the record."""
 
     containers: list[Reservation]

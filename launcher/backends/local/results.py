@@ -1,9 +1,9 @@
 """Works out what an attempt's exit means: what ended it, why it failed, and what it used."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from launcher.backends.local.context import Context
 from launcher.backends.local.gpu_usage import GpuUsage
@@ -21,15 +21,14 @@ _SHUTDOWN_TAKES_S = 120.0
 """At most, from the end of a user's processes to the engine's SIGTERM to its containers. systemd allows them 90 s."""
 
 
-class Absence(NamedTuple):
+class Absence(Struct, frozen=True):
     """The time without a supervisor in which a container exited."""
 
     since: float
     host_rebooted: bool
 
 
-@dataclass(frozen=True)
-class AttemptReport:
+class AttemptReport(Struct, frozen=True):
     """An attempt's exit, with the fields and warnings that its run's record gets."""
 
     event: Exited

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from launcher.host.children import DetachedProcess
+from launcher.backends.detached import DetachedProcess
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 """They stay blocked in a supervisor, where one thread takes them together with their sender."""

@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from launcher.backends.local.admission import Admission, admit, gpu_reader_for, queue_warnings, ticket_for
 from launcher.backends.local.attempt import Session
@@ -27,8 +29,7 @@ from launcher.scheduling.allocator import Allocator, busy_error
 from launcher.scheduling.watcher import Watcher
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Struct, frozen=True):
     """The parts of a supervisor's process that are there before it has a job."""
 
     loop: EventLoop

@@ -1,6 +1,6 @@
 """Works out when a job gives up under `--wait`. It follows from the records, so it counts without a supervisor too."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from launcher.backends.local.recorder import RunRecorder
 from launcher.errors import Exit, LaunchError
@@ -11,7 +11,7 @@ _LEAST_ONCE_BEGUN_S = 3600.0
 """--wait is about the first start. Work that has begun is not given up so lightly."""
 
 
-class WaitLimit(NamedTuple):
+class WaitLimit(Struct, frozen=True):
     """How long a job's runs may wait, and when that time is up."""
 
     seconds: float

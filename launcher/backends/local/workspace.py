@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from launcher.backends.local import cancel_files
 from launcher.backends.local.cancel_files import StopOrder
@@ -24,7 +26,7 @@ _HISTORY_TIMEOUT_S = 2.0
 _HISTORY_RETRY_TIMEOUT_S = 0.1
 
 
-class Heartbeat(NamedTuple):
+class Heartbeat(Struct, frozen=True):
     """What the regular look at the job's files has found."""
 
     folder_was_deleted: bool = False
@@ -68,10 +70,10 @@ class Workspace:
         """Save records in the history, or else the whole job in its folder. Raise if neither works."""
         is_current = self._is_history_current()
         history = self._history if is_current else History(self._settings.state_dir, _HISTORY_RETRY_TIMEOUT_S)
-        self._saved_in = None
         try:
             history.save(changed if is_current else [whole, *(whole.runs or ())])
         except LaunchError as error:
+            self._saved_in = None
             logger.warning("keeping the record in the job's folder: %s", error)
             self._lock.free_space()
             history.save_unsaved(whole, error)

@@ -3,10 +3,10 @@
 import select
 import socket
 
+from launcher.backends.detached import DetachedProcess
 from launcher.backends.slurm.spool import SpoolDir
 from launcher.backends.slurm.tracking import Tracker
 from launcher.errors import suppress_and_log
-from launcher.host.children import DetachedProcess
 from launcher.runs.record import StopReason
 from launcher.runs.store import History
 from launcher.settings import Settings

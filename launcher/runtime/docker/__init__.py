@@ -1,4 +1,8 @@
-"""The runtime interface, implemented with the Docker SDK."""
+"""The runtime interface for a Docker engine.
+
+Importing the Docker SDK would add a third to every launch. So `client` makes the few plain requests that each run
+needs, and `sdk` is loaded only for the rest: pulls, builds, contexts, TLS and proxies.
+"""
 
 from launcher.runtime.docker.runtime import DockerRuntime
 

@@ -1,95 +1,170 @@
-"""The connection to a Docker engine, with time limits, and with the SDK's errors translated to ours."""
+"""Requests to Docker's HTTP API, with time limits and with our own errors: https://docs.docker.com/reference/api/"""
 
+import http.client
 import json
 import socket
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from datetime import datetime, timezone
-from functools import cached_property
 from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 
-import docker
-import requests
-import urllib3
-from docker.errors import APIError, DockerException, NotFound
-
-from launcher.errors import Exit, LaunchError
-from launcher.runtime.errors import EngineDownError, EngineTimeoutError, container_gone, engine_error
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.runtime.docker.endpoint import Endpoint
+from launcher.runtime.errors import EngineTimeoutError, container_gone, engine_down, engine_error
 from launcher.timing import notice_if_slow
 
-QUERY_TIMEOUT_S = 30
-_CHANGE_TIMEOUT_S = 300
+QUERY_TIMEOUT_S = 30.0
+CHANGE_TIMEOUT_S = 300.0
 """Creating, starting or removing a container may copy its image, or wait for the driver."""
-_PING_TIMEOUT_S = 3
 
-SDK_ERRORS = (DockerException, urllib3.exceptions.HTTPError, OSError)
-"""All that a call to the engine can raise; requests' errors are OSErrors."""
-_TIMEOUTS = (TimeoutError, requests.Timeout, urllib3.exceptions.ReadTimeoutError)
+
+class ApiError(Exception):
+    """The engine's refusal of a request, in its own words."""
+
+
+class NotFoundError(ApiError):
+    """The engine has no such container or image."""
+
+
+CLIENT_ERRORS = (ApiError, OSError, http.client.HTTPException, json.JSONDecodeError)
+"""All that a `Client` raises. `translate_errors` turns them into ours."""
+
+
+class Response:
+    """A response that is being read, and its connection."""
+
+    def __init__(self, connection: socket.socket, body: http.client.HTTPResponse) -> None:
+        self.socket = connection
+        self.body = body
+
+    def __enter__(self) -> "Response":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def json_lines(self) -> Iterator[dict[str, Any]]:
+        """Yield the objects of a stream as they arrive."""
+        return map(json.loads, filter(bytes.strip, self.body))
+
+    def interrupt(self) -> None:
+        """End a read that blocks another thread."""
+        with suppress_and_log("end a stream from the engine", OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        """Close the connection."""
+        self.body.close()
+        self.socket.close()
+
+
+class Client:
+    """Makes each request on a new connection, so threads may share it. An engine that is shutting down refuses that."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._prefix = ""
+        with self.open("GET", "/_ping") as response:
+            version = response.body.getheader("Api-Version")
+        self._prefix = f"/v{version}" if version else ""
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] = {},
+        body: object = None,
+        timeout: float = QUERY_TIMEOUT_S,
+    ) -> Any:
+        """Make a request, and return its JSON answer, if it has one."""
+        with self.open(method, path, query, body, timeout) as response:
+            return json.loads(response.body.read() or b"null")
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] = {},
+        body: object = None,
+        timeout: float | None = QUERY_TIMEOUT_S,
+        upgrade: bool = False,
+    ) -> Response:
+        """Make a request, and return once the answer's headers are in. `timeout` holds for each read.
+
+        With `upgrade`, the response's socket goes on as a raw stream in both directions.
+        """
+        headers = {"Content-Type": "application/json"} | (
+            {"Connection": "Upgrade", "Upgrade": "tcp"} if upgrade else {}
+        )
+        values = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in query.items()}
+        target = f"{self._prefix}{quote(path, safe='/:@')}?{urlencode(values, errors='replace')}".removesuffix("?")
+        connection = http.client.HTTPConnection("docker")
+        connection.sock = opened = self._connect(timeout)
+        try:
+            connection.request(method, target, None if body is None else json.dumps(body), headers)
+            response = Response(opened, connection.getresponse())
+            if response.body.status >= http.HTTPStatus.BAD_REQUEST:
+                raise _refusal(response.body)
+        except BaseException:
+            connection.close()
+            raise
+        return response
+
+    def inspect(self, container_id: str) -> dict[str, Any]:
+        """Return all that the engine knows of a container. It waits while the container is starting or exiting."""
+        return dict(self.call("GET", f"/containers/{container_id}/json"))
+
+    def _connect(self, timeout: float | None) -> socket.socket:
+        if path := self.endpoint.socket_path:
+            connection = socket.socket(socket.AF_UNIX)
+            try:
+                connection.settimeout(timeout)
+                connection.connect(path)
+            except OSError:
+                connection.close()
+                raise
+            return connection
+        address = urlsplit(self.endpoint.address)
+        connection = socket.create_connection((address.hostname, address.port or 0), timeout)
+        tls = self.endpoint.tls
+        return tls.wrap_socket(connection, server_hostname=address.hostname) if tls else connection
+
+
+def _refusal(response: http.client.HTTPResponse) -> ApiError:
+    said = response.read().decode(errors="replace").strip()
+    if response.headers.get_content_type() == "application/json":
+        said = json.loads(said).get("message") or said
+    return (NotFoundError if response.status == http.HTTPStatus.NOT_FOUND else ApiError)(said or response.reason)
 
 
 @contextmanager
 def translate_errors(doing: str, is_prompt: bool = True) -> Iterator[None]:
-    """Turn what the SDK raises into an error that says `cannot {doing}`, and tell the user if a prompt call is slow."""
+    """Turn a client's errors into ours, which say `cannot {doing}`, and tell the user if a prompt call is slow."""
     try:
         with notice_if_slow(f"the Docker engine, to {doing}") if is_prompt else nullcontext():
             yield
-    except SDK_ERRORS as error:
+    except CLIENT_ERRORS as error:
         raise _translate(error, doing) from error
 
 
 def _translate(error: Exception, doing: str) -> LaunchError:
-    if isinstance(error, APIError):
-        said = str(error.explanation or error)
-        is_gone = isinstance(error, NotFound) and "no such container" in said.lower()
-        return container_gone(doing) if is_gone else engine_error(doing, said)
-    if "Permission denied" in str(error):
-        return engine_error(doing, "permission denied while trying to connect to the Docker daemon socket")
-    # The SDK wraps a failure of its first request, which asks for the API version.
-    cause = error.__cause__ if isinstance(error, DockerException) and "API version" in str(error) else error
-    if isinstance(cause, _TIMEOUTS):
-        message = f"cannot {doing}: Docker gave no answer in time"
-        hint = "The engine is frozen or overloaded. See `docker info` and `journalctl -u docker`."
-        return EngineTimeoutError(Exit.UNAVAILABLE, "engine_down", message, hint)
-    if isinstance(cause, DockerException) and cause is error:
+    if isinstance(error, NotFoundError) and "no such container" in str(error).lower():
+        return container_gone(doing)
+    if isinstance(error, ApiError | ssl.SSLCertVerificationError):
         return engine_error(doing, str(error))
-    hint = "Start it (`sudo systemctl start docker`), or point DOCKER_HOST at one that runs."
-    return EngineDownError(Exit.UNAVAILABLE, "engine_down", f"cannot {doing}: Docker does not answer", hint)
+    if isinstance(error, PermissionError):
+        return engine_error(doing, "permission denied while trying to connect to the Docker daemon socket")
+    if isinstance(error, TimeoutError | BlockingIOError):  # The second comes once the socket's backlog is full.
+        hint = "The engine is frozen or overloaded. See `docker info` and `journalctl -u docker`."
+        return EngineTimeoutError(
+            Exit.UNAVAILABLE, "engine_down", f"cannot {doing}: Docker gave no answer in time", hint
+        )
+    return engine_down(doing)
 
 
 def parse_time(timestamp: str) -> float:
     """Parse the engine's UTC times, whose nanoseconds `fromisoformat` cannot take before Python 3.11."""
     whole, _, fraction = timestamp.removesuffix("Z").partition(".")
     return datetime.fromisoformat(whole).replace(tzinfo=timezone.utc).timestamp() + float(f"0.{fraction}")
-
-
-class Client:
-    """The SDK's low-level client, for the engine that the environment names. Its methods raise the SDK's errors."""
-
-    def __init__(self) -> None:
-        self.api = docker.from_env(timeout=QUERY_TIMEOUT_S).api
-        self.socket_path: str | None = getattr(self.api.get_adapter(self.api.base_url), "socket_path", None)
-
-    @cached_property
-    def slow_api(self) -> docker.APIClient:
-        """The same engine, with a time limit for calls that may take minutes."""
-        return docker.from_env(timeout=_CHANGE_TIMEOUT_S, version=self.api.api_version).api
-
-    def stream(self, path: str, query: Mapping[str, str], timeout: float | None) -> requests.Response:
-        """Open a streamed response. The SDK's own mix stdout with stderr, and have no time limit for a read."""
-        url = f"{self.api.base_url}/v{self.api.api_version}{path}"
-        return self.api.get(url, params=query, stream=True, timeout=timeout)
-
-    def ping(self) -> None:
-        """Raise if the engine is shutting down: it then stops containers and answers no new connection."""
-        if self.socket_path:
-            with socket.socket(socket.AF_UNIX) as probe:
-                probe.settimeout(_PING_TIMEOUT_S)  # Under systemd the socket stays open, with nobody behind it.
-                probe.connect(self.socket_path)
-                probe.sendall(b"HEAD /_ping HTTP/1.0\r\n\r\n")
-                if not probe.recv(1024):
-                    raise ConnectionResetError
-
-
-def json_lines(response: requests.Response) -> Iterator[dict[str, Any]]:
-    """Yield the objects of a streamed response as they arrive."""
-    return map(json.loads, filter(None, response.iter_lines()))

@@ -1,4 +1,4 @@
-"""Translates our requests into the arguments of the SDK's `create_container`."""
+"""Translates our requests into the body of Docker's `/containers/create`."""
 
 import math
 import os
@@ -9,21 +9,21 @@ from launcher.job import Mount
 from launcher.runtime.request import LOG_OPTIONS, ContainerRequest, OneShotRequest
 
 
-def for_job(request: ContainerRequest) -> dict[str, Any]:
-    """Return the arguments for a job's container. This is the one place where its secrets are read."""
+def for_job(request: ContainerRequest, proxy_env: Sequence[str]) -> dict[str, Any]:
+    """Return the body for a job's container. This is the one place where its secrets are read."""
     job, placement = request.plan.job, request.placement
+    env = request.env | {name: os.environ[name] for name in job.secrets}
     return {
-        "image": request.plan.image,
-        "command": list(request.plan.command),
-        "name": request.name,
-        "environment": request.env | {name: os.environ[name] for name in job.secrets},
-        "labels": request.labels,
-        "user": request.user,
-        "working_dir": job.workdir,
-        "stop_timeout": math.ceil(job.stop_grace),
-        "tty": request.interactive,
-        "stdin_open": request.interactive,
-        "host_config": {
+        "Image": request.plan.image,
+        "Cmd": request.plan.command,
+        "Env": [*proxy_env, *(f"{name}={value}" for name, value in env.items())],
+        "Labels": request.labels,
+        "User": request.user,
+        "WorkingDir": job.workdir,
+        "StopTimeout": math.ceil(job.stop_grace),
+        **dict.fromkeys(("AttachStdout", "AttachStderr"), True),
+        **dict.fromkeys(("Tty", "AttachStdin", "OpenStdin", "StdinOnce"), request.interactive),
+        "HostConfig": {
             "Init": True,
             "IpcMode": job.ipc,
             "ShmSize": (job.shm_size_mib or 0) * 2**20,
@@ -41,14 +41,14 @@ def for_job(request: ContainerRequest) -> dict[str, Any]:
 
 
 def for_one_shot(request: OneShotRequest) -> dict[str, Any]:
-    """Return the arguments for a helper container."""
+    """Return the body for a helper container."""
     host = {"NetworkMode": "none", "Mounts": _binds(request.mounts), "DeviceRequests": _device_requests(request.gpus)}
-    arguments = {"image": request.image, "command": list(request.command), "host_config": host}
+    body: dict[str, Any] = {"Image": request.image, "Cmd": request.command, "HostConfig": host}
     if not request.gpus:
-        arguments["environment"] = {"NVIDIA_VISIBLE_DEVICES": "void"}
+        body["Env"] = ["NVIDIA_VISIBLE_DEVICES=void"]
     if request.as_root:
-        arguments |= {"entrypoint": list(request.command[:1]), "command": list(request.command[1:]), "user": "0:0"}
-    return arguments
+        body |= {"Entrypoint": request.command[:1], "Cmd": request.command[1:], "User": "0:0"}
+    return body
 
 
 def _binds(mounts: Sequence[Mount]) -> list[dict[str, Any]]:

@@ -4,12 +4,20 @@ import math
 import socket
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-from launcher.errors import LaunchError, logger
+from msgspec.structs import replace
+
+from launcher.errors import LaunchError, suppress_and_log
 from launcher.runs.log import HEADER
-from launcher.runtime.docker.client import Client, parse_time, translate_errors
+from launcher.runtime.docker.client import (
+    CHANGE_TIMEOUT_S,
+    ApiError,
+    Client,
+    Response,
+    parse_time,
+    translate_errors,
+)
 from launcher.runtime.docker.events import EVENTS_KEPT, ContainerEvents, ContainerSubscription, recent_events
 from launcher.runtime.errors import EngineDownError, container_gone
 from launcher.runtime.interface import ContainerExit, OutputSink
@@ -47,10 +55,11 @@ class DockerContainer:
     ) -> None:
         self._client = client
         self._id = container_id
+        self._path = f"/containers/{container_id}"
         self._live_restore = live_restore
         self._on_start_error = on_start_error
         self._interactive = False
-        self._attached: Any = None
+        self._attached: Response | None = None
         self._subscription: ContainerSubscription | None = None
         self._output_until = output_since
         """The time up to which the output has been passed on."""
@@ -66,22 +75,22 @@ class DockerContainer:
             with translate_errors("start the container"):
                 self._subscribe()
                 wanted = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": int(interactive)}
-                self._attached = self._client.api.attach_socket(self._id, params=wanted)
-                self._client.slow_api.start(self._id)
+                self._attached = self._client.open("POST", f"{self._path}/attach", wanted, upgrade=True)
+                self._client.call("POST", f"{self._path}/start", timeout=CHANGE_TIMEOUT_S)
         except LaunchError as error:
             self._on_start_error(error)
             raise
 
     def take_terminal(self) -> socket.socket:
         """Return the two-way stream of an interactive container."""
-        stream: socket.socket = getattr(self._attached, "_sock", self._attached)
-        stream.settimeout(None)
-        return stream
+        assert self._attached
+        self._attached.socket.settimeout(None)
+        return self._attached.socket
 
     def resize(self, columns: int, lines: int) -> None:
         """Set the size of the container's terminal."""
         with translate_errors("resize the container's terminal"):
-            self._client.api.resize(self._id, height=lines, width=columns)
+            self._client.call("POST", f"{self._path}/resize", {"h": lines, "w": columns})
 
     def follow(self, sink: OutputSink) -> ContainerExit:
         """Pass on the container's output until it exits."""
@@ -99,13 +108,15 @@ class DockerContainer:
         """Send SIGTERM, and SIGKILL after the grace."""
         # Asking first keeps a frozen engine from collecting requests, each of which would send its own SIGTERM.
         with translate_errors("stop the container"):
-            if not self._client.api.inspect_container(self._id)["State"]["Running"]:
-                return
+            found = self._client.inspect(self._id)
+        if not found["State"]["Running"]:
+            return
+        seconds = math.ceil((found["Config"].get("StopTimeout") or 0) if grace is None else grace)
         with translate_errors("stop the container", is_prompt=False):
             if grace == 0:
-                self._client.api.kill(self._id)
+                self._client.call("POST", f"{self._path}/kill")
             else:
-                self._client.slow_api.stop(self._id, timeout=None if grace is None else math.ceil(grace))
+                self._client.call("POST", f"{self._path}/stop", {"t": seconds}, timeout=seconds + CHANGE_TIMEOUT_S)
 
     def close(self) -> None:
         """Close the connections to the engine."""
@@ -120,20 +131,21 @@ class DockerContainer:
 
     def _detach(self) -> None:
         if self._attached:
-            self._attached._response.close()
+            self._attached.close()
             self._attached = None
 
     def _read_attached(self, sink: OutputSink) -> None:
         try:
-            with self.take_terminal() as stream, stream.makefile("rb", buffering=256 * 1024) as file:
+            with (
+                suppress_and_log("read the container's output to its end", OSError),
+                self.take_terminal().makefile("rb", buffering=256 * 1024) as file,
+            ):
                 self._copy_frames(file.read, sink)
-        except OSError as error:
-            logger.info("the stream of the container's output broke: %s", error)
         finally:
             self._detach()
 
     def _read_log_until_exit(self, sink: OutputSink) -> ContainerExit:
-        while (state := self._client.api.inspect_container(self._id)["State"])["Running"]:
+        while (state := self._client.inspect(self._id)["State"])["Running"]:
             self._engine_was_down = False
             self._subscribe()
             self._read_log(sink)
@@ -148,12 +160,12 @@ class DockerContainer:
         if self._interactive:  # It has no log: people type secrets into shells.
             return
         self._output_has_gap = True
-        query = {"stdout": "1", "stderr": "1", "follow": "1", "since": f"{self._output_until:.9f}"}
-        with self._client.stream(f"/containers/{self._id}/logs", query, timeout=None) as response:
-            if response.ok:
-                self._copy_frames(response.raw.read, sink)
-            else:
-                logger.info("cannot read the engine's log of the container: %s", response.text.strip())
+        query = {"stdout": 1, "stderr": 1, "follow": 1, "since": f"{self._output_until:.9f}"}
+        with (
+            suppress_and_log("read the engine's log of the container", ApiError),
+            self._client.open("GET", f"{self._path}/logs", query, timeout=None) as response,
+        ):
+            self._copy_frames(response.body.read, sink)
 
     def _copy_frames(self, read: Callable[[int], bytes], sink: OutputSink) -> None:
         while len(header := read(HEADER.size)) == HEADER.size:
@@ -170,8 +182,7 @@ class DockerContainer:
         live = self._subscription.read() if self._subscription else ContainerEvents()
         if live.died and not live.signalled:
             return ended
-        self._client.ping()
-        events = recent_events(self._client)
+        events = recent_events(self._client)  # While the engine is shutting down, this fails.
         kept = ContainerEvents.among(events, self._id)
         # Newer events push older ones out, so a missing start proves a restart only while there are few.
         restarted = not kept.started and (self._engine_was_down or len(events) < EVENTS_KEPT)

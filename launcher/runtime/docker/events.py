@@ -1,16 +1,15 @@
 """Docker's events, which are the only record of whether a container was stopped or ended by itself."""
 
-import json
 import signal
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from docker.errors import NotFound
+from msgspec import Struct
 
 from launcher.errors import suppress_and_log
 from launcher.runtime import labels
-from launcher.runtime.docker.client import QUERY_TIMEOUT_S, SDK_ERRORS, Client, json_lines, translate_errors
+from launcher.runtime.docker.client import CLIENT_ERRORS, Client, NotFoundError, translate_errors
 
 EVENTS_KEPT = 256
 """The engine keeps so many events, of all containers, and none over a restart: moby's daemon/events/events.go."""
@@ -20,7 +19,7 @@ _STOP_SIGNALS = {str(each.value) for each in (signal.SIGINT, signal.SIGQUIT, sig
 Event = dict[str, Any]
 
 
-class ContainerEvents(NamedTuple):
+class ContainerEvents(Struct, frozen=True):
     """What a series of events shows of one container."""
 
     started: bool = False
@@ -39,27 +38,25 @@ class ContainerEvents(NamedTuple):
 
 def recent_events(client: Client) -> list[Event]:
     """Return every event that the engine still remembers."""
-    with client.stream("/events", {"since": "1", "until": f"{time.time():.9f}"}, QUERY_TIMEOUT_S) as response:
-        response.raise_for_status()
-        return list(json_lines(response))
+    with client.open("GET", "/events", {"since": 1, "until": f"{time.time():.9f}"}) as response:
+        return list(response.json_lines())
 
 
 class ContainerSubscription:
     """One container's events. They wait in the connection, with no thread, until the container has exited."""
 
     def __init__(self, client: Client, container_id: str) -> None:
-        filters = json.dumps({"container": [container_id], "event": ["kill", "die"]})
+        filters = {"container": [container_id], "event": ["kill", "die"]}
         self._container_id = container_id
-        self._response = client.stream("/events", {"since": "1", "filters": filters}, QUERY_TIMEOUT_S)
+        self._response = client.open("GET", "/events", {"since": 1, "filters": filters})
         self._seen: ContainerEvents | None = None
 
     def read(self) -> ContainerEvents:
         """Read the events up to the container's exit, or up to where the connection broke."""
         if self._seen is None:
             events = []
-            with suppress_and_log("read the container's events", *SDK_ERRORS, ValueError), self._response:
-                self._response.raise_for_status()
-                for event in json_lines(self._response):
+            with suppress_and_log("read the container's events", *CLIENT_ERRORS), self._response:
+                for event in self._response.json_lines():
                     events.append(event)
                     if event["Action"] == "die":
                         break
@@ -75,21 +72,23 @@ class DockerExitEvents:
     """Implements `ExitEvents`."""
 
     def __init__(self, client: Client) -> None:
-        self._api = client.api
-        wanted = {"type": "container", "label": labels.MARK, "event": ["die", "destroy"]}
+        self._client = client
+        filters = {"type": ["container"], "label": [labels.MARK], "event": ["die", "destroy"]}
         with translate_errors("watch the containers"):
-            self._events = self._api.events(filters=wanted, decode=True)
+            self._response = client.open("GET", "/events", {"filters": filters})
+        self._response.socket.settimeout(None)
 
     def __iter__(self) -> Iterator[None]:
-        with translate_errors("watch the containers", is_prompt=False):
-            for event in self._events:
+        with translate_errors("watch the containers", is_prompt=False), self._response:
+            for event in self._response.json_lines():
                 if event["Action"] == "die":
                     # The event comes before the list shows it; inspect waits for the container's lock.
-                    with suppress_and_log("inspect a container that has exited", NotFound):
-                        self._api.inspect_container(event["Actor"]["ID"])
+                    try:
+                        self._client.inspect(event["Actor"]["ID"])
+                    except NotFoundError:  # It has been removed already, so the list is up to date too.
+                        continue
                 yield
 
     def close(self) -> None:
         """End the subscription."""
-        with suppress_and_log("close the engine's event stream", OSError):
-            self._events.close()
+        self._response.interrupt()

@@ -11,15 +11,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from docker.errors import APIError, NotFound
-
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.placement import Reservation
 from launcher.runs.record import EngineIdentity
 from launcher.runtime import labels
-from launcher.runtime.docker import config, images
-from launcher.runtime.docker.client import Client, parse_time, translate_errors
+from launcher.runtime.docker import config
+from launcher.runtime.docker.client import (
+    CHANGE_TIMEOUT_S,
+    ApiError,
+    Client,
+    NotFoundError,
+    parse_time,
+    translate_errors,
+)
 from launcher.runtime.docker.container import DockerContainer
+from launcher.runtime.docker.endpoint import plain_endpoint
 from launcher.runtime.docker.events import DockerExitEvents
 from launcher.runtime.interface import Container, EngineInfo, ExitEvents, LocalImage, PullProgress
 from launcher.runtime.request import ContainerRequest, EngineTraits, OneShotRequest
@@ -27,25 +33,29 @@ from launcher.runtime.request import ContainerRequest, EngineTraits, OneShotRequ
 _CAP_SYS_RESOURCE = 24
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _NOT_EXITED = ["created", "running", "paused", "restarting"]
-_REMOVAL_TIMEOUT_S = 60
 
 
 class DockerRuntime:
     """The engine that DOCKER_HOST or the current context names. Threads may share one."""
 
     def __init__(self) -> None:
+        if (endpoint := plain_endpoint()) is None:
+            from launcher.runtime.docker import sdk
+
+            endpoint = sdk.find_endpoint()
         with translate_errors("reach the engine"):
-            self._client = Client()
-            self._facts: dict[str, Any] = self._client.api.info()
-        self._api = self._client.api
-        name, path = str(self._facts.get("Name", "")), self._client.socket_path
+            self._client = Client(endpoint)
+            self._facts: dict[str, Any] = self._client.call("GET", "/info")
+        name, path = str(self._facts.get("Name", "")), endpoint.socket_path
         self.info = EngineInfo(
-            EngineIdentity(f"unix://{path}" if path else self._api.base_url, name, self._facts["DockerRootDir"]),
+            EngineIdentity(endpoint.address, name, self._facts["DockerRootDir"]),
             version=self._facts["ServerVersion"],
             cpus=int(self._facts["NCPU"]),
             ram_mib=int(self._facts["MemTotal"]) // 2**20,
             socket_path=path,
-            is_remote=urlsplit(self._api.base_url).hostname not in _LOOPBACK and name != socket.gethostname(),
+            is_remote=not path
+            and urlsplit(endpoint.address).hostname not in _LOOPBACK
+            and name != socket.gethostname(),
             runtimes=tuple(self._facts.get("Runtimes") or ()),
         )
 
@@ -76,21 +86,22 @@ class DockerRuntime:
         return str(self._own_mounts[inside] / real.relative_to(inside))
 
     def reservations(self) -> list[Reservation]:
-        return self._list({"label": labels.MARK, "status": _NOT_EXITED})
+        return self._list({"label": [labels.MARK], "status": _NOT_EXITED})
 
     def containers(self, user: str | None = None) -> list[Reservation]:
-        return self._list({"label": f"{labels.PREFIX}user={user}" if user else labels.MARK})
+        return self._list({"label": [f"{labels.PREFIX}user={user}" if user else labels.MARK]})
 
     def mounted_paths(self) -> set[str]:
         with translate_errors("list the containers"):
-            return {mount.get("Source", "") for each in self._api.containers() for mount in each["Mounts"] or ()} - {""}
+            running = self._client.call("GET", "/containers/json")
+        return {mount.get("Source", "") for each in running for mount in each["Mounts"] or ()} - {""}
 
     def exit_events(self) -> ExitEvents:
         return DockerExitEvents(self._client)
 
     def create(self, request: ContainerRequest) -> str:
         with translate_errors("create the container"):
-            return str(self._client.slow_api.create_container(**config.for_job(request))["Id"])
+            return self._create(config.for_job(request, self._client.endpoint.proxy_env), {"name": request.name})
 
     def container(self, container_id: str, output_since: float = 0.0) -> Container:
         live_restore = bool(self._facts.get("LiveRestoreEnabled"))
@@ -104,54 +115,76 @@ class DockerRuntime:
         return float(self._inspect(container_id)["Config"].get("StopTimeout") or 0)
 
     def remove(self, container_id: str) -> None:
-        with translate_errors("remove a container"), suppress_and_log("remove a container", NotFound):
+        with translate_errors("remove a container"), suppress_and_log("remove a container", NotFoundError):
             try:
-                self._client.slow_api.remove_container(container_id, v=True, force=True)
-            except APIError as error:
+                self._delete(container_id, force=True)
+            except ApiError as error:
                 if "already in progress" not in str(error):
                     raise
-                self._api.wait(container_id, timeout=_REMOVAL_TIMEOUT_S, condition="removed")
+                self._wait(container_id, "removed")
 
     def remove_unstarted(self, container_id: str) -> bool:
         with translate_errors("remove a container"):
             try:
                 # The list says `created` all through a start, but inspect waits for the start to end.
-                if parse_time(self._api.inspect_container(container_id)["State"]["StartedAt"]) > 0:
+                if parse_time(self._client.inspect(container_id)["State"]["StartedAt"]) > 0:
                     return False
-                self._client.slow_api.remove_container(container_id, v=True)  # Unforced: it may start even now.
-            except APIError as error:
-                logger.info("cannot remove a container that had not started: %s", error.explanation)
-                return isinstance(error, NotFound)
+                self._delete(container_id, force=False)  # It may start even now.
+            except ApiError as error:
+                logger.info("cannot remove a container that had not started: %s", error)
+                return isinstance(error, NotFoundError)
         return True
 
     def run_once(self, request: OneShotRequest) -> int:
         doing = "give a container a GPU" if request.gpus else f"run {request.command[0]} in a container"
         mounts = tuple(replace(mount, source=self.host_path(mount.source)) for mount in request.mounts)
-        api = self._client.slow_api
         with translate_errors(doing):
-            container_id = api.create_container(**config.for_one_shot(replace(request, mounts=mounts)))["Id"]
+            container_id = self._create(config.for_one_shot(replace(request, mounts=mounts)), {})
             try:
-                api.start(container_id)
-                return int(api.wait(container_id, timeout=api.timeout)["StatusCode"])
+                self._client.call("POST", f"/containers/{container_id}/start", timeout=CHANGE_TIMEOUT_S)
+                return self._wait(container_id, "not-running")
             finally:
                 self.remove(container_id)
 
     def find_image(self, name: str) -> LocalImage | None:
-        return images.find(self._client, name)
+        with translate_errors(f"inspect {name}"):
+            try:
+                found = self._client.call("GET", f"/images/{name}/json")
+            except NotFoundError:
+                return None
+        variables = (each.partition("=") for each in (found.get("Config") or {}).get("Env") or ())
+        digest = (found.get("RepoDigests") or [found["Id"]])[0].rpartition("@")[2]
+        return LocalImage(found["Id"], digest, {name: value for name, _, value in variables})
 
     def pull(self, name: str) -> Iterator[PullProgress]:
-        return images.pull(self._client, name)
+        from launcher.runtime.docker import sdk
+
+        return sdk.pull(name)
 
     def build(self, name: str, context: Path | Mapping[str, str]) -> Iterator[str]:
-        return images.build(self._client, name, context)
+        from launcher.runtime.docker import sdk
+
+        return sdk.build(name, context)
 
     def _list(self, filters: dict[str, Any]) -> list[Reservation]:
         with translate_errors("list the containers"):
-            return list(filter(None, map(labels.read, self._api.containers(all=True, filters=filters))))
+            listed = self._client.call("GET", "/containers/json", {"all": 1, "filters": filters})
+        return list(filter(None, map(labels.read, listed)))
+
+    def _create(self, body: dict[str, Any], query: dict[str, str]) -> str:
+        return str(self._client.call("POST", "/containers/create", query, body, CHANGE_TIMEOUT_S)["Id"])
+
+    def _delete(self, container_id: str, force: bool) -> None:
+        query = {"v": 1, "force": int(force)}
+        self._client.call("DELETE", f"/containers/{container_id}", query, timeout=CHANGE_TIMEOUT_S)
+
+    def _wait(self, container_id: str, condition: str) -> int:
+        path = f"/containers/{container_id}/wait"
+        return int(self._client.call("POST", path, {"condition": condition}, timeout=CHANGE_TIMEOUT_S)["StatusCode"])
 
     def _inspect(self, container_id: str) -> dict[str, Any]:
         with translate_errors("inspect a container"):
-            return dict(self._api.inspect_container(container_id))
+            return self._client.inspect(container_id)
 
     def _learn_from_start_error(self, error: LaunchError) -> None:
         """Stop asking for unlimited locked memory once it is refused, which an engine does only at a start."""
@@ -161,10 +194,10 @@ class DockerRuntime:
     @cached_property
     def _may_lock_memory(self) -> bool:
         """Whether the engine's process may raise limits. True where that cannot be seen."""
-        if self._client.socket_path:
+        if self.info.socket_path:
             with suppress_and_log("read the engine's capabilities", OSError), socket.socket(socket.AF_UNIX) as probe:
                 probe.setblocking(False)
-                probe.connect(self._client.socket_path)
+                probe.connect(self.info.socket_path)
                 pid = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
                 capabilities = Path(f"/proc/{pid}/status").read_text().partition("CapEff:")[2].split()[0]
                 return bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1)
@@ -177,8 +210,8 @@ class DockerRuntime:
         own = re.search(r"/([0-9a-f]{64})/hostname /etc/hostname ", Path("/proc/self/mountinfo").read_text("latin-1"))
         if own:
             doing = "inspect the launcher's own container"
-            with translate_errors(doing), suppress_and_log(doing, NotFound):
-                container = self._api.inspect_container(own[1])
+            with translate_errors(doing), suppress_and_log(doing, NotFoundError):
+                container = self._client.inspect(own[1])
                 private = dict.fromkeys(["/", *(container["HostConfig"].get("Tmpfs") or ())], "")
                 return private | {mount["Destination"]: mount.get("Source", "") for mount in container["Mounts"]}
         return None

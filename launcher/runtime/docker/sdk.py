@@ -1,0 +1,105 @@
+"""What the Docker SDK does for us: pulls with the user's credentials, builds, and finding an unusual engine."""
+
+import io
+import os
+import re
+import ssl
+import tarfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.constants import MINIMUM_DOCKER_API_VERSION
+from docker.errors import APIError, DockerException
+from docker.utils import parse_repository_tag
+from docker.utils.config import load_general_config
+from docker.utils.proxy import ProxyConfig
+from urllib3.exceptions import HTTPError
+
+from launcher.errors import Exit, LaunchError
+from launcher.runtime.docker.endpoint import Endpoint
+from launcher.runtime.errors import engine_down, engine_error
+from launcher.runtime.interface import PullProgress
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def find_endpoint() -> Endpoint:
+    """Return the engine that the environment and the current context name. No request is made."""
+    with _translate_errors("find the engine"):
+        api = docker.from_env(version=MINIMUM_DOCKER_API_VERSION).api
+        path = getattr(api.get_adapter(api.base_url), "socket_path", None)
+        scheme, _, place = api.base_url.partition("://")
+        if not path and scheme not in ("http", "https"):
+            raise engine_error("reach the engine", "launch can use a socket or TCP, but not ssh")
+        tls = _tls_context(api.verify, api.cert) if scheme == "https" else None
+    address, proxies = f"unix://{path}" if path else f"tcp://{place}", load_general_config().get("proxies", {})
+    chosen = ProxyConfig.from_dict(proxies.get(os.environ.get("DOCKER_HOST", address), proxies.get("default", {})))
+    return Endpoint(address, tls, tuple(f"{name}={value}" for name, value in chosen.get_environment().items()))
+
+
+def _tls_context(verify: Any, certificate: Any) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=verify if isinstance(verify, str) else None)
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if certificate:
+        context.load_cert_chain(*certificate)
+    return context
+
+
+def pull(name: str) -> Iterator[PullProgress]:
+    """Pull an image, and yield as it advances. An error may arrive in the middle of the stream."""
+    repository, tag = parse_repository_tag(name)
+    fetched: dict[str, int] = {}
+    done: set[str] = set()
+    with _translate_errors(f"pull {name}"):
+        for event in docker.from_env().api.pull(repository, tag or "latest", stream=True, decode=True):
+            if "error" in event or "errorDetail" in event:
+                raise engine_error(f"pull {name}", event.get("error") or event["errorDetail"]["message"])
+            if "progressDetail" not in event:
+                continue
+            fetched.setdefault(event["id"], 0)
+            if event["status"] == "Downloading":
+                fetched[event["id"]] = event["progressDetail"].get("current", 0)
+            elif event["status"] in ("Pull complete", "Already exists"):
+                done.add(event["id"])
+            yield PullProgress(len(done), len(fetched), sum(fetched.values()))
+
+
+def build(name: str, context: Path | Mapping[str, str]) -> Iterator[str]:
+    """Build an image, and yield the lines of the build's output."""
+    options: dict[str, Any] = {"tag": name, "network_mode": "host", "rm": True, "forcerm": True, "decode": True}
+    if isinstance(context, Path):
+        options["path"] = str(context)
+    else:
+        options |= {"fileobj": _archive(context), "custom_context": True}
+    with _translate_errors(f"build {name}"):
+        for event in docker.from_env().api.build(**options):
+            if "error" in event:
+                said = event["error"].rpartition("' ")[2]
+                raise LaunchError(Exit.UNAVAILABLE, "build", f"cannot build {name}: {said}")
+            yield from filter(str.strip, _COLOUR.sub("", event.get("stream", "")).splitlines())
+
+
+@contextmanager
+def _translate_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise engine_error(doing, str(error.explanation or error)) from error
+    except (DockerException, HTTPError, OSError) as error:  # requests' errors are OSErrors.
+        # The SDK wraps a failure of its first request, which asks for the API version.
+        is_unreachable = not isinstance(error, DockerException) or "API version" in str(error)
+        raise engine_down(doing) if is_unreachable else engine_error(doing, str(error)) from error
+
+
+def _archive(files: Mapping[str, str]) -> io.BytesIO:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return io.BytesIO(buffer.getvalue())

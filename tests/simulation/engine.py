@@ -1,0 +1,215 @@
+"""An in-memory container engine that behaves as Docker does on the test bench, faults included."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from launcher.errors import Exit
+from launcher.runs.record import EngineIdentity
+from launcher.runtime import labels
+from launcher.runtime.errors import EngineTimeoutError, container_gone, engine_down, engine_error
+from launcher.runtime.interface import ContainerExit, EngineInfo, LocalImage
+from launcher.runtime.request import EngineTraits
+
+IMAGE = LocalImage("sha256:image", "sha256:digest", {})
+TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a container does."""
+
+    seconds: float = 1.0
+    code: int = 0
+    output: str = ""
+    mib: int = 500
+    code_on_sigterm: int | None = 0
+    """None if it ignores the signal."""
+
+
+@dataclass
+class Execution:
+    """One container, and the truth about it."""
+
+    reservation: object
+    program: Program
+    state: str = "created"
+    started_at: float | None = None
+    finished_at: float | None = None
+    code: int | None = None
+    ended_by: str | None = None
+    sigterms: int = 0
+    is_remembered: bool = True
+    """The engine still has its events."""
+    has_seen_restart: bool = False
+    waiters: list = field(default_factory=list)
+
+    @property
+    def run_id(self):
+        return self.reservation.id
+
+
+class Engine:
+    """Implements `Runtime`. `fault_rate` is the chance that any call fails, before or after it has had its effect."""
+
+    info = EngineInfo(EngineIdentity("unix:///memory", "host", "/data"), "1", cpus=8, ram_mib=64_000)
+
+    def __init__(self, clock, chance, program_for, on_exit):
+        self.fault_rate = 0.0
+        self.start_errors = []
+        self.follow_errors = []
+        self.executions = []
+        self.by_id = {}
+        self.clock, self._chance, self._program_for, self._on_exit = clock, chance, program_for, on_exit
+        self._down_until = self._frozen_until = -math.inf
+
+    # What the test does to it.
+
+    def running(self):
+        return [each for each in self.by_id.values() if each.state == "running"]
+
+    def freeze(self, seconds):
+        self._frozen_until = max(self._frozen_until, self.clock.now + seconds)
+
+    def restart(self, downtime=1.0, power_cut=False):
+        self._down_until, self._frozen_until = self.clock.now + downtime, -math.inf
+        for each in self.running():
+            trapped = each.program.code_on_sigterm
+            self._end(each, 255 if power_cut else 137 if trapped is None else trapped, "engine")
+        for each in self.by_id.values():
+            each.is_remembered, each.has_seen_restart = False, each.started_at is not None
+
+    def forget_events(self):
+        for each in self.by_id.values():
+            each.is_remembered = each.state != "exited" and each.is_remembered
+
+    def send_stop(self, execution, grace):
+        execution.sigterms += grace > 0
+        trapped = execution.program.code_on_sigterm if grace else None
+        delay, code = (grace, 137) if trapped is None else (0.05, trapped)
+        execution.ended_by = "signal"
+        self.clock.spawn(partial(self._end, execution, code, "signal"), delay=delay)
+
+    def delete(self, execution):
+        self._end(execution, 137, "signal")
+        self.by_id.pop(execution.reservation.container, None)
+
+    # The interface.
+
+    def traits(self):
+        return EngineTraits(False, True, str)
+
+    def reservations(self):
+        return [each for each in self.containers() if not each.has_exited]
+
+    def containers(self, user=None):
+        return self.call(lambda: [replace(each.reservation, state=each.state) for each in self.by_id.values()])
+
+    def find_image(self, name):
+        return self.call(lambda: IMAGE)
+
+    def create(self, request):
+        def create():
+            listed = {"Id": f"c{len(self.executions)}", "Names": [f"/{request.name}"], "Labels": request.labels}
+            held = labels.read(listed | {"State": "created", "Created": int(self.clock.now)})
+            self.executions.append(Execution(held, self._program_for(held.id, held.attempt)))
+            self.by_id[held.container] = self.executions[-1]
+            return held.container
+
+        return self.call(create)
+
+    def container(self, container_id, output_since=0.0):
+        return Container(self, container_id)
+
+    def started_at(self, container_id):
+        return self.call(lambda: self.find(container_id).started_at)
+
+    def remove(self, container_id):
+        self.call(lambda: container_id in self.by_id and self.delete(self.by_id[container_id]))
+
+    def remove_unstarted(self, container_id):
+        def remove():
+            if container_id in self.by_id and self.by_id[container_id].state == "created":
+                del self.by_id[container_id]
+            return container_id not in self.by_id
+
+        return self.call(remove)
+
+    # For its containers.
+
+    def call(self, effect):
+        self.clock.sleep(self._chance.uniform(0.001, 0.05))
+        if self._frozen_until > self.clock.now + TIMEOUT_S:
+            self.clock.sleep(TIMEOUT_S)
+            raise EngineTimeoutError(Exit.UNAVAILABLE, "engine_down", "no answer")
+        if self._frozen_until > self.clock.now:
+            self.clock.sleep(self._frozen_until - self.clock.now)
+        fault = self._chance.random() / self.fault_rate if self.fault_rate else 1
+        if self.clock.now < self._down_until or fault < 0.5:
+            raise engine_down("reach it")
+        result = effect()
+        self.clock.sleep(self._chance.uniform(0.001, 0.02))
+        if fault < 1:
+            raise engine_down("read its answer")
+        return result
+
+    def find(self, container_id):
+        if container_id not in self.by_id:
+            raise container_gone("find it")
+        return self.by_id[container_id]
+
+    def start(self, container_id):
+        execution = self.find(container_id)
+        if self.start_errors:
+            raise engine_error("start the container", self.start_errors.pop(0))
+        execution.state, execution.started_at, execution.is_remembered = "running", self.clock.now, True
+        program = execution.program
+        self.clock.spawn(partial(self._end, execution, program.code, "program"), delay=program.seconds)
+
+    def _end(self, execution, code, by):
+        if execution.state == "running":
+            execution.state, execution.finished_at, execution.code = "exited", self.clock.now, code
+            execution.ended_by = "engine" if by == "engine" else execution.ended_by or by
+            self.clock.wake(execution.waiters)
+            self._on_exit()
+
+
+class Container:
+    """Implements `Container`."""
+
+    def __init__(self, engine, container_id):
+        self._engine, self._id = engine, container_id
+        self._is_subscribed = False
+
+    def start(self, interactive=False):
+        self._is_subscribed = True
+        self._engine.call(partial(self._engine.start, self._id))
+
+    def follow(self, sink):
+        if self._engine.follow_errors:
+            raise self._engine.follow_errors.pop()
+        execution = self._engine.call(partial(self._engine.find, self._id))
+        self._is_subscribed |= execution.state == "running"
+        while execution.state == "running":
+            self._engine.clock.wait(execution.waiters)
+        self._engine.call(partial(self._engine.find, self._id))
+        sink(2, execution.program.output.encode())
+        is_known = execution.ended_by != "engine" and (self._is_subscribed or execution.is_remembered)
+        signalled = execution.ended_by == "signal" if is_known else None
+        return ContainerExit(
+            execution.code,
+            execution.started_at,
+            execution.finished_at,
+            signalled=signalled,
+            engine_restarted=execution.has_seen_restart and signalled is not False,
+        )
+
+    def stop(self, grace=None):
+        def stop():
+            if (execution := self._engine.find(self._id)).state == "running":
+                self._engine.send_stop(execution, grace)
+
+        self._engine.call(stop)
+
+    def close(self):
+        pass

@@ -1,0 +1,300 @@
+"""A simulated host: its cards, disk and queue folder, and what users and accidents do to the supervisors on it."""
+
+import itertools
+import math
+import random
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from launcher.backends.local.admission import Admission
+from launcher.backends.local.cancel_files import StopOrder
+from launcher.backends.local.recovery import Findings, hold_for
+from launcher.backends.local.supervisor import Supervisor
+from launcher.backends.local.workspace import Heartbeat
+from launcher.errors import Exit, LaunchError, TransientError
+from launcher.host import Gpu, GpuProcess, Host
+from launcher.job import DEFAULT_IMAGE, Gpus, Job
+from launcher.plan.code import Revision
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record, RecoveryInfo, StopReason, root_of
+from launcher.runs.sweep import with_runs
+from launcher.scheduling.allocator import Allocator
+from launcher.settings import Settings
+from tests.simulation.engine import IMAGE, Engine, Program
+from tests.simulation.scheduler import Process, Scheduler, SimulatedLoop
+
+CARD_MIB = 40_000
+REVISION = Revision(None, None, 0)
+
+
+class Cards:
+    """Stands in for `GpuReader`."""
+
+    def __init__(self, host, count):
+        self.hung_until = -math.inf
+        self._host, self._count = host, count
+
+    def read(self):
+        self._host.clock.sleep(min(max(self.hung_until - self._host.clock.now, 0.001), 15))
+        if self._host.clock.now < self.hung_until:
+            raise TransientError(Exit.UNAVAILABLE, "driver", "The NVIDIA driver gave no answer.")
+        return self.now()
+
+    def now(self):
+        return Host("535.129.03", (12, 2), tuple(map(self._card, range(self._count))))
+
+    def _card(self, index):
+        on_it = [each for each in self._host.engine.running() if f"GPU-{index}" in each.reservation.placement.gpus]
+        processes = tuple(GpuProcess(1, each.program.mib, each.reservation.container) for each in on_it)
+        used = sum(process.used_mib for process in processes)
+        return Gpu(index, f"GPU-{index}", "A100", (8, 0), CARD_MIB, CARD_MIB - used, used, processes, data_centre=True)
+
+
+class Log:
+    """Stands in for `LogWriter`."""
+
+    def __init__(self, clock):
+        self.messages = []
+        self._clock = clock
+
+    def say_later(self, text, stream=None):
+        self.messages.append(text)
+
+    def say(self, text, stream=None):
+        self.say_later(text)
+        self.flush()
+
+    def write(self, stream, data):
+        self.flush()
+
+    def flush(self):
+        self._clock.sleep(0)
+
+    restore = close = flush
+
+    def losses(self):
+        return []
+
+
+class Disk:
+    """Stands in for one job's `Workspace`."""
+
+    def __init__(self, host, job_id):
+        self.folder = RunFolder("/state", job_id)
+        self._host, self._id = host, job_id
+
+    def open_log(self, run_id):
+        return self._host.logs[run_id]
+
+    def save(self, changed, whole):
+        self._pause()
+        if self._host.clock.now < self._host.disk_full_until:
+            raise OSError(28, "No space left on device")
+        self._host.saved |= {record.id: record for record in changed}
+
+    def heartbeat(self):
+        self._pause()
+        self._host.heartbeats[self._id] = self._host.clock.now
+        return Heartbeat()
+
+    def stop_orders(self):
+        self._pause()
+        return list(self._host.stop_orders[self._id])
+
+    def other_job(self, job_id):
+        self._pause()
+        return self._host.saved[job_id]
+
+    def revision(self, job):
+        self._host.clock.sleep(self._host.git_takes)
+        return REVISION
+
+    def read_metrics(self, run):
+        self._pause()
+        return {}
+
+    def logged_until(self, run_id):
+        return 0.0
+
+    def _pause(self, *_):
+        self._host.clock.sleep(self._host.chance.uniform(0, 0.03))
+
+    create_folders = read_output = learnt_peak_mib = _pause
+
+
+class QueueFolder:
+    """Stands in for one supervisor's `QueueDir`. It has no lock, so launchers do collide."""
+
+    problem = None
+
+    def __init__(self, host, process):
+        self._host, self._process, self._has_left = host, process, False
+
+    @contextmanager
+    def placing(self):
+        yield
+
+    def post(self, ticket):
+        self._host.clock.sleep(0)
+        if not self._has_left:
+            self._host.tickets[ticket.id] = ticket, self._process
+        return not self._has_left
+
+    def withdraw(self, ticket_id):
+        self._host.clock.sleep(0)
+        self._host.tickets.pop(ticket_id, None)
+
+    def leave(self, job_id):
+        self._has_left = True
+        self.withdraw(job_id)
+
+    def tickets(self):
+        return [ticket for ticket, process in self._host.tickets.values() if process.is_alive]
+
+    def listen(self, job_id, on_wake):
+        self._host.wakers[job_id] = on_wake
+        return True
+
+    def heartbeat(self):
+        return True
+
+    def is_watched(self):
+        return False
+
+    def cancel_requests(self):
+        return []
+
+    def set_enabled(self, enabled):
+        """It serves as the `Watcher` too: the host wakes every waiter when a container exits."""
+
+
+class SimulatedHost:
+    def __init__(self, seed=0, cards=2, **settings):
+        random.seed(seed)
+        self.chance = random.Random(seed)
+        self.clock = Scheduler()
+        self.engine = Engine(self.clock, self.chance, self._program_for, self._wake_waiters)
+        self.cards = Cards(self, cards)
+        self.settings = Settings("/host", "/state", "/data", **settings)
+        self.environment = {"TOKEN"}
+        self.disk_full_until = -math.inf
+        self.git_takes = 0.01
+        self.saved = {}
+        self.logs = defaultdict(partial(Log, self.clock))
+        self.tickets, self.wakers, self.heartbeats = {}, {}, {}
+        self.stop_orders = defaultdict(list)
+        self.supervisors = {}
+        """By job: the process, its loop, and the supervisor once that exists."""
+        self.tied = set()
+        self._programs = {}
+        self._ids = itertools.count(1)
+        self._boot = 0
+
+    def submit(self, *programs, runs=0, mib=None, count=1, after=(), wait=None, tied=False, **keys):
+        """Returns the job's id. Attempts take the programs in turn, and the last one again and again."""
+        job_id = f"job{next(self._ids)}"
+        sweep = {"n": tuple(map(str, range(runs)))} if runs else {}
+        job = Job("/job.yaml", job_id, "/code", ("train",), gpus=Gpus(count, mib), sweep=sweep, **keys)
+        admission = Admission(job, self.settings, False, None, self.cards.now(), True, DEFAULT_IMAGE).with_image(IMAGE)
+        record = Record(job_id, job_id, job, self.clock.now, user="ann", after=tuple(after), image=DEFAULT_IMAGE)
+        record = replace(record, driver="535.129.03", boot_id=str(self._boot))
+        record = with_runs(record, range(1, runs + 1)) if runs else record
+        recovery = RecoveryInfo(self.settings, REVISION, admission.demand, wait=wait, tied=tied)
+        record = replace(record, supervisor_pid=1, recovery=recovery)
+        self.tied |= {job_id} if tied else set()
+        self._programs[job_id] = programs or [Program()]
+        self.saved |= {each.id: each for each in (record, *(record.runs or ()))}
+        self.heartbeats[job_id] = self.clock.now
+        self._supervise(job_id, lambda: lambda supervisor: supervisor.begin(admission))
+        self.run(0.001)
+        return job_id
+
+    def recover(self, release_held=False):
+        """As `launch recover` or `launch status`: gives each job without a supervisor a new one, oldest first."""
+        for record in self.jobs():
+            if record.hold_reason and (release_held or not record.job.secrets):
+                self.kill(record.id)
+            if record.supervisor_pid and record.id not in self.supervisors:
+                settled = []
+                self._supervise(record.id, partial(self._find, record.id, release_held, settled))
+                self.run(120, until=lambda: settled or record.id not in self.supervisors)  # noqa: B023
+
+    def cancel(self, run_id, force=False):
+        job_id = root_of(run_id)
+        self.stop_orders[job_id].append(StopOrder(run_id, StopReason.CANCELLED, self.clock.now))
+        _, loop, supervisor = self.supervisors.get(job_id, (None, None, None))
+        if supervisor and run_id == job_id:
+            loop.post(partial(supervisor.cancel, StopReason.CANCELLED, force))
+        elif supervisor:
+            loop.post(supervisor.check_for_cancels)
+
+    def kill(self, job_id):
+        if job_id in self.supervisors:
+            self.supervisors.pop(job_id)[0].is_alive = False
+
+    def reboot(self, power_cut=False):
+        for job_id in list(self.supervisors):
+            self.kill(job_id)
+        self.engine.restart(0, power_cut)
+        self._boot += 1
+
+    def run(self, seconds, until=lambda: False):
+        self.clock.run(seconds, until)
+
+    def run_to_the_end(self, seconds=3600):
+        self.run(seconds, until=lambda: not self.supervisors)
+        assert not self.supervisors, [self.record(job_id) for job_id in self.supervisors]
+
+    def jobs(self):
+        return [self.record(record.id) for record in self.saved.values() if not record.sweep]
+
+    def record(self, run_id):
+        record = self.saved[run_id]
+        return (
+            replace(record, runs=tuple(r for r in self.saved.values() if r.sweep == run_id))
+            if record.is_sweep
+            else record
+        )
+
+    def executions(self, run_id):
+        """The run's containers that did start."""
+        return [each for each in self.engine.executions if each.run_id == run_id and each.started_at]
+
+    def close(self):
+        self.clock.close()
+
+    def _find(self, job_id, release_held, settled):
+        since = self.heartbeats[job_id]
+        hold = hold_for(self.saved[job_id], self.clock.now - since, self.environment, release_held)
+        found = Findings(self.engine.containers(), since, hold)
+        return lambda supervisor: settled.append(supervisor.take_over(found))
+
+    def _supervise(self, job_id, start_up):
+        """`start_up` may block or refuse, as a real supervisor's does. It returns what sets the supervisor going."""
+        process = Process()
+        loop, queue = SimulatedLoop(self.clock, process), QueueFolder(self, process)
+
+        def main():
+            try:
+                set_going = start_up()
+            except LaunchError:
+                return self.kill(job_id)
+            allocator = Allocator(self.engine, self.cards, queue, self.settings, self.clock)
+            supervisor = Supervisor(loop, self.record(job_id), Disk(self, job_id), allocator, queue, str(self._boot))
+            self.supervisors[job_id] = process, loop, supervisor
+            set_going(supervisor)
+            supervisor.run()
+            return self.kill(job_id)
+
+        self.supervisors[job_id] = process, loop, None
+        self.clock.spawn(main, process)
+
+    def _program_for(self, run_id, attempt):
+        programs = self._programs[root_of(run_id)]
+        return programs[min(attempt, len(programs)) - 1]
+
+    def _wake_waiters(self):
+        for job_id in sorted(self.tickets.keys() & self.wakers.keys()):
+            self.wakers[job_id]()
