@@ -4,9 +4,10 @@ LAUNCH_FLAGS ?=
 export CORA_DIR LAUNCH_FLAGS
 
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest
 LOCK := requirements-dev.txt
 
-.PHONY: help smoke test pytest test-gpu bench soak lint cpu-image lock system-packages
+.PHONY: help smoke test pytest coverage test-gpu bench soak lint cpu-image lock system-packages
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -22,7 +23,15 @@ test: system-packages ## lint, then every test that needs no GPU, on a private e
 pytest: lint
 	scripts/install-test-tools >/dev/null
 	$(BIN)/python -m compileall -qq launcher
-	nice $(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder
+	nice $(PYTEST) -n 4 --dist loadgroup --no-loadscope-reorder
+
+# The tests' other users write their measurements too, so the folder is open to all.
+coverage: export COVERAGE_FILE := $(CURDIR)/.bench/coverage/data
+coverage: .venv/.installed ## `make test` with the branch coverage of launcher, subprocesses included (as root)
+	rm -rf .bench/coverage && install -d -m 1777 .bench/coverage
+	$(MAKE) test PYTEST='$(BIN)/coverage run -m pytest'
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 test-gpu: .venv/.installed ## the checks that need a real GPU
 	$(BIN)/pytest tests/gpu
@@ -32,7 +41,7 @@ bench: system-packages .bench/venv/.installed ## measure beside the peers (as ro
 	$(BIN)/python -m compileall -qq launcher .venv/lib .bench/venv/lib
 	scripts/with-engine --private $(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
-soak: system-packages .venv/.installed ## 1,000 jobs with kills and an engine restart (as root); SOAK_FLAGS takes --jobs and --seed
+soak: system-packages .venv/.installed ## 1,000 jobs under kills, reboots and hangs (as root); SOAK_FLAGS takes --jobs and --seed
 	$(BIN)/python -m compileall -qq launcher .venv/lib
 	$(BIN)/python -m benchmarks.soak $(SOAK_FLAGS)
 

@@ -1,1 +1,1 @@
-"""Many jobs from several users, with random kills and an engine restart, and then an audit."""
+"""Many jobs from several users, under random kills, reboots, a hung driver and a frozen engine, and then an audit."""

@@ -11,13 +11,13 @@ from contextlib import closing
 
 from benchmarks.processes import is_supervisor
 from benchmarks.soak.audit import Record, host_faults, record_faults, runs_of, wrote
-from benchmarks.soak.havoc import Havoc
+from benchmarks.soak.faults import Faults
 from benchmarks.soak.workload import USERS, Batch, batches
 from benchmarks.stage import LAUNCH, Stage, TrialError
 from tests.bench import OwnEngine
 
 ROUNDS = 4
-"""Each submits again what the one before has lost. The last has no kills."""
+"""Each submits again what was refused or cut short in the one before. The last has no kills."""
 IN_FLIGHT = 10
 _SECONDS_A_JOB = 3
 
@@ -27,10 +27,10 @@ class Soak:
         chance = random.Random(seed)
         self.box = box
         self.batches = batches(chance, jobs)
-        self.havoc = Havoc(box, chance, restart_after=jobs // 3)
+        self.faults = Faults(box, chance, jobs)
         self.records: list[Record] = []
         """Each user's newest first."""
-        self._deadline = time.monotonic() + 120 + _SECONDS_A_JOB * jobs
+        self._deadline = time.monotonic() + 300 + _SECONDS_A_JOB * jobs
 
     def run(self) -> None:
         for number in range(1, ROUNDS + 1):
@@ -38,7 +38,7 @@ class Soak:
                 return
             print(f"round {number}: {len(due)} submissions", file=sys.stderr)
             if number == ROUNDS:
-                self.havoc.cease()
+                self.faults.cease()
             for batch, record in due:
                 self._carry_on_until(self._has_room)
                 self._submit(batch, record)
@@ -60,15 +60,15 @@ class Soak:
 
     def _submit(self, batch: Batch, record: Record | None) -> None:
         words = ["rerun", record["id"], "--failed"] if record else [self.box.job(batch.job, f"{batch.name}.yaml")]
-        with (self.box.root / "viewers.log").open("a") as log:
+        with (self.box.root / "commands.log").open("a") as log:
             command = [LAUNCH, *words, *["--detach"] * batch.detached]
             self.box.spawn(command, user=batch.user, stdout=subprocess.DEVNULL, stderr=log)
 
     def _settle(self) -> None:
-        """Looking at the history has orphans adopted, whose new supervisors may be killed in turn."""
+        """Reading the history starts new supervisors, which may be killed in turn."""
         while True:
             self._carry_on_until(lambda: not self.box.processes())
-            histories = [self.box.run([LAUNCH, "history", "--json"], user=user) for user in USERS]
+            histories = [self.box.run([LAUNCH, "history", "--json"], user=user, timeout=600) for user in USERS]
             if failed := [each for each in histories if each.returncode]:
                 raise TrialError(f"`launch history` failed: {failed[0]}")
             self.records = [record for each in histories for record in each.json]
@@ -77,7 +77,7 @@ class Soak:
 
     def _carry_on_until(self, done: Callable[[], bool]) -> None:
         while time.monotonic() < self._deadline:
-            self.havoc.step()
+            self.faults.step()
             time.sleep(0.1)
             if done():
                 return
@@ -86,25 +86,30 @@ class Soak:
 
 
 def audit(soak: Soak) -> list[str]:
-    if not soak.havoc.outage:
-        return ["too few jobs started for the engine to be restarted"]
+    if soak.faults.planned:
+        return ["too few jobs started for every planned fault"]
     return [
         *host_faults(soak.box, soak.records),
-        *(fault for record in soak.records for fault in record_faults(record, soak.havoc.outage)),
+        *(fault for record in soak.records for fault in record_faults(record, soak.faults.outages)),
         *(f"never ran to its end: {batch.name}" for batch, _ in soak.unfinished()),
     ]
+
+
+def _outcome(run: Record) -> str:
+    cause = f", {run['diagnosis']['cause']}" if run["diagnosis"] else ""
+    return f"{run['state']} (exit {run['exit_code']}{cause})"
 
 
 def summary(soak: Soak) -> str:
     runs = [run for record in soak.records for run in runs_of(record)]
     ended = {(run["job"]["file"], run["parameters"].get("number")) for run in runs if wrote(run, "ended")}
-    states = Counter(f"{run['state']} (exit {run['exit_code']})" for run in runs)
+    states = Counter(map(_outcome, runs))
     sweeps = sum(batch.runs > 1 for batch in soak.batches)
     lines = [
         f"submitted: {sweeps} sweeps and {len(soak.batches) - sweeps} single jobs, by {len(USERS)} users",
         f"ran to their own end: {len(ended)} of {sum(batch.runs for batch in soak.batches)} jobs",
-        f"killed: {soak.havoc.killed['viewers']} viewers and {soak.havoc.killed['supervisors']} supervisors",
-        f"engine restarts: {int(bool(soak.havoc.outage))}",
+        f"killed: {soak.faults.killed['commands']} commands and {soak.faults.killed['supervisors']} supervisors",
+        ", ".join(f"{name}: {count}" for name, count in soak.faults.done.items()),
         f"records, with reruns: {len(runs)} (every tenth job exits with 3 on purpose)",
         *(f"  {count:5} {state}" for state, count in states.most_common()),
     ]
@@ -126,7 +131,7 @@ def main() -> int:
         except TrialError as fault:
             faults = [str(fault)]
         print(summary(soak))
-    print("\n".join(faults) or "none overbooked, none leaked, every record true")
+    print("\n".join(faults) or "none overbooked, none leaked, none lost while it waited, every record true")
     return int(bool(faults))
 
 

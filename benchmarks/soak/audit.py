@@ -9,7 +9,7 @@ from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder
 
 Record = dict[str, Any]
-_KILLED_BY_THE_ENGINE = (137, 143, 255)
+Outages = list[tuple[float, float]]
 _SECONDS_TO_NOTICE = 10
 
 
@@ -31,18 +31,18 @@ def host_faults(box: Stage, records: list[Record]) -> Iterator[str]:
     for file in box.root.glob("home-*/state/**/began"):
         if file.parent not in recorded:
             yield f"ran without a record: {file.read_text()}"
-    for file in [*box.root.glob("home-*/state/hosts/*/supervisor.log"), box.root / "viewers.log"]:
+    for file in [*box.root.glob("home-*/state/runs/*/debug.log"), *box.root.glob("**/commands.log")]:
         _, traceback, rest = file.read_text().partition("Traceback")
         if traceback:
-            yield f"crashed, in {file.name}: {traceback}{rest[:3000]}"
+            yield f"crashed, in {file}: {traceback}{rest[:3000]}"
 
 
-def record_faults(record: Record, outage: tuple[float, float]) -> Iterator[str]:
+def record_faults(record: Record, outages: Outages) -> Iterator[str]:
     runs = runs_of(record)
     if (record["state"] == "succeeded") != all(run["state"] == "succeeded" for run in runs):
         yield f"untrue: sweep {record['id']} is {record['state']}, its runs {[run['state'] for run in runs]}"
     for run in runs:
-        if not _is_true(run, outage):
+        if not _is_true(run, outages):
             keys = (
                 "id",
                 "state",
@@ -64,12 +64,18 @@ def record_faults(record: Record, outage: tuple[float, float]) -> Iterator[str]:
                 yield f"untrue: the log of {run['id']} holds {log!r}"
 
 
-def _is_true(run: Record, outage: tuple[float, float]) -> bool:
+def _is_true(run: Record, outages: Outages) -> bool:
     began, ended, code = wrote(run, "began"), wrote(run, "ended"), run["exit_code"]
-    in_outage = outage[0] <= (run["finished_at"] or 0) <= outage[1] + _SECONDS_TO_NOTICE
-    if run["exit_source"] != "job":
-        return not began and (run["state"] == "lost" or (run["state"] == "failed" and in_outage))
     as_placed = [f"{run['id']} {','.join(gpu['uuid'] for gpu in run['gpus'])}"]
-    if in_outage and code in _KILLED_BY_THE_ENGINE:
-        return run["state"] == "failed" and began in ([], as_placed)
+    if run["diagnosis"] and run["diagnosis"]["cause"] == "engine_restart":
+        in_outage = any(down <= run["finished_at"] <= up + _SECONDS_TO_NOTICE for down, up in outages)
+        # Without a supervisor, an end shortly before an outage cannot be told from one in it.
+        is_possible = in_outage or (_had_no_supervisor(run) and any(run["finished_at"] < down for down, _ in outages))
+        return is_possible and run["state"] in ("failed", "lost") and began in ([], as_placed)
+    if run["state"] == "lost":  # Only an exit 0 that nobody saw, and that the engine has forgotten.
+        return _had_no_supervisor(run) and (began, ended) == (as_placed, ["0"])
     return (began, ended, run["state"]) == (as_placed, [str(code)], "failed" if code else "succeeded")
+
+
+def _had_no_supervisor(run: Record) -> bool:
+    return any("took over" in warning for warning in run["warnings"])

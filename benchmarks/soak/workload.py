@@ -9,8 +9,10 @@ from tests.bench import OTHER_USER
 USERS = (OTHER_USER, OTHER_USER + 1, OTHER_USER + 2)
 
 # It takes its memory late, and all that it was promised, so that the referee sees any overbooking.
+# It answers SIGTERM with exit 0, so that the audit sees any false success.
 _JOB = """
 command: |
+  trap 'exit 0' TERM
   echo "$LAUNCH_JOB_ID $CUDA_VISIBLE_DEVICES" >> /workspace/output/began
   echo "this is $LAUNCH_JOB_ID"
   sleep {late:.2f}; gpu-alloc {mib} || exit 99; sleep {held:.2f}

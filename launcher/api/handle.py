@@ -9,7 +9,7 @@ from pathlib import Path
 from launcher.api.records import reconcile
 from launcher.backends.interface import Watch
 from launcher.backends.registry import get_backend
-from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
+from launcher.errors import Exit, LaunchError, TransientError
 from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, State, StopReason
@@ -86,11 +86,8 @@ class Handle:
     def _until_over(self, timeout: float) -> Iterator[None]:
         """Yield whenever there may be news."""
         give_up = time.monotonic() + timeout
-        if self._record.hold_reason:
-            with suppress_and_log("release the job", LaunchError):
-                if (record := reconcile(self.id, self._settings)[0]).hold_reason:
-                    notices.warning("%s (%s) waits for %s", record.name, record.id, record.waiting_for)
-        while self._watch.is_busy() or not self._is_over():
+        # A held job has a supervisor, and yet may need another: ours may have its secrets.
+        while (self._watch.is_busy() and not self._record.hold_reason) or not self._is_over():
             yield
             now = time.monotonic()
             if now >= give_up:
@@ -113,6 +110,8 @@ class Handle:
                 raise LaunchError(problem.exit_code, problem.kind, message, problem.hint)
         if problem:
             notices.warning("waiting to try again: %s", problem.message)
+        elif record.hold_reason:
+            notices.warning("%s (%s) waits for %s", record.name, record.id, record.waiting_for)
         return False
 
     def _raise_if_active(self) -> None:

@@ -181,7 +181,7 @@ def _add_own(found: Status, own: list[Record]) -> None:
     """Add the caller's jobs that have neither a container nor a ticket: on a cluster, preparing, or held."""
     shown = {job.id for job in found.running} | {job.id for job in found.queued}
     for record in own:
-        if record.state == "queued" and record.id not in shown:
+        if (record.state == "queued" or record.hold_reason) and record.id not in shown:
             reason = f"waiting for {record.waiting_for}" if record.waiting_for else "starting"
             found.queued.append(QueuedJob(record.id, record.name, record.user, record.submitted_at, reason))
         elif record.state == "running" and record.backend != "docker":

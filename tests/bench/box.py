@@ -86,6 +86,19 @@ class Box(Machine):
         if user is not None:
             command = as_user(user, [self.engine.socket.stat().st_gid] if docker_group else [], command)
             environment |= {**self._home(user), "USER": f"user{user}", "LOGNAME": f"user{user}"}
+        if (self.root / "boot_id").exists():
+            script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
+            command = [
+                "unshare",
+                "--mount",
+                "--propagation",
+                "slave",
+                "sh",
+                "-c",
+                script,
+                self.root / "boot_id",
+                *command,
+            ]
         environment |= env or {}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
@@ -110,6 +123,13 @@ class Box(Machine):
 
     def launch(self, *args, **options):
         return self.run([sys.executable, "-m", "launcher", *args], **options)
+
+    def reboot(self):
+        """Every launcher dies, the engine stops its containers and comes back, and the kernel has another boot id."""
+        until(lambda: not self._kill_processes())
+        self.engine.restart()
+        (self.root / "boot_id").write_text(f"{uuid4()}\n")
+        (self.root / "boot_id").chmod(0o644)
 
     def containers(self):
         """The launcher's containers on this box, in all states."""

@@ -3,8 +3,10 @@
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import docker
@@ -64,6 +66,17 @@ class OwnEngine(Engine):
         script, self._script = self._script, None
         if script:
             script.communicate()
+
+    @contextmanager
+    def frozen(self, program="dockerd"):
+        """Stops dockerd or its containerd with SIGSTOP. Containers run on."""
+        pid = int((self.dir / {"dockerd": "pid", "containerd": "exec/containerd/containerd.pid"}[program]).read_text())
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError):  # dockerd replaces a containerd that does not answer.
+                os.kill(pid, signal.SIGCONT)
 
     def restart(self):
         self.stop()

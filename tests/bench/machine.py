@@ -4,6 +4,7 @@ import ctypes
 import json
 import subprocess
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -153,6 +154,15 @@ class Machine:
 
     def no_driver(self):
         self.describe(gpus=[], init_error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    @contextmanager
+    def hung_driver(self):
+        """Every call to NVML blocks."""
+        (self._folder / "hung").touch()
+        try:
+            yield
+        finally:
+            (self._folder / "hung").unlink()
 
     def occupy(self, index, mib):
         """`index` may also be a UUID, as for a MIG instance."""

@@ -1,4 +1,4 @@
-"""A way to the real engine on which the reply to every `start` gets lost."""
+"""Ways to the real engine on which something goes wrong."""
 
 import socket
 import threading
@@ -6,31 +6,53 @@ from contextlib import suppress
 from socketserver import ThreadingUnixStreamServer
 
 
-class DeafToStarts(ThreadingUnixStreamServer):
+class Proxy(ThreadingUnixStreamServer):
+    """Passes everything on, and keeps the connections whose request held `marker`."""
+
     daemon_threads = True
+    marker = b"/attach?"
 
     def __init__(self, path, engine_socket):
         super().__init__(str(path), None)
-        self.url, self.dropped, self._engine_socket = f"unix://{path}", 0, str(engine_socket)
+        self.url, self.marked, self._engine_socket = f"unix://{path}", [], str(engine_socket)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, client, _):
-        starting = threading.Event()
         with socket.socket(socket.AF_UNIX) as engine, suppress(OSError):
             engine.connect(self._engine_socket)
-            threading.Thread(target=self._pass_requests, args=[client, engine, starting], daemon=True).start()
-            while (reply := engine.recv(65536)) and not starting.is_set():
+            threading.Thread(target=self._pass_requests, args=[client, engine], daemon=True).start()
+            while (reply := engine.recv(65536)) and self._passes_replies(client):
                 client.sendall(reply)
-            self.dropped += starting.is_set()
 
-    def _pass_requests(self, client, engine, starting):
+    def cut(self):
+        """Breaks the marked connections."""
+        for client in self.marked:
+            client.shutdown(socket.SHUT_RDWR)
+
+    def _passes_replies(self, client):
+        return True
+
+    def _pass_requests(self, client, engine):
         with suppress(OSError):
             while request := client.recv(65536):
-                if b"/start HTTP" in request:
-                    starting.set()
+                if self.marker in request:
+                    self.marked.append(client)
                 engine.sendall(request)
             engine.shutdown(socket.SHUT_WR)
 
     def close(self):
         self.shutdown()
         self.server_close()
+
+
+class DeafToStarts(Proxy):
+    """The reply to every `start` gets lost."""
+
+    marker = b"/start HTTP"
+
+    @property
+    def dropped(self):
+        return len(self.marked)
+
+    def _passes_replies(self, client):
+        return client not in self.marked

@@ -1,6 +1,7 @@
 """Jobs that last until a test lets them go, and cheap looks at how they are doing."""
 
 import os
+import signal
 
 from launcher.runs.store import History
 from tests.bench.waiting import until
@@ -27,6 +28,12 @@ def history(box, user=None):
 def reaches(box, run_id, state, user=None):
     until(lambda: history(box, user).get(run_id).state == state, 90)
     return history(box, user).get(run_id)
+
+
+def kill_supervisor(box, run_id, user=None):
+    pid = history(box, user).get(run_id).supervisor_pid
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: pid not in box.processes())
 
 
 def running_container(box, run_id=None):

@@ -9,13 +9,17 @@ from contextlib import closing, suppress
 
 from tests.bench import A100, NGC_IMAGE, until
 from tests.bench.proxy import DeafToStarts
-from tests.bench.runs import HOLD, detach, history, queued, reaches, read_until, release, running_container
-
-
-def kill_supervisor(box, run_id):
-    pid = history(box).get(run_id).supervisor_pid
-    os.kill(pid, signal.SIGKILL)
-    until(lambda: pid not in box.processes())
+from tests.bench.runs import (
+    HOLD,
+    detach,
+    history,
+    kill_supervisor,
+    queued,
+    reaches,
+    read_until,
+    release,
+    running_container,
+)
 
 
 def test_a_viewer_survives_its_supervisor(box):

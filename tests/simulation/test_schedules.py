@@ -93,7 +93,7 @@ def play(host):
     host.engine.fault_rate = 0
     for _ in range(200):
         host.recover()
-        host.run(5, until=lambda: not host.supervisors)
+        host.run(2)
         if not any(job.supervisor_pid for job in host.jobs()):
             return
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,7 +66,9 @@ def test_text_secrets_streams_and_exit_code_pass_through(login):
     (login.dir / "job.yaml").write_text(json.dumps(job))
     secret = f"hunter2 {NASTY}"
 
-    done = login.launch("job.yaml", "--", NASTY, env={"TOKEN": secret, "LEAK": "1", "SBATCH_JOB_NAME": "other"})
+    with_open_umask = ["sh", "-c", 'umask 022; exec "$@"', "-", sys.executable, "-m", "launcher"]
+    env = {"TOKEN": secret, "LEAK": "1", "SBATCH_JOB_NAME": "other"}
+    done = login.run([*with_open_umask, "job.yaml", "--", NASTY], env=env)
 
     assert (done.returncode, done.stdout) == (3, f"{NASTY}|{NASTY}|{secret}||/workspace/project|"), done.stderr
     assert "Read-only file system" in done.stderr
@@ -73,6 +76,8 @@ def test_text_secrets_streams_and_exit_code_pass_through(login):
     (record,) = login.launch("history", "--json").json
     assert (record["state"], record["exit_source"], record["backend"]) == ("failed", "job", "slurm")
     assert [(file.name, file.stat().st_uid) for file in Path(record["output_dir"]).iterdir()] == [("f", slurm.USER)]
+    spool = login.home / f"state/runs/{record['id']}/slurm"
+    assert {file.stat().st_mode & 0o077 for file in (spool, spool / "order", spool / f"{record['id']}.ended")} == {0}
     assert not [
         file
         for file in login.home.rglob("*")
@@ -234,6 +239,7 @@ def test_time_limits_and_retries(login):
     deaf, closed = login.start("deaf.yaml"), login.start("closed.yaml", "--wait=1s")
     retried = login.launch("job.yaml", "--json", env={"CI": "true"}).json
     assert (retried["state"], retried["attempts"], retried["diagnosis"]) == ("succeeded", 2, None)
+    assert [(each["number"], each["exit_code"]) for each in retried["attempt_results"]] == [(1, 1), (2, 0)]
     assert (deaf.wait(), closed.wait()) == (124, 75)
     until(lambda: not login.cluster.jobs())
 

@@ -83,7 +83,7 @@ class Dispatcher:
         self._counts = (0, 0, 0)
         self._start_after = 0.0
         self._next_in_line_since: float | None = None
-        self._has_ticket = False
+        self._has_ticket = True  # An earlier supervisor may have left one.
         self._is_listening = False
         self._has_announced = False
         self._errors_left = 0

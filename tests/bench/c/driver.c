@@ -27,6 +27,9 @@ static int give(const char *scope, const char *key, unsigned *out) {
 
 /* Reads the description, sets `uuid`, and gives the error that this call is described to have. */
 static int enter(const char *function, Device device) {
+    char hung[4096];
+    snprintf(hung, sizeof hung, "%s/hung", host());
+    while (!access(hung, F_OK)) usleep(20000);
     read_description(host());
     if (!description[0]) return NOT_LOADED;
     if (!device || fact("host", function)) return number("host", function);

@@ -2,6 +2,7 @@
  *
  *   description          lines of "SCOPE KEY VALUE"; SCOPE is "host", a UUID, or a place such as "2" or "2:0"
  *   use/UUID/PID-START   the MiB that a process holds; START tells it from a later one with the same PID
+ *   hung                 while it exists, every call to the driver blocks
  *   referee              a JSON line for each container start and each allocation
  */
 #define _GNU_SOURCE

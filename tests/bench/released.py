@@ -1,0 +1,30 @@
+"""Version 0.1, installed from this repository's history."""
+
+import fcntl
+import shutil
+import subprocess
+import sys
+import tempfile
+
+from tests.bench.programs import REPOSITORY
+
+COMMIT = "463a386"
+
+
+def install():
+    """Returns its `launch`. It lies inside the checkout, which the tests' other users can read."""
+    folder = REPOSITORY / ".bench" / f"released-{COMMIT}"
+    folder.parent.mkdir(exist_ok=True)
+    with (folder.parent / "released.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "installed").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            with tempfile.TemporaryDirectory() as source:
+                archive = subprocess.check_output(["git", "-c", "safe.directory=*", "archive", COMMIT], cwd=REPOSITORY)
+                subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+                uv = [sys.executable, "-m", "uv", "--quiet"]
+                subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+                locked = ["--constraint", f"{source}/requirements-dev.txt", "--compile-bytecode"]
+                subprocess.run([*uv, "pip", "install", "--python", folder, *locked, source], cwd="/", check=True)
+            (folder / "installed").touch()
+    return folder / "bin/launch"

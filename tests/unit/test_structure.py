@@ -1,0 +1,24 @@
+"""Rules for the package as a whole that no linter checks."""
+
+import ast
+import graphlib
+from pathlib import Path
+
+import grimp
+import pytest
+
+import launcher
+
+PACKAGE = Path(launcher.__file__).parent
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("launcher", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
+
+
+@pytest.mark.parametrize("file", sorted(PACKAGE.glob("*/**/__init__.py")), ids=lambda file: file.parent.name)
+def test_a_packages_init_only_exports(file):
+    kinds = {type(statement) for statement in ast.parse(file.read_text()).body}
+    assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign}
