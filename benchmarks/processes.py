@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from launcher.backends.local.main import PROCESS_NAME
+from launcher.backends.local.supervisor.main import PROCESS_NAME
 from tests.bench import Engine
 
 

@@ -24,7 +24,7 @@ class CallbackHandler(logging.Handler):
         self._last_seen: dict[str, float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        """Write the record, unless it repeats a recent one. Changes of state are always written."""
+        """Write the record, unless it repeats a recent one. DEBUG records are always written."""
         message = record.getMessage()
         is_repeat = record.created < self._last_seen.get(message, 0) + _REPEAT_AFTER_S
         if is_repeat and record.levelno > logging.DEBUG:

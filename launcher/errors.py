@@ -48,8 +48,8 @@ class TransientError(LaunchError):
 
 def folder_error(error: OSError) -> LaunchError:
     """Explain a failure to make or write one of a run's folders."""
-    first = "Free some disk space, or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
-    hint = f"{first} another folder: --output, LAUNCH_STATE_DIR or LAUNCH_DATA_DIR."
+    first = "Free some disk space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Make it writable for you"
+    hint = f"{first}, or for a new job choose another folder: --output, LAUNCH_STATE_DIR or LAUNCH_DATA_DIR."
     return LaunchError(Exit.UNAVAILABLE, "folder", f"cannot use {error.filename}: {error.strerror}", hint)
 
 
@@ -58,6 +58,7 @@ def as_launch_error(error: Exception, log_file: object) -> LaunchError:
     if isinstance(error, LaunchError):
         return error
     if isinstance(error, OSError) and error.filename:
+        logger.info("cannot use a file", exc_info=error, stacklevel=2)
         return folder_error(error)
     logger.error("internal error", exc_info=error, stacklevel=2)
     hint = f"This is a bug in pyg-launch. Please report it with the traceback in {log_file}"

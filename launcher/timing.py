@@ -29,12 +29,12 @@ class Clock:
 
 
 @contextmanager
-def notice_if_slow(what: str, after_s: float = NOTICE_AFTER_S) -> Iterator[None]:
-    """Tell the user `waiting for {what}` if the block has not ended by then."""
+def notice_if_slow(what: str, after_s: float = NOTICE_AFTER_S) -> Iterator[threading.Timer]:
+    """Tell the user `waiting for {what}` if the block has not ended by then, or cancelled the timer."""
     timer = threading.Timer(after_s, notices.warning, ["waiting for %s", what])
     timer.daemon = True
     timer.start()
     try:
-        yield
+        yield timer
     finally:
         timer.cancel()

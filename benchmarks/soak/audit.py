@@ -72,8 +72,9 @@ def _is_true(run: Record, outages: Outages) -> bool:
         # Without a supervisor, an end shortly before an outage cannot be told from one in it.
         is_possible = in_outage or (_had_no_supervisor(run) and any(run["finished_at"] < down for down, _ in outages))
         return is_possible and run["state"] in ("failed", "lost") and began in ([], as_placed)
-    if run["state"] == "lost":  # Only an exit 0 that nobody saw, and that the engine has forgotten.
-        return _had_no_supervisor(run) and (began, ended) == (as_placed, ["0"])
+    if run["state"] == "lost":  # It ran to its end, and the engine has lost its exit code or forgotten its events.
+        is_unknown = "lost track" in run["error"]["message"] or (_had_no_supervisor(run) and ended == ["0"])
+        return is_unknown and began == as_placed and len(ended) == 1
     return (began, ended, run["state"]) == (as_placed, [str(code)], "failed" if code else "succeeded")
 
 

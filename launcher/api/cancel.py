@@ -3,8 +3,10 @@
 Those are other users' jobs, and the caller's own while the history cannot be read.
 """
 
+import signal
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from launcher.api.handle import Handle, find_within
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
@@ -63,7 +65,36 @@ def all_to_cancel() -> list[Handle | HostJob]:
     return [Handle(record, settings) for record in reversed(jobs) if record.active]
 
 
-def cancel_on_host(job: HostJob) -> None:
+def request_cancel(job: Handle | HostJob) -> Handle | HostJob:
+    """Ask for the caller's own job to stop, and return what to pass to `await_cancel`."""
+    try:
+        if isinstance(job, Handle):
+            job.interrupt(signal.SIGTERM)
+    except LaunchError as error:
+        return _without_record(job, error)
+    return job
+
+
+def await_cancel(job: Handle | HostJob) -> dict[str, Any]:
+    """Return the job's JSON once it is gone."""
+    if isinstance(job, Handle):
+        try:
+            return job.wait().to_json()
+        except LaunchError as error:
+            job = _without_record(job, error)
+    _cancel_on_host(job)
+    return {"id": job.id, "name": job.name, "user": job.user, "state": "cancelled"}
+
+
+def _without_record(job: Handle | HostJob, error: LaunchError) -> HostJob:
+    """Go on through the engine if it is only the state folder that cannot be used. Raise any other error."""
+    if error.kind not in ("history", "folder"):
+        raise error
+    notices.warning("the job's record cannot be updated now: %s. %s", error.message, error.hint)
+    return HostJob(job.id, job.name, caller(), is_own=True)
+
+
+def _cancel_on_host(job: HostJob) -> None:
     """Ask the job's supervisor to cancel it, or else stop its containers. Return when it holds and awaits nothing."""
     runtime, queue_dir = _connect()
 
@@ -94,8 +125,9 @@ def cancel_on_host(job: HostJob) -> None:
                     give_up_at = time.monotonic() + _SUPERVISOR_TIMEOUT_S
             time.sleep(_POLL_S)
     finally:
-        # Otherwise the request stays, so that the job's next supervisor records it as cancelled, and by whom.
-        if was_obeyed:
+        # A request that no supervisor obeyed stays, so that the next one records who cancelled the job.
+        # The owner's own request is removed by the supervisor, once the result is saved.
+        if was_obeyed and not job.is_own:
             queue_dir.withdraw_cancel(job.id)
 
 
@@ -106,7 +138,7 @@ def _stop_or_remove(runtime: Runtime, container: str) -> None:
 
 
 def _connect() -> tuple[Runtime, QueueDir]:
-    # Imported here: cancelling one's own job needs neither the Docker SDK nor NVML.
+    # Imported here: cancelling one's own job needs neither the engine's client nor pynvml.
     from launcher.runtime.docker import DockerRuntime
     from launcher.scheduling.allocator import open_queue_dir
 

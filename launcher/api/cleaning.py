@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.api.records import stream_records
-from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, root_of
 from launcher.runs.store import History
@@ -56,6 +56,7 @@ def remove(runs: Sequence[OldRun]) -> None:
                 shutil.rmtree(folder)
             removed.append(run.id)
         except OSError as error:
+            logger.warning("cannot remove %s: %s", folder, error)
             hint = "A job with `user: root` leaves files that only root can remove."
             failure = failure or LaunchError(
                 Exit.UNAVAILABLE, "folder", f"cannot remove {folder}: {error.strerror}", hint

@@ -89,7 +89,7 @@ def examine(image: str, probe: bool) -> list[Check]:
         checks.append(Check("toolkit", "skipped", "needs an engine and a usable GPU"))
     checks += _lingering()
     if probe and any(check.status == "failed" for check in checks):
-        checks.append(Check("probe", "skipped", "mend the failures first"))
+        checks.append(Check("probe", "skipped", "fix the failed checks first"))
     elif probe:
         checks += filter(None, [attempt("probe", lambda: _probe(image))])
     return checks

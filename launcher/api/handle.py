@@ -9,15 +9,16 @@ from pathlib import Path
 from launcher.api.records import reconcile
 from launcher.backends.interface import Watch
 from launcher.backends.registry import get_backend
-from launcher.errors import Exit, LaunchError, TransientError
+from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder
-from launcher.runs.record import Record, State, StopReason
+from launcher.runs.record import Phase, Record, State, StopReason
 from launcher.runs.store import LOCK_TIMEOUT_S, History
 from launcher.settings import Settings
 from launcher.settings.load import settings_to_follow_jobs
-from launcher.timing import notices
+from launcher.timing import NOTICE_AFTER_S, notices
 
+_LOOK_EVERY_S = 1.0
 _LONGEST_WAIT_S = 10.0
 """A signal handler may set a deadline, and cannot cut a wait short."""
 
@@ -33,6 +34,7 @@ class Handle:
         self._settings = settings
         self._backend = get_backend(record.backend)
         self._watch = watch or self._backend.watch(record, settings)
+        self._next_look = 0.0
         self._failing_since = math.inf
         self._should_stop_by = math.inf
 
@@ -48,7 +50,7 @@ class Handle:
 
     @property
     def state(self) -> State:
-        """The state of the record as it stands now."""
+        """The state as it stands now. Like `record`, reading it may start a supervisor."""
         return reconcile(self.id, self._settings)[0].state
 
     @property
@@ -72,7 +74,7 @@ class Handle:
         if number not in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
             raise ValueError("a job is interrupted by SIGINT, SIGTERM or SIGQUIT")
         force = number == signal.SIGQUIT
-        self._should_stop_by = min(self._should_stop_by, time.monotonic() + (not force) * self._record.job.stop_grace)
+        self._should_stop_by = min(self._should_stop_by, time.time() + (not force) * self._record.job.stop_grace)
         reason = StopReason.INTERRUPTED if number == signal.SIGINT else StopReason.CANCELLED
         self._backend.cancel(self._record, self._settings, reason, force)
 
@@ -84,35 +86,44 @@ class Handle:
         yield from reader.frames()
 
     def _until_over(self, timeout: float) -> Iterator[None]:
-        """Yield whenever there may be news."""
+        """Yield whenever the log or the record may have changed."""
         give_up = time.monotonic() + timeout
-        # A held job has a supervisor, and yet may need another: ours may have its secrets.
-        while (self._watch.is_busy() and not self._record.hold_reason) or not self._is_over():
+        while self._watch.is_attached() or not self._is_over():
             yield
-            now = time.monotonic()
-            if now >= give_up:
+            if (now := time.monotonic()) >= give_up:
                 raise TimeoutError(f"job {self.id} has not ended")
-            if now > self._should_stop_by + self._watch.gives_up_after:
+            if time.time() > self._should_stop_by + self._watch.gives_up_after:
                 self._raise_if_active()
                 return
             self._watch.wait(min(give_up - now, _LONGEST_WAIT_S))
 
     def _is_over(self) -> bool:
-        """Reconcile the job, and tell whether it has ended. Raise if nobody can follow it any more."""
+        """Tell whether the job has ended. While the back end is at work on it, the record is read only now and then."""
+        if not self._watch.is_busy():
+            return not self._look().active and not self._watch.is_busy()
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_EVERY_S
+            with suppress_and_log("read the job's record", LaunchError):
+                self._look()
+        return False
+
+    def _look(self) -> Record:
+        """Reconcile the job, and tell the user what it waits for if that is unusual. Raise if nobody can follow it."""
         record, problem = reconcile(self.id, self._settings)
-        if not record.active:
-            return not self._watch.is_busy()
+        if record.hold_reason:
+            notices.warning("%s (%s) waits for %s", record.name, record.id, record.waiting_for)
+        if record.phase is Phase.STOPPING and record.stop_requested_at:
+            self._should_stop_by = min(self._should_stop_by, record.stop_requested_at + record.job.stop_grace)
+            if time.time() > self._should_stop_by + NOTICE_AFTER_S:
+                notices.warning("waiting for the engine to stop %s (%s), whose grace is up", record.name, record.id)
         self._failing_since = min(self._failing_since, time.monotonic()) if problem else math.inf
-        if problem and self._watch.gives_up_after < math.inf:
+        if problem and record.active:
             has_waited = time.monotonic() > self._failing_since + self._watch.gives_up_after
-            if has_waited or not isinstance(problem, TransientError):
+            if has_waited or not (isinstance(problem, TransientError) or self._watch.gives_up_after == math.inf):
                 message = f"{self.name} ({self.id}) has no supervisor, and none can take over: {problem.message}"
                 raise LaunchError(problem.exit_code, problem.kind, message, problem.hint)
-        if problem:
             notices.warning("waiting to try again: %s", problem.message)
-        elif record.hold_reason:
-            notices.warning("%s (%s) waits for %s", record.name, record.id, record.waiting_for)
-        return False
+        return record
 
     def _raise_if_active(self) -> None:
         if History(self._settings.state_dir).get(self.id, with_runs=False).active:

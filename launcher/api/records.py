@@ -13,6 +13,7 @@ from launcher.settings.load import settings_to_follow_jobs
 from launcher.timing import notices
 
 RECOVER_WAIT_S = 60.0
+OUT_OF_DATE = "this record may be out of date"
 
 _RETRY_AFTER_S = 1.0
 
@@ -30,7 +31,7 @@ def reconcile(
         problem = error
     record = history.get(run_id, with_runs)
     if problem:
-        record = record.with_warning(f"this record may be out of date: {problem.message}. {problem.hint}".strip())
+        record = record.with_warning(f"{OUT_OF_DATE}: {problem.message}. {problem.hint}".strip())
     if unsaved := history.unsaved_warning(record.root):
         record = record.with_warning(unsaved)
     return record, problem
@@ -49,6 +50,7 @@ def recover(wait: float = RECOVER_WAIT_S) -> list[Record]:
     for up to `wait` seconds. If a job cannot be recovered, the others still are, and its error is raised.
     """
     settings, give_up = settings_to_follow_jobs(), time.monotonic() + wait
+    History(settings.state_dir).import_all_unsaved()
     found: dict[str, Record] = {}
     while True:
         results = reconcile_all(settings, release_held=True)
@@ -75,5 +77,5 @@ def stream_records(limit: int | None = None) -> Iterator[tuple[Record, Iterator[
 
 
 def records(limit: int | None = None) -> list[Record]:
-    """Return the caller's jobs on this host, newest first."""
+    """Return the caller's jobs on this host, newest first. Those whose supervisor has died get a new one."""
     return [record if runs is None else replace(record, runs=tuple(runs)) for record, runs in stream_records(limit)]

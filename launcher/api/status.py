@@ -94,6 +94,8 @@ class StatusReader:
                 raise
             logger.info("showing only the jobs on Slurm: %s", error)
             found = Status()
+        if found.warnings:  # The driver may have taken most of a minute to fail.
+            own, warnings = self._own_jobs()
         found.warnings += warnings
         _add_own(found, own)
         return found
@@ -120,7 +122,10 @@ class StatusReader:
 
 
 def status() -> Status:
-    """Return the GPUs of this host, who holds them, and why each queued job waits."""
+    """Return the GPUs of this host, who holds them, and why each queued job waits.
+
+    It reconciles first: the caller's jobs may get new supervisors, and any user's expired reservation is ended.
+    """
     return StatusReader().read()
 
 
@@ -130,6 +135,8 @@ def _of_host(allocator: Allocator) -> Status:
     found.running = [_running(each, occupancy) for each in sorted(occupancy.reservations, key=lambda r: r.created)]
     for decision in schedule(allocator.queue_dir.tickets(), occupancy).values():
         t, reason = decision.ticket, decision.reason or "starting"
+        if t.demand.count and not allocator.gpus:
+            reason = "waiting for the NVIDIA driver"
         found.queued.append(QueuedJob(t.id, t.name, t.user, t.since, reason, str(t.demand), t.runs, t.priority))
     found.warnings += _lost_card_warnings(found) if allocator.gpus else []
     return found
@@ -141,7 +148,10 @@ def _lost_card_warnings(found: Status) -> Iterator[str]:
     faults = [f"GPU {gpu.index} {gpu.fault}" for gpu in found.gpus if gpu.fault and not gpu.uuid.startswith("GPU-")]
     for job in found.running:
         if not uuids.issuperset(job.gpus):
-            yield f"{job.name} ({job.id}) has lost a GPU: {'; '.join(faults) or 'the driver no longer lists it'}"
+            yield (
+                f"{job.name} ({job.id}) has lost a GPU: {'; '.join(faults) or 'the driver no longer lists it'}. "
+                "See `dmesg`, and cancel the job if it hangs."
+            )
 
 
 def _gpu(gpu: Gpu, occupancy: Occupancy) -> GpuStatus:
@@ -161,14 +171,16 @@ def _gpu(gpu: Gpu, occupancy: Occupancy) -> GpuStatus:
     )
 
 
-def _running(held: Reservation, occupancy: Occupancy) -> RunningJob:
-    placement = held.placement
-    used = max((used_by(held.container, gpu) for gpu in occupancy.host.gpus if gpu.uuid in placement.gpus), default=0)
+def _running(reservation: Reservation, occupancy: Occupancy) -> RunningJob:
+    placement = reservation.placement
+    used = max(
+        (used_by(reservation.container, gpu) for gpu in occupancy.host.gpus if gpu.uuid in placement.gpus), default=0
+    )
     return RunningJob(
-        id=held.id,
-        name=held.name,
-        user=held.user,
-        since=held.created,
+        id=reservation.id,
+        name=reservation.name,
+        user=reservation.user,
+        since=reservation.created,
         gpus=placement.gpus,
         gpu_memory_mib=placement.share_mib,
         used_mib=used or None,

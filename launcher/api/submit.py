@@ -30,7 +30,7 @@ class Options(TypedDict, total=False):
     """The options of `submit`, `dry_run` and `rerun`."""
 
     wait: float | None
-    """Seconds to wait for room; 0 for not at all. By default without limit, and under CI an hour."""
+    """Seconds to wait for free GPUs; 0 for not at all. By default without limit, and under CI an hour."""
     after: Sequence[str]
     output: str | os.PathLike[str] | None
     require_gpu: bool
@@ -65,7 +65,7 @@ def rerun(record: Record, *, resume: bool = False, failed: bool = False, **optio
     if record.active and (resume or failed):
         message = f"{record.id} is still {record.state}"
         raise LaunchError(Exit.USAGE, "usage", message, f"Wait for it, or `launch cancel {record.id}`.")
-    again = [run for run in record.runs or [record] if not failed or run.state != "succeeded"]
+    again = [run for run in record.runs_or_self if not failed or run.state != "succeeded"]
     if not again:
         raise LaunchError(Exit.USAGE, "usage", f"nothing in {record.id} failed", "Drop --failed to run it again.")
     options["on"] = options.get("on") or record.backend

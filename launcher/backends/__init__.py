@@ -1,1 +1,1 @@
-"""Where jobs run: on this host (`local`), or on a cluster (`slurm`)."""
+"""Where jobs run: on this host (`local`, which records and options call `docker`), or on a cluster (`slurm`)."""

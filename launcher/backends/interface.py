@@ -12,13 +12,16 @@ class Watch(Protocol):
     """Tells a follower when to look at a job's log and record again."""
 
     gives_up_after: float
-    """Seconds for which a follower bears with a back end that cannot reconcile the job, or stop it."""
+    """Seconds for which a follower waits for a back end that cannot reconcile the job, or stop it."""
+
+    def is_attached(self) -> bool:
+        """Tell whether the process that serves the job reports to us, so that the record need not be read."""
 
     def is_busy(self) -> bool:
-        """Tell whether the back end is known to be at work on the job, so that its record need not be read."""
+        """Tell whether the back end is still at work on the job. It may be cleaning up after the job's end."""
 
     def wait(self, timeout: float) -> None:
-        """Block until there may be news, for that long at most."""
+        """Block until the log or the record may have changed, for that long at most."""
 
     def close(self) -> None:
         """Stop watching. A tied job is cancelled."""

@@ -12,7 +12,7 @@ _FIRST_POLL_S, _LONGEST_POLL_S = 0.02, 0.5
 
 
 class LinkWatch:
-    """Implements `Watch`. The other end of `link` sends a byte when there is news, and closes it when it is done.
+    """Implements `Watch`. The other end of `link` sends a byte when the log has grown, and closes it when it is done.
 
     `relink` is called once if the link ends, and may give another. `is_busy` answers while there is no link.
     """
@@ -30,12 +30,16 @@ class LinkWatch:
         self._is_busy = is_busy
         self._pause = _FIRST_POLL_S
 
+    def is_attached(self) -> bool:
+        """Tell whether the link is open."""
+        return self._link is not None
+
     def is_busy(self) -> bool:
         """Tell whether the back end is known to be at work on the job."""
         return self._link is not None or self._is_busy()
 
     def wait(self, timeout: float) -> None:
-        """Block until there may be news."""
+        """Block until the log or the record may have changed."""
         if self._link is None:
             time.sleep(min(self._pause, timeout))
             self._pause = min(1.2 * self._pause, _LONGEST_POLL_S)

@@ -81,7 +81,7 @@ def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
         (
             job.id,
             f"{job.name} (sweep of {runs})" if runs else job.name,
-            job.state,
+            "queued (held)" if job.phase is Phase.HELD else job.state,
             job.exit_code,
             clock(job.submitted_at),
             run_time(job),
@@ -91,6 +91,22 @@ def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
         for job, runs in jobs
     )
     return table(["id", "name", "state", "exit", "submitted", "time", "GPUs", "peak"], rows)
+
+
+def recovery_table(jobs: Iterable[Record]) -> str:
+    """Format how jobs stand after `launch recover`."""
+
+    def row(job: Record) -> tuple[str, ...]:
+        if job.active:
+            return job.id, job.name, job.phase, f"waiting for {job.waiting_for}" if job.waiting_for else "-"
+        return job.id, job.name, job.state, why(job) or "-"
+
+    return table(["id", "name", "now", "why"], map(row, jobs))
+
+
+def label(run: Record) -> str:
+    """Name a run together with its parameters."""
+    return " ".join([run.name, *(f"{name}={value}" for name, value in run.parameters.items())])
 
 
 def details(record: Record) -> str:
@@ -132,7 +148,7 @@ def _state(record: Record) -> str:
         return record.state if record.phase == record.state else f"{record.state} ({record.phase})"
     if record.state == "succeeded":
         return record.state
-    whose = "the job's own" if record.exit_source == "job" else "given by launch"
+    whose = "the container's" if record.exit_source == "job" else "given by launch"
     return f"{record.state}, exit {record.exit_code} ({whose})"
 
 

@@ -1,12 +1,11 @@
 """Commands about jobs that have been submitted. ID is an id, the start of one, or a job's name."""
 
 import sys
-from typing import Any
 
 import click
 
 from launcher.cli import options
-from launcher.cli.output import is_terminal, print_json, say, table
+from launcher.cli.output import is_terminal, print_json, say, table, warn
 from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
 
@@ -52,9 +51,7 @@ def wait(names: tuple[str, ...], junit: str | None, as_json: bool) -> int:
 @options.as_json
 def cancel(names: tuple[str, ...], everything: bool, any_user: bool, as_json: bool) -> None:
     """Stop jobs, and return when they are gone."""
-    import signal
-
-    from launcher.api.cancel import HostJob, all_to_cancel, cancel_on_host, find_to_cancel
+    from launcher.api.cancel import HostJob, all_to_cancel, await_cancel, find_to_cancel, request_cancel
     from launcher.timing import notice_if_slow
 
     if bool(names) == everything:
@@ -66,17 +63,10 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, as_json: bo
         if isinstance(job, HostJob) and not job.is_own and not any_user:
             message = f"{job.name} ({job.id}), which {job.user} started, is not in your history"
             raise LaunchError(Exit.USAGE, "not_yours", message, "To cancel it all the same, add --any-user.")
-    for job in found:
-        if not isinstance(job, HostJob):
-            job.interrupt(signal.SIGTERM)
-    documents: list[dict[str, Any]] = []
-    for job in found:
+    documents = []
+    for job in [request_cancel(job) for job in found]:
         with notice_if_slow(f"{job.name} ({job.id}) to end within its stop_grace, and for the engine to confirm that"):
-            if isinstance(job, HostJob):
-                cancel_on_host(job)
-                documents.append({"id": job.id, "name": job.name, "user": job.user, "state": "cancelled"})
-            else:
-                documents.append(job.wait().to_json())
+            documents.append(await_cancel(job))
         outcome = "is cancelled" if documents[-1]["state"] == "cancelled" else "had already ended: {state}"
         say(("{name} ({id}) " + outcome).format_map(documents[-1]))
     if as_json:
@@ -102,14 +92,18 @@ def show(name: str, as_json: bool) -> None:
 @options.as_json
 def history(limit: int | None, as_json: bool) -> None:
     """List your jobs on this host, newest first."""
-    from launcher.api.records import stream_records
+    from launcher.api.records import OUT_OF_DATE, stream_records
     from launcher.cli.describe import history_table
 
     found = stream_records(20 if limit is None and not as_json else limit)
     if as_json:
         print_json(job.to_json() | ({"runs": (run.to_json() for run in runs)} if runs else {}) for job, runs in found)
     else:
-        click.echo(history_table((job, sum(1 for _ in runs or ())) for job, runs in found))
+        jobs = [(job, sum(1 for _ in runs or ())) for job, runs in found]
+        click.echo(history_table(jobs))
+        for job in (job for job, _ in jobs if job.active):
+            for warning in (warning for warning in job.warnings if warning.startswith(OUT_OF_DATE)):
+                warn(f"{job.id}: {warning}")
 
 
 @click.command()
@@ -132,13 +126,13 @@ def recover(wait: float, as_json: bool) -> None:
       @reboot $HOME/.local/bin/launch recover --wait 10m
     """
     from launcher.api import records
+    from launcher.cli.describe import recovery_table
 
     jobs = records.recover(wait)
     if as_json:
         print_json([job.to_json() for job in jobs])
     elif jobs:
-        rows = [(job.id, job.name, job.phase if job.active else job.state, job.waiting_for) for job in jobs]
-        click.echo(table(["id", "name", "now", "waiting for"], rows))
+        click.echo(recovery_table(jobs))
     elif is_terminal():  # cron sends whatever is printed by mail.
         say("you have no unfinished job")
 

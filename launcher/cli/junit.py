@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from launcher.cli.describe import why
+from launcher.cli.describe import label, why
 from launcher.cli.output import printable, warn
 from launcher.runs.record import Record
 
@@ -14,7 +14,7 @@ def write_junit(records: Sequence[Record], file: str) -> None:
     root = Element("testsuites")
     for record in records:
         suite = SubElement(root, "testsuite", name=_text(record.name))
-        suite.extend([_case(run, record.name) for run in record.runs or [record]])
+        suite.extend([_case(run, record.name) for run in record.runs_or_self])
         suite.set("tests", str(len(suite)))
         for attribute, kind in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(attribute, str(len(suite.findall(f"testcase/{kind}"))))
@@ -28,9 +28,8 @@ def write_junit(records: Sequence[Record], file: str) -> None:
 
 def _case(run: Record, suite: str) -> Element:
     """A failure is the job's own; an error is an end that the launcher gave it."""
-    name = " ".join([run.name, *(f"{key}={value}" for key, value in run.parameters.items())])
     seconds = run.finished_at - run.started_at if run.finished_at and run.started_at else 0
-    case = Element("testcase", classname=_text(suite), name=_text(name), time=f"{seconds:.3f}")
+    case = Element("testcase", classname=_text(suite), name=_text(label(run)), time=f"{seconds:.3f}")
     if run.state != "succeeded":
         kind = "skipped" if run.state == "skipped" else "failure" if run.exit_source == "job" else "error"
         message = f"{run.state}, exit {run.exit_code}"

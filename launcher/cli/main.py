@@ -10,7 +10,7 @@ import click
 from launcher import __version__
 from launcher.cli import files, host, jobs, options, run, verbose
 from launcher.cli.errors import show_error
-from launcher.errors import Exit, LaunchError, as_launch_error, suppress_and_log
+from launcher.errors import Exit, LaunchError, as_launch_error, logger, suppress_and_log
 
 _SECTIONS = {
     "Run": (run.run, run.rerun, run.shell, run.notebook),
@@ -104,6 +104,7 @@ def main() -> int:
         hint = f"See `{context.command_path if context else 'launch'} --help`."
         error = LaunchError(Exit.USAGE, "usage", misuse.format_message(), hint)
     except OSError as fault:
+        logger.info("system error", exc_info=fault)
         hint = "Check that the current folder still exists, and that there is room where the output goes."
         error = LaunchError(Exit.UNAVAILABLE, "system", str(fault), hint)
     except Exception as other:

@@ -12,8 +12,8 @@ from launcher.cli.output import fail, print_json, say, under_actions, warn
 from launcher.errors import LaunchError
 from launcher.job import Job
 from launcher.runs.events import Failed
-from launcher.runs.lifecycle import step
 from launcher.runs.record import Record
+from launcher.runs.transitions import advance
 
 _COLOURS = {"succeeded": "green", "cancelled": "yellow", "skipped": "yellow"}
 
@@ -23,7 +23,7 @@ def load_reporters(junit: str | None) -> None:
     if junit:
         import_module("launcher.cli.junit")
     if under_actions():
-        import_module("launcher.cli.actions")
+        import_module("launcher.cli.github_actions")
 
 
 def ended(
@@ -57,9 +57,9 @@ def ended(
 
 def _to_ci(records: Sequence[Record], junit: str | None, as_json: bool, annotate: bool = True) -> None:
     if under_actions():
-        from launcher.cli import actions
+        from launcher.cli import github_actions
 
-        actions.report(records, as_json, annotate)
+        github_actions.report(records, as_json, annotate)
     if junit:
         from launcher.cli.junit import write_junit
 
@@ -72,7 +72,6 @@ def refusal_to_ci(name: str, junit: str | None, as_json: bool) -> Iterator[None]
     try:
         yield
     except LaunchError as refusal:
-        now = time.time()
-        record, _ = step(Record("", name, Job("", name, "", ""), now), Failed(refusal), now)
+        record = advance(Record("", name, Job("", name, "", ""), time.time()), Failed(refusal))
         _to_ci([record], junit, as_json, annotate=False)
         raise

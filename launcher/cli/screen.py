@@ -11,7 +11,7 @@ from typing import Any
 from launcher.api.handle import Handle
 from launcher.cli.output import is_terminal, printable, say, under_actions, warn
 from launcher.cli.verbose import showing
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, logger
 from launcher.runs.log import Stream
 
 
@@ -82,6 +82,7 @@ class Screen:
             except BlockingIOError:
                 select.select([], [target], [])
             except OSError as error:
+                logger.info("cannot write the job's output to descriptor %d: %s", target, error)
                 if target == 1 and error.errno not in (errno.EPIPE, errno.EIO):
                     self.write_error = error
                 elif not self._owner:
@@ -94,7 +95,7 @@ def show_log(handle: Handle, screen: Screen, follow: bool) -> None:
     """Show a job's log; with `follow`, until the job ends."""
     fence: Any = nullcontext()
     if under_actions():
-        from launcher.cli.actions import fenced
+        from launcher.cli.github_actions import fenced
 
         fence = fenced(screen.as_json)
     with fence, showing(handle.debug_log):

@@ -28,12 +28,12 @@ def submit_and_follow(
         handle = signals.begin(begin)
     spawn.discard_unused()
     if under_actions():
-        from launcher.cli import actions
+        from launcher.cli import github_actions
 
         if flags.get("detach"):
-            actions.set_outputs(handle.record())
+            github_actions.set_outputs(handle.record())
         else:
-            actions.when_orphaned(lambda: handle.interrupt(signal.SIGQUIT))
+            github_actions.when_orphaned(lambda: handle.interrupt(signal.SIGQUIT))
     if flags.get("detach"):
         record = handle.record()
         for warning in record.warnings:
@@ -69,7 +69,7 @@ class _Signals:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._handle is None:
             raise KeyboardInterrupt if number == signal.SIGINT else _Terminated
-        # GitHub's runner follows its SIGINT with a SIGTERM, and has no more patience after that.
+        # GitHub's runner follows its SIGINT with a SIGTERM, and kills the step soon after.
         self._handle.interrupt(signal.SIGQUIT if self._interrupted else signal.Signals(number))
         if not self._interrupted and number == signal.SIGINT and is_terminal():
             with suppress_and_log("write to stderr", OSError):

@@ -101,7 +101,7 @@ def _judge_gpu(needs: Needs, requirements: Mapping[str, str], host: Host, gpu: G
 
 
 def _remedy(needs: Needs, host: Host, gpu: Gpu) -> str:
-    """The nearest release that works here beyond doubt, else the nearest that a newer driver would run."""
+    """Build the hint for a refused GPU: another release, a newer driver, or both."""
     releases = [release_needs(release.tag) for release in RELEASES if release.tag != needs.month]
     releases.sort(key=lambda other: _distance(other, needs))
     built = [other for other in releases if gpu.capability is None or _certain(check_generation(other, gpu))]

@@ -93,7 +93,7 @@ def _start_of_final_lines(lines: list[str], end: int) -> int:
 
 
 def _errors_only(lines: list[str]) -> str:
-    """A frame quotes its source, which may name an error that it only tests for. Warnings go as well."""
+    """Drop quoted source lines and warnings, which may name errors that did not happen."""
     kept, in_frame = [], False
     for line in lines:
         in_frame = in_frame and line.startswith("    ")

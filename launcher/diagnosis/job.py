@@ -19,7 +19,7 @@ RETRYABLE = frozenset(
         "port_in_use",
     }
 )
-"""Causes that another try can mend."""
+"""Causes that a retry can fix."""
 
 # By SIGINT, SIGKILL or SIGTERM: whatever the job last printed is not why it ended.
 _STOPPED = (130, 137, 143)

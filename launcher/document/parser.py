@@ -107,7 +107,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Docume
 
 
 class _Composer:
-    """Builds nodes from the parser's events, so that limits bite before anything is expanded."""
+    """Builds nodes from the parser's events, so that limits apply before anything is expanded."""
 
     def __init__(self, events: Iterator[yaml.Event], source: str) -> None:
         self._events = events

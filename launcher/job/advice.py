@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from launcher.job.arguments import only_prints_arguments
 from launcher.job.command import placeholders, variable_for
 from launcher.job.model import Job
 from launcher.job.shell import Quoting, quoting
@@ -12,6 +13,8 @@ def file_warnings(job: Job) -> Iterator[str]:
     """Yield a warning for each likely mistake in a job."""
     if isinstance(job.command, str):
         yield from _script_warnings(job.command)
+        if job.args and only_prints_arguments(job.command):
+            yield 'the arguments after -- are only printed, by `echo` or `printf`; put "$@" where they belong'
     if any(mount.target == "/workspace" for mount in job.mounts):
         yield "a mount on /workspace hides the image's examples"
     for name, value in job.env.items():

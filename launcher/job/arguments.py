@@ -38,6 +38,15 @@ def with_arguments(script: str) -> str:
     return f'{script[:end]} "$@"{script[end:]}'
 
 
+def only_prints_arguments(script: str) -> bool:
+    """Tell whether the arguments reach only `echo` or `printf`, although the script runs other commands too."""
+    script = with_arguments(script)
+    parts = [script[part.start : part.stop] for part in commands(script)]
+    printing = [part for part in parts if _words(part)[:1] in (["echo"], ["printf"])]
+    others = [part for part in parts if _words(part) and part not in printing]
+    return bool(others) and not any(_uses(_ANY_ARGUMENT, part) for part in others)
+
+
 def check_inner_shell(words: Sequence[str]) -> None:
     """Raise ValueError if the words are `sh -c SCRIPT`, and that script would not see what is appended."""
     shell = next((at for at, word in enumerate(words) if re.fullmatch(_SHELL, word)), len(words))
@@ -77,6 +86,8 @@ def _check_last_command(script: str, functions: dict[str, range]) -> None:
     *earlier, last = (_words(script[part.start : part.stop]) for part in commands(script))
     readers = {name for name, body in functions.items() if _uses(_ANY_ARGUMENT, script[body.start : body.stop])}
     program = next((word for word in last if not re.match(r"\w+=", word)), "")
+    if earlier and not program:
+        raise ValueError(f"it ends in an assignment, so the arguments would be run as a command; {_ADVICE}")
     if program in functions.keys() - readers or (earlier and program in _IGNORE_ARGUMENTS):
         raise ValueError(f"its last command, `{program}`, would ignore the arguments; {_ADVICE}")
     for words in earlier if program not in readers else ():

@@ -92,14 +92,14 @@ def _gpu_ids(items: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _refuse_cards(ids: Sequence[str]) -> NoReturn:
-    raise ValueError(f"is how many; to choose cards, write gpus: {{ids: [{', '.join(ids)}]}}")
+    raise ValueError(f"is a count; to choose cards, write gpus: {{ids: [{', '.join(ids)}]}}")
 
 
 def _count(text: str) -> int | str:
     if "," in text:
         _refuse_cards([text])
     if re.fullmatch(r"0?\.[0-9]+|[0-9.]+ ?[MGT]i?B?", text, re.IGNORECASE):
-        raise ValueError("is how many; for a share of a card, write its size, like gpus: {memory: 10GiB}")
+        raise ValueError("is a count; for a share of a card, write its size, like gpus: {memory: 10GiB}")
     return "all" if text.lower() == "all" else whole_number(text, 0, MAX_GPUS)
 
 
@@ -223,7 +223,7 @@ JOB = keys(
     ).about("Runs once, without a GPU, to fill the dataset cache."),
     timeout=DURATION.about("The time limit of each attempt; 0 for none."),
     stop_grace=DURATION.about("Time between SIGTERM and SIGKILL."),
-    retries=integer(0, 100).about("Further attempts after failures that another try can mend."),
+    retries=integer(0, 100).about("Further attempts after failures that a retry can fix."),
     priority=integer(-1000, 1000).about("Higher goes first among your own waiting jobs."),
     cpus=integer(1, 4096).about("Cores to reserve."),
     ram=SIZE.then(_ram).about("RAM to reserve; also the limit."),

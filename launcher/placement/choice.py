@@ -48,9 +48,9 @@ class _Outlook(NamedTuple):
     """
 
     needs_old_jobs_to_end: bool
-    """Those that were there before may stay for a week, while other cards are seen to turn over."""
+    """Whether a job must end that started before the demand was next in line. Such a job may run for days."""
     last_in_the_way: float
-    """If jobs end in the order of their start: the start of the one whose end makes free."""
+    """When the last job started that must end before the demand fits, if jobs end in the order of their starts."""
     idle_meanwhile_mib: int
 
 
@@ -65,7 +65,7 @@ def _outlook(card: CardCapacity, share_mib: int | None, since: float) -> _Outloo
 
 
 def _last_in_the_way(card: CardCapacity, share_mib: int | None, ending: Sequence[Promise]) -> Promise | None:
-    """None if the end of them all is not enough."""
+    """Return the promise whose end makes the share fit, or None if ending them all is not enough."""
     available, left = card.available_mib, len(card.promises)
     for promise in ending:
         available, left = available + (promise.mib or 0), left - 1

@@ -1,12 +1,9 @@
 """The plan of one run: what to start, whatever starts it and on whichever cards."""
 
-import os
-import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from launcher.errors import Exit, LaunchError
 from launcher.job import CACHE_DIR, DATA_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount
 from launcher.job.command import arguments, fill, needs_group_signal, variable_for
 from launcher.settings import Settings
@@ -31,47 +28,6 @@ class Plan:
     def env_for(self, attempt: int) -> dict[str, str]:
         """Return the variables of one attempt."""
         return self.env | {"LAUNCH_ATTEMPT": str(attempt), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-
-    def create_folders(self) -> None:
-        """Make, as the caller, each folder that the engine would otherwise make as root inside a mount."""
-        for mount in self.mounts:
-            if mount.target == OUTPUT_DIR:
-                make_output_dir(mount.source, self.job)
-            elif mount.target in (DATA_DIR, CACHE_DIR):
-                Path(mount.source).mkdir(parents=True, exist_ok=True)
-            elif not Path(mount.source).exists():
-                message = f"{mount.source} was moved or removed while the job waited"
-                raise LaunchError(Exit.JOB_FILE, "job_file", message, "Launch the job from where it is now.")
-        for mount in self.mounts:
-            if point := self.on_host(mount.target, apart_from=mount):
-                point.parent.mkdir(parents=True, exist_ok=True)
-                if not point.exists():
-                    point.mkdir(exist_ok=True) if Path(mount.source).is_dir() else point.touch()
-        if workdir := self.on_host(self.job.workdir):
-            workdir.mkdir(parents=True, exist_ok=True)
-
-    def on_host(self, path: str, apart_from: Mount | None = None) -> Path | None:
-        """Return where a path of the container lies on the host, or None where it is part of the image."""
-        around = [m for m in self.mounts if m is not apart_from and Path(path).is_relative_to(m.target)]
-        mount = max(around, key=lambda m: len(m.target), default=None)
-        return mount.source / Path(path).relative_to(mount.target) if mount else None
-
-
-def make_output_dir(folder: str, job: Job) -> None:
-    """Make a run's output folder. One that exists already keeps its permissions."""
-    if not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
-        if ":" in job.user:  # The job is neither the folder's owner nor root.
-            os.chmod(folder, 0o777)
-
-
-def can_write_as(folder: str, user: str) -> bool:
-    """Tell whether a job's `user` can write to its output folder, by the folder's mode. A new one always allows it."""
-    if ":" not in user or not os.path.isdir(folder):
-        return True
-    (uid, gid), status = map(int, user.split(":")), os.stat(folder)
-    bit = stat.S_IWUSR if uid == status.st_uid else stat.S_IWGRP if gid == status.st_gid else stat.S_IWOTH
-    return uid == 0 or bool(status.st_mode & bit)
 
 
 def with_defaults(job: Job, settings: Settings) -> Job:

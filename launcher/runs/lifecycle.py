@@ -27,24 +27,18 @@ from launcher.units import format_size
 
 MAX_FALSE_STARTS = 5
 
-Step = tuple[Record, list[ev.Action]]
+Transition = tuple[Record, list[ev.Action]]
 
 _NEED_MORE_MEMORY = ("cuda_oom", "over_share")
-_ENGINE_RESTART = Diagnosis(
-    "engine_restart", "Docker or the host went down under the job. `launch rerun --resume` goes on from there."
-)
-_STOPPED_OUTSIDE = Diagnosis(
-    "stopped_outside", "Somebody stopped its container, as with `docker stop`. `launch rerun --resume` goes on."
-)
 _CAUSES = {
-    EndedBy.ENGINE: _ENGINE_RESTART,
-    EndedBy.PROGRAM_OR_ENGINE: _ENGINE_RESTART,
-    EndedBy.SIGNAL: _STOPPED_OUTSIDE,
+    EndedBy.ENGINE: ("engine_restart", "Docker or the host went down under the job."),
+    EndedBy.PROGRAM_OR_ENGINE: ("engine_restart", "Docker or the host went down under the job, or soon after its end."),
+    EndedBy.SIGNAL: ("stopped_outside", "Somebody stopped its container, as with `docker stop`."),
 }
 _DRIVER_FAILURE = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
 
 
-def step(run: Record, event: ev.Event, now: float) -> Step:
+def step(run: Record, event: ev.Event, now: float) -> Transition:
     """Apply an event to a run or a sweep. Return its new record, and what the back end must do.
 
     An event that does not apply in the run's phase changes nothing, so events may come late or twice.
@@ -57,35 +51,31 @@ def step(run: Record, event: ev.Event, now: float) -> Step:
     return run, []
 
 
-def describe_change(before: Record, after: Record, event: ev.Event) -> str | None:
-    """Describe a step for the debug log, if it has changed the phase."""
-    if after.phase is before.phase:
-        return None
-    phase = after.phase if after.active else f"{after.phase} ({after.state}, exit {after.exit_code})"
-    cause = "its runs have changed" if isinstance(event, ev.RunsChanged) else repr(event)
-    return f"{after.id}: {before.phase} -> {phase}: {cause}"
+def was_told_to_stop(run: Record, event: ev.Exited) -> bool:
+    """Tell whether the launcher had asked for a container's end before that came."""
+    return run.stop_reason is not None and event.finished_at >= run.stop_requested_at
 
 
-def _prepared(run: Record, event: ev.Prepared, now: float) -> Step:
+def _prepared(run: Record, event: ev.Prepared, now: float) -> Transition:
     return _enter(run, Phase.QUEUED, queued_at=now), [ev.Enqueue()]
 
 
-def _held(run: Record, event: ev.Held, now: float) -> Step:
+def _held(run: Record, event: ev.Held, now: float) -> Transition:
     return _enter(run, Phase.HELD, hold_reason=event.reason, waiting_for=event.waiting_for), []
 
 
-def _released(run: Record, event: ev.Released, now: float) -> Step:
+def _released(run: Record, event: ev.Released, now: float) -> Transition:
     if run.queued_at is None:
         return _enter(run, Phase.PREPARING), []
     return _enter(run, Phase.QUEUED), [ev.Enqueue(first=run.attempts > 0)]
 
 
-def _allocated(run: Record, event: ev.Allocated, now: float) -> Step:
+def _allocated(run: Record, event: ev.Allocated, now: float) -> Transition:
     run = _begin_attempt(run, run.attempts + 1, event.container, event.share_mib, now)
     return replace(run, gpus=event.gpus, boot_id=event.boot_id), [ev.StartContainer()]
 
 
-def _adopted(run: Record, event: ev.Adopted, now: float) -> Step:
+def _adopted(run: Record, event: ev.Adopted, now: float) -> Transition:
     if run.phase in ATTEMPT_PHASES and run.container in (None, event.container) and run.attempts >= event.attempt:
         run = replace(run, container=event.container)
     else:
@@ -95,11 +85,11 @@ def _adopted(run: Record, event: ev.Adopted, now: float) -> Step:
     return run, [ev.FollowContainer(), *([ev.StopContainer(run.job.stop_grace)] if run.stop_reason else [])]
 
 
-def _started(run: Record, event: ev.Started, now: float) -> Step:
+def _started(run: Record, event: ev.Started, now: float) -> Transition:
     return _enter(run, Phase.RUNNING, started_at=event.at), []
 
 
-def _not_started(run: Record, event: ev.NotStarted, now: float) -> Step:
+def _not_started(run: Record, event: ev.NotStarted, now: float) -> Transition:
     error, removal = event.error, _removal(run.container)
     if not run.stopping and (event.is_final or run.false_starts + 1 >= MAX_FALSE_STARTS):
         diagnosis = Diagnosis(error.kind, error.hint) if event.is_final else None
@@ -112,7 +102,7 @@ def _not_started(run: Record, event: ev.NotStarted, now: float) -> Step:
     return run, [*removal, said, ev.Enqueue(first=True, delay=2.0 ** (run.false_starts - 1) - 1)]
 
 
-def _exited(run: Record, event: ev.Exited, now: float) -> Step:
+def _exited(run: Record, event: ev.Exited, now: float) -> Transition:
     removal, may_retry = _removal(run.container), event.can_retry and not run.stopping
     run = _with_stop_reason(run, _why_stopped(run, event))
     run = replace(run, started_at=event.started_at, finished_at=event.finished_at)
@@ -133,8 +123,8 @@ def _exited(run: Record, event: ev.Exited, now: float) -> Step:
 
 
 def _why_stopped(run: Record, event: ev.Exited) -> StopReason | None:
-    """Return the launcher's reason for this exit, if it had one. A request that came after the exit is none."""
-    if run.stop_reason and event.finished_at >= run.stop_requested_at:
+    """Return the launcher's reason for this exit, if it had one."""
+    if was_told_to_stop(run, event):
         return run.stop_reason
     # Without its supervisor, a job runs on until another launcher finds it past its deadline and kills it.
     is_overdue = bool(run.job.timeout) and event.finished_at - event.started_at >= (run.job.timeout or 0)
@@ -146,10 +136,13 @@ def _cause(run: Record, event: ev.Exited) -> Diagnosis | None:
     if run.stop_reason is StopReason.OVER_SHARE:
         needed = format_size(share_for(run.peak_gpu_memory_mib or 0))
         return Diagnosis("over_share", f"This site stops jobs that outgrow their share. Ask for {needed} or more.")
-    return _CAUSES.get(event.ended_by, event.diagnosis)
+    if event.ended_by not in _CAUSES:
+        return event.diagnosis
+    cause, what = _CAUSES[event.ended_by]
+    return Diagnosis(cause, f"{what} `launch rerun {run.id} --resume` runs it again in the same output folder.")
 
 
-def _judge(run: Record, event: ev.Exited, now: float) -> Step:
+def _judge(run: Record, event: ev.Exited, now: float) -> Transition:
     """Finish a run by its last exit. Exit code 0 is a success only if the program is known to have ended by itself."""
     driver_failure = run.diagnosis if run.diagnosis and run.diagnosis.cause == "driver" else None
     if driver_failure and run.require_gpu:
@@ -161,7 +154,7 @@ def _judge(run: Record, event: ev.Exited, now: float) -> Step:
     if event.ended_by in (EndedBy.SIGNAL, EndedBy.ENGINE):
         return _finish(run, "failed", Exit.TERMINATED, now), []
     why = "it exited with 0 while it had no supervisor, and the engine no longer knows whether something stopped it"
-    hint = f"`launch logs {run.id}` shows whether it came to its end. If not, `launch rerun --resume` goes on."
+    hint = f"`launch logs {run.id}` shows whether it came to its end. If not: `launch rerun {run.id} --resume`"
     return _fail(run, LaunchError(Exit.NO_RESULT, "lost", why, hint), now), []
 
 
@@ -172,12 +165,12 @@ def _deserves_retry(run: Record, diagnosis: Diagnosis, event: ev.Exited) -> bool
     return diagnosis.cause in RETRYABLE and retries_left
 
 
-def _lost(run: Record, event: ev.Lost, now: float) -> Step:
+def _lost(run: Record, event: ev.Lost, now: float) -> Transition:
     error = LaunchError(Exit.NO_RESULT, "lost", event.why, f"`launch rerun {run.id}` runs it again.")
     return _failed(run, ev.Failed(error), now)
 
 
-def _failed(run: Record, event: ev.Failed, now: float) -> Step:
+def _failed(run: Record, event: ev.Failed, now: float) -> Transition:
     removal = []
     if run.phase in ATTEMPT_PHASES:
         run, removal = _end_attempt(run, None, None, now), _removal(run.container)
@@ -186,7 +179,7 @@ def _failed(run: Record, event: ev.Failed, now: float) -> Step:
     return _fail(replace(run, diagnosis=event.diagnosis), event.error, now), removal
 
 
-def _stop_requested(run: Record, event: ev.StopRequested, now: float) -> Step:
+def _stop_requested(run: Record, event: ev.StopRequested, now: float) -> Transition:
     run = _note_stop(run, event)
     if run.phase in WAITING_PHASES:
         return (_stop(run, now), []) if run.stopping else (_with_stop_reason(run, None), [])
@@ -195,12 +188,12 @@ def _stop_requested(run: Record, event: ev.StopRequested, now: float) -> Step:
     return _enter(run, Phase.STOPPING), [ev.StopContainer(0 if event.force else run.job.stop_grace)]
 
 
-def _sweep_stop_requested(sweep: Record, event: ev.StopRequested, now: float) -> Step:
+def _sweep_stop_requested(sweep: Record, event: ev.StopRequested, now: float) -> Transition:
     """Note that all of a sweep is cancelled. The back end sends the event to each of its runs too."""
     return _note_stop(sweep, event), []
 
 
-def _runs_changed(sweep: Record, event: ev.RunsChanged, now: float) -> Step:
+def _runs_changed(sweep: Record, event: ev.RunsChanged, now: float) -> Transition:
     runs = event.runs
     if all(run.phase is Phase.FINISHED for run in runs):
         return _finish_sweep(sweep, event, now), []
@@ -235,8 +228,9 @@ def _finish_sweep(sweep: Record, event: ev.RunsChanged, now: float) -> Record:
         peak_gpu_memory_mib=max((run.peak_gpu_memory_mib or 0 for run in runs), default=0) or None,
         suggested_gpu_memory_mib=max(suggestions) if all(suggestions) else None,
     )
-    if sweep.stopping:
+    if sweep.stopping and any(run.stopping for run in runs):
         return _stop(sweep, now)
+    sweep = _with_stop_reason(sweep, None)  # A request to cancel came after all its runs had ended.
     if first.error and sweep.started_at is None and all(run.exit_code == first.exit_code for run in runs):
         return _finish(sweep, first.state, first.exit_code or 1, now, error=first.error, diagnosis=first.diagnosis)
     if all(run.state == "succeeded" for run in runs):
@@ -294,10 +288,10 @@ def _removal(container: str | None) -> list[ev.Action]:
     return [ev.RemoveContainer(container)] if container else []
 
 
-_Transitions = dict[type[ev.Event], tuple[tuple[Phase, ...], Callable[[Record, Any, float], Step] | None]]
+_Table = dict[type[ev.Event], tuple[tuple[Phase, ...], Callable[[Record, Any, float], Transition] | None]]
 _UNFINISHED = (*WAITING_PHASES, *ATTEMPT_PHASES)
 
-_RUN_TRANSITIONS: _Transitions = {
+_RUN_TRANSITIONS: _Table = {
     ev.Prepared: ((Phase.PREPARING,), _prepared),
     ev.Held: (WAITING_PHASES, _held),
     ev.Released: (WAITING_PHASES, _released),
@@ -312,7 +306,7 @@ _RUN_TRANSITIONS: _Transitions = {
 }
 """For each event: the phases in which it applies, and what it does."""
 
-_SWEEP_TRANSITIONS: _Transitions = {
+_SWEEP_TRANSITIONS: _Table = {
     ev.StopRequested: (_UNFINISHED, _sweep_stop_requested),
     ev.RunsChanged: (_UNFINISHED, _runs_changed),
 }

@@ -165,8 +165,8 @@ class LogReader:
                 continue
             with file:
                 if start > self._position:
-                    missing, self._position = format_size((start - self._position) / 2**20), start
-                    yield Stream.MESSAGE, f"about {missing} of the log is missing here".encode()
+                    missing, self._position = start - self._position, start
+                    yield Stream.MESSAGE, f"about {missing:,} bytes of the log are missing here".encode()
                 file.seek(self._position - start)
                 while len(header := file.read(HEADER.size)) == HEADER.size:
                     stream, length = HEADER.unpack(header)

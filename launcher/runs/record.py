@@ -133,6 +133,10 @@ class RecoveryInfo:
     """The submitter's CUDA_VISIBLE_DEVICES."""
     image_id: str | None = None
     """The one image of all runs and attempts, once it is ready."""
+    run_count: int = 0
+    """A sweep's. A history that was replaced may have fewer."""
+    hold_reason: HoldReason | None = None
+    """Why the present supervisor holds every run that is to start, now or later."""
 
 
 @dataclass(frozen=True)
@@ -222,6 +226,20 @@ class Record:
     def number(self) -> int:
         """A sweep's run's point of the grid, counted from 1."""
         return int(self.id.rpartition("-")[2])
+
+    @property
+    def runs_or_self(self) -> tuple[Record, ...]:
+        """A sweep's runs, or a single job as its only run."""
+        return self.runs or (self,)
+
+    @property
+    def self_and_runs(self) -> tuple[Record, ...]:
+        """This record and those of its runs, as the history stores them."""
+        return (self, *(self.runs or ()))
+
+    def is_from_earlier_boot(self, boot_id: str | None) -> bool:
+        """Tell whether the host has rebooted since the run was submitted or last started."""
+        return None not in (self.boot_id, boot_id) and self.boot_id != boot_id
 
     def with_warning(self, warning: str) -> Record:
         """Return the record with one more warning, unless it has that one already."""

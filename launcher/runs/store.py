@@ -11,15 +11,16 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
+from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.job import Job
 from launcher.runs.paths import RunFolder, host_state, make_host_state, write_private
 from launcher.runs.record import Record, decode_record, root_of
-from launcher.timing import notice_if_slow
+from launcher.timing import notice_if_slow, notices
 
 FORMAT = 1
 LOCK_TIMEOUT_S = 30.0
@@ -97,18 +98,18 @@ class History:
         yield from unsaved.runs or () if unsaved else self._in_batches("sweep = ? ORDER BY rowid", [sweep.id])
 
     def latest(self, limit: int | None = None) -> list[Record]:
-        """Return jobs and sweeps with their runs, newest first."""
-        found = self.newest_first(limit)
-        return [replace(each, runs=tuple(self.runs_of(each))) if each.is_sweep else each for each in found]
+        """Return jobs and sweeps with their runs, newest first, all at once."""
+        return [self.get(each.id) if each.is_sweep else each for each in self.newest_first(limit)]
 
     def unfinished(self) -> list[Record]:
         """Return the jobs and sweeps that are active or have left something to clean up, oldest first."""
         return list(self._in_batches("active AND sweep IS NULL ORDER BY submitted", []))
 
-    def count_runs(self, sweep_id: str) -> int:
-        """Count a sweep's runs, with those that this version cannot read."""
+    def count_records(self, root_id: str) -> int:
+        """Count the records of a job and its runs, with those that this version cannot read."""
+        query = "SELECT (SELECT count(*) FROM runs WHERE id = ?1) + (SELECT count(*) FROM runs WHERE sweep = ?1)"
         with self._open() as database:
-            return int(database.execute("SELECT count(*) FROM runs WHERE sweep = ?", [sweep_id]).fetchone()[0])
+            return int(database.execute(query, [root_id]).fetchone()[0])
 
     def peak_mib(self, job: Job) -> int | None:
         """Return the most GPU memory that recent successful runs of the same file, name and image were seen to use."""
@@ -141,8 +142,15 @@ class History:
     def import_unsaved(self, root_id: str) -> None:
         """Move a record from the job's folder into the history, if it is there. No supervisor may be writing it."""
         if found := self._read_unsaved(root_id):
-            self.save([found[0], *(found[0].runs or ())])
+            self.save(found[0].self_and_runs)
             RunFolder(self._state_dir, root_id).unsaved.unlink(missing_ok=True)
+
+    def import_all_unsaved(self) -> None:
+        """Move the records of finished jobs into the history, also those of which it has no trace."""
+        pattern = RunFolder(self._state_dir, "*").unsaved.relative_to(self._state_dir)
+        for file in Path(self._state_dir).glob(str(pattern)):
+            if (record := self._unsaved(file.parent.name)) and record.supervisor_pid is None:
+                self.import_unsaved(record.id)
 
     def unsaved_warning(self, root_id: str) -> str | None:
         """Say why a job's record is not in the history, if it is not."""
@@ -151,7 +159,7 @@ class History:
 
     def _unsaved(self, run_id: str) -> Record | None:
         found = self._read_unsaved(root_of(run_id))
-        return next((each for each in (found[0], *(found[0].runs or ())) if each.id == run_id), None) if found else None
+        return next((each for each in found[0].self_and_runs if each.id == run_id), None) if found else None
 
     def _read_unsaved(self, root_id: str) -> tuple[Record, str] | None:
         file = RunFolder(self._state_dir, root_id).unsaved
@@ -177,7 +185,7 @@ class History:
                     unsaved = self._unsaved(row["id"]) if row["active"] and not row["sweep"] else None
                     record = unsaved or _decode(row)
                 except LaunchError as error:
-                    logger.warning("skipping a record: %s", error)
+                    notices.warning("skipping a job: %s", error)
                 else:
                     yield replace(record, runs=()) if record.runs else record
 
@@ -212,7 +220,7 @@ def _remedy(said: str, file: str) -> str:
     if "malformed" in said or "not a database" in said or "no such table" in said:
         return (
             f"The file is damaged, and is left as it is. `mv {file} {file}.damaged` starts a new history, "
-            "to which active jobs add themselves. `launch cancel` works meanwhile."
+            "to which active jobs add themselves, and `launch recover` adds those that ended meanwhile."
         )
     if "locked" in said:
         return f"Another process keeps it locked; `fuser -v {file}` shows which."

@@ -11,7 +11,7 @@ from launcher.job import Job
 from launcher.job.advice import file_warnings
 from launcher.plan import code, run_name
 from launcher.plan.advice import device_warnings
-from launcher.plan.model import can_write_as, make_output_dir
+from launcher.plan.folders import can_write_as, make_output_dir
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import GpuName, Record
 from launcher.runs.sweep import with_runs
@@ -29,7 +29,7 @@ class Submission:
     runs: tuple[int, ...] = ()
     """For a sweep: the points of its grid to run, counted from 1."""
     wait: float | None = None
-    """Seconds to wait for room; None for no limit."""
+    """Seconds to wait for free GPUs; None for no limit."""
     after: tuple[str, ...] = ()
     output: str | None = None
     require_gpu: bool = False
@@ -101,7 +101,7 @@ def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:
     job, output = submission.job, submission.output
     found = [*file_warnings(job), *device_warnings(job, gpu_count)]
     if output and not submission.runs and not can_write_as(output, job.user):
-        found.append(f"user {job.user} may not be able to write to {output}; launch opens only a folder that it makes")
+        found.append(f"user {job.user} may not be able to write to {output}; allow that, or give --output a new folder")
     return found
 
 

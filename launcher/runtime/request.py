@@ -89,13 +89,13 @@ class OneShotRequest:
 
 
 def request_for(
-    plan: Plan, placement: Placement, engine: EngineTraits, attempt: int, now: float, interactive: bool = False
+    plan: Plan, placement: Placement, traits: EngineTraits, attempt: int, now: float, interactive: bool = False
 ) -> ContainerRequest:
     """Build the request for one attempt at a plan, on the given cards."""
     job, user = plan.job, caller()
     name = labels.container_name(plan.id, attempt)
     deadline = now + job.timeout + job.stop_grace + _DEADLINE_SLACK_S if job.timeout else None
-    ids, groups = _ids_and_groups(job.user, engine.rootless)
+    ids, groups = _ids_and_groups(job.user, traits.rootless)
 
     # torch calls getpass.getuser(), which fails for a uid without a passwd entry unless USER is set.
     env = {} if job.user == "root" else {"HOME": "/tmp", "USER": user, "LOGNAME": user}
@@ -109,11 +109,11 @@ def request_for(
         plan=plan,
         placement=placement,
         env=env,
-        mounts=tuple(replace(mount, source=engine.host_path(mount.source)) for mount in plan.mounts),
+        mounts=tuple(replace(mount, source=traits.host_path(mount.source)) for mount in plan.mounts),
         labels=labels.write(Reservation(plan.id, plan.name, user, placement, deadline=deadline), name),
         user=ids,
         groups=tuple(map(str, sorted(groups))),
-        ulimits=_STACK | _MEMLOCK if engine.may_lock_memory else _STACK,
+        ulimits=_STACK | _MEMLOCK if traits.may_lock_memory else _STACK,
         interactive=interactive,
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from launcher.errors import Exit, LaunchError, logger
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.placement import Placement, Reservation
@@ -31,6 +31,7 @@ class Allocation(Struct, frozen=True):
     placement: Placement
     host: Host
     """The host just before."""
+    settings: Settings
 
 
 class Allocator:
@@ -85,14 +86,23 @@ class Allocator:
                     self.queue_dir.post(replace(ticket, runs=ticket.runs - 1))
             # Launchers may share the engine but not the lock. Of two that collide, at least one sees the other
             # here. Age cannot settle it: containers do not appear in the order of their creation.
-            others = [each for each in self.runtime.reservations() if each.container != container]
+            others = self._others_than(container)
             if replace(occupancy, reservations=others).now().admits(placement):
-                return Allocation(container, placement, occupancy.host)
+                return Allocation(container, placement, occupancy.host, occupancy.settings)
             logger.info("another launcher took the same GPUs at the same time; trying again")
             self.runtime.remove(container)
             self.queue_dir.post(ticket)
             self._clock.sleep(random.uniform(0, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+    def _others_than(self, container: str) -> list[Reservation]:
+        """List the reservations beside a new container. If that fails, remove it, or it would idle its cards."""
+        try:
+            return [each for each in self.runtime.reservations() if each.container != container]
+        except LaunchError:
+            with suppress_and_log("remove a container that cannot be verified", LaunchError):
+                self.runtime.remove(container)
+            raise
 
     def _occupancy(self, reservations: list[Reservation]) -> Occupancy:
         # The ledger was read first: a job that ends between the two reads counts once too often, never once too few.

@@ -18,21 +18,21 @@ def end_expired(runtime: Runtime, reservations: Iterable[Reservation], now: floa
     return [each for each in reservations if not _end_if_expired(runtime, each, now)]
 
 
-def _end_if_expired(runtime: Runtime, held: Reservation, now: float) -> bool:
+def _end_if_expired(runtime: Runtime, reservation: Reservation, now: float) -> bool:
     try:
-        if held.state == "created":
-            if now > held.created + STALE_AFTER_S and runtime.remove_unstarted(held.container):
-                logger.info("removed the container of %s, which was never started", held)
+        if reservation.state == "created":
+            if now > reservation.created + STALE_AFTER_S and runtime.remove_unstarted(reservation.container):
+                logger.info("removed the container of %s, which was never started", reservation)
                 return True
-        elif held.deadline and now > held.deadline:
+        elif reservation.deadline and now > reservation.deadline:
             # The label was written before the start, which may have been slow.
-            delay = (runtime.started_at(held.container) or now) - held.created
-            if now > held.deadline + delay:
-                runtime.container(held.container).stop(grace=0)
-                logger.info("killed the container of %s, which was past its deadline", held)
+            delay = (runtime.started_at(reservation.container) or now) - reservation.created
+            if now > reservation.deadline + delay:
+                runtime.container(reservation.container).stop(grace=0)
+                logger.info("killed the container of %s, which was past its deadline", reservation)
                 return True
     except TransientError:
         raise
     except LaunchError as error:
-        logger.info("cannot end the expired reservation of %s: %s", held, error)
+        logger.info("cannot end the expired reservation of %s: %s", reservation, error)
     return False

@@ -69,7 +69,7 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Decis
 
     decisions: dict[str, Decision] = {}
     while lines:
-        user = min(lines, key=lambda user: _rank(lines[user][0], assignment.held[user]))
+        user = min(lines, key=lambda user: _rank(lines[user][0], assignment.gpus_by_user[user]))
         ticket = lines[user][0]
         decision = decisions.setdefault(ticket.id, Decision(ticket))
         answer = assignment.serve(ticket)
@@ -84,9 +84,12 @@ def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Decis
     return decisions
 
 
-def _rank(ticket: Ticket, held: float) -> tuple[float, float, float]:
-    """Whoever is next in line stays so. Else an older queue would win each time that its last run ends."""
-    return round(held, 6), ticket.next_in_line_since or math.inf, ticket.since
+def _rank(ticket: Ticket, gpus: float) -> tuple[float, float, float]:
+    """Return the sort key: fewest GPUs in use, then longest next in line, then oldest.
+
+    Without the second, an older sweep would win each time that its last run ends.
+    """
+    return round(gpus, 6), ticket.next_in_line_since or math.inf, ticket.since
 
 
 class _Assignment:
@@ -100,10 +103,9 @@ class _Assignment:
         self._oldest, self._awaited = self._longest_awaited(tickets)
         self._head: Ticket | None = None
         self._claimed: set[str] = set()
-        self.held: dict[str, float] = defaultdict(float)
-        """GPUs by user."""
+        self.gpus_by_user: dict[str, float] = defaultdict(float)
         for reservation in occupancy.reservations:
-            self.held[reservation.user] += _size(reservation.placement, occupancy.host)
+            self.gpus_by_user[reservation.user] += _size(reservation.placement, occupancy.host)
 
     def serve(self, ticket: Ticket) -> Placement | _Wait:
         """Place one more of the ticket's runs, or say why it must wait."""
@@ -114,12 +116,12 @@ class _Assignment:
         if wanted is None:
             return _Wait(_why_never(ticket.demand, self._occupancy))
         size, limit = _size(wanted, self._occupancy.host), self._occupancy.settings.gpus_per_user
-        if size and limit and self.held[ticket.user] + size > limit + _ROUNDING:
+        if size and limit and self.gpus_by_user[ticket.user] + size > limit + _ROUNDING:
             return _Wait(f"{ticket.user} is at the site's limit of {limit} GPU{'s' * (limit > 1)} a user")
         if placement is None:
             return self._line_up(ticket)
         self._free, self._free_without_holds = self._free.after(placement), self._free_without_holds.after(placement)
-        self.held[ticket.user] += size
+        self.gpus_by_user[ticket.user] += size
         return placement
 
     def _longest_awaited(self, tickets: Sequence[Ticket]) -> tuple[Ticket | None, Placement | None]:
@@ -135,7 +137,7 @@ class _Assignment:
         return aside or place(ticket.demand, self._free, pack=self._pack)
 
     def _line_up(self, ticket: Ticket) -> _Wait:
-        """Cards that nobody further ahead could use have a line of their own."""
+        """Make the ticket next in line for the cards that no earlier ticket could use, or say whom it waits behind."""
         pool = tuple(uuid for uuid in ticket.demand.pool if uuid not in self._claimed)
         is_first = self._head is None  # Only the very first holds cores and RAM without a card.
         if (pool or is_first) and (hold := self._hold_for(ticket, replace(ticket.demand, pool=pool))):
@@ -153,7 +155,7 @@ class _Assignment:
 
 
 def _why_never(demand: Demand, occupancy: Occupancy) -> str:
-    """For a demand that the end of all our jobs would not satisfy."""
+    """Say why a demand would not fit even after all launched jobs have ended."""
     broken = [f"{gpu}: {gpu.fault}" for gpu in occupancy.host.gpus if gpu.fault and gpu.uuid in demand.pool]
     # A card that was lost before NVML started has no UUID.
     if not broken and (lost := len(set(demand.pool) - {gpu.uuid for gpu in occupancy.host.gpus})):
@@ -179,7 +181,7 @@ def _shortfall(demand: Demand, free: FreeCapacity) -> str:
 
 
 def _crowded(tickets: Iterable[Ticket], free: FreeCapacity) -> bool:
-    """Whether somebody would be left waiting if all were spread out."""
+    """Tell whether somebody would be left waiting if all shares were spread out."""
     for ticket in tickets:
         for _ in range(ticket.runs):
             if (placement := place(ticket.demand, free)) is None:

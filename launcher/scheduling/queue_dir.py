@@ -27,8 +27,8 @@ from launcher.scheduling import tickets
 from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.policy import Ticket
 
-HEARTBEAT_S = 3.0
-VOID_AFTER_S = 5 * HEARTBEAT_S
+TICKET_HEARTBEAT_S = 3.0
+VOID_AFTER_S = 5 * TICKET_HEARTBEAT_S
 
 _TICKETS, _WAKE_FIFOS, _CANCEL, _WATCH = "tickets", "bells", "cancel", "watch"
 _PLACING_TIMEOUT_S = 10.0
@@ -39,7 +39,7 @@ _ID = re.compile(r"[\w-]{1,64}")
 _umask_lock = threading.Lock()
 
 
-class CancelRequest(NamedTuple):
+class CancelFile(NamedTuple):
     """A user's request to cancel a job, a sweep or one of its runs."""
 
     run_id: str
@@ -179,7 +179,7 @@ class QueueDir:
                 if name.partition(".")[0] == run_id:
                     self._unlink(_CANCEL, name)
 
-    def cancel_requests(self) -> list[CancelRequest]:
+    def cancel_requests(self) -> list[CancelFile]:
         """Return the valid requests, for any job."""
         requests = []
         with suppress_and_log("list the requests to cancel", OSError), self._folder(_CANCEL) as folder:
@@ -188,17 +188,16 @@ class QueueDir:
                     status = os.lstat(name, dir_fd=folder)
                     # A link could name a file of somebody who has asked for nothing.
                     if status.st_nlink == 1 and status.st_size == 0 and self._is_trusted(name, status, folder):
-                        requests.append(CancelRequest(name.partition(".")[0], status.st_uid, status.st_mtime))
+                        requests.append(CancelFile(name.partition(".")[0], status.st_uid, status.st_mtime))
         return requests
 
     def leave(self, job_id: str) -> None:
-        """Remove all that any supervisor of the job has put here. Nothing is posted after this."""
+        """Remove the job's ticket and FIFO, whichever supervisor made them. Nothing is posted after this."""
         with self._lock:
             self._has_left = True
         self.withdraw(job_id)
         self._unlink(_TICKETS, f".{job_id}")
         self._unlink(_WAKE_FIFOS, job_id)
-        self.withdraw_cancel(job_id)
 
     def _make_folders(self) -> None:
         try:

@@ -8,6 +8,7 @@ from launcher.job import MAX_RUNS
 from launcher.scheduling.policy import Ticket
 
 _STORED_AS = {"next_in_line_since": "earmarked_at"}
+"""Other versions use this name."""
 _LARGEST_NUMBER = 2**40
 """Beyond any size in MiB and any Unix time, and small enough for the policy's arithmetic."""
 

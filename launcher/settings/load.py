@@ -10,7 +10,7 @@ import platformdirs
 from launcher import document
 from launcher.document import DocumentError
 from launcher.document.shapes import BOOLEAN, DURATION, LINE, SIZE, choice, integer, keys
-from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
 from launcher.settings.files import stamp, with_drop_ins
@@ -53,6 +53,7 @@ def load_settings(files: bool = True) -> Settings:
         values["site_file"] = os.path.abspath(_chosen_file() or SITE_FILE)
         values["site_stamp"] = stamp(values["site_file"])
         for file, is_site in _sources():
+            logger.debug("reading the settings in %s", file)
             own = _read(file, is_site)
             values |= own | {"mounts": values.get("mounts", ()) + own["mounts"]}
     for key in ("host_dir", "state_dir", "data_dir"):

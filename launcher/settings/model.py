@@ -8,7 +8,7 @@ from launcher.job import Command, Mount, Slurm
 
 @dataclass(frozen=True)
 class Settings:
-    """The settings in force. The fields with defaults are the keys of the settings files."""
+    """Holds the settings in force. `settings.load` lists the keys that files may set."""
 
     host_dir: str
     state_dir: str

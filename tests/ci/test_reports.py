@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from launcher.cli import actions
+from launcher.cli import github_actions
 from launcher.diagnosis import Diagnosis
 from launcher.job import Job
 from launcher.runs.record import Record
@@ -146,6 +146,6 @@ def test_a_huge_sweep_keeps_its_summary_within_the_limit(tmp_path, monkeypatch):
     monkeypatch.delenv("GITHUB_OUTPUT", raising=False)
     run = Record("1", "|" * 400, Job("", "", "", ""), 0, "failed", 1, diagnosis=Diagnosis("x", "<" * 400))
     for _ in range(2):
-        actions.report([replace(run, runs=(run,) * 400)], as_json=False, with_annotations=False)
+        github_actions.report([replace(run, runs=(run,) * 400)], as_json=False, with_annotations=False)
     assert 900_000 < (tmp_path / "summary").stat().st_size < 2**20
     assert (tmp_path / "summary").read_text().endswith("And 400 more runs.\n")

@@ -43,7 +43,7 @@ def test_a_log_limit_keeps_the_start_and_the_end(box):
     job = detach(box, box.job("command: echo first; seq 2000000; echo last\ngpus: 0"))
     record = box.launch("wait", job, "--json").json
     shown = box.launch("logs", job)
-    assert (shown.stdout[:6], shown.stdout[-5:], "of the log is missing here" in shown.stderr) == (
+    assert (shown.stdout[:6], shown.stdout[-5:], "of the log are missing here" in shown.stderr) == (
         "first\n",
         "last\n",
         True,

@@ -2,12 +2,23 @@
 
 import os
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 
 from tests.bench import A100, OTHER_USER, until
-from tests.bench.runs import HOLD, detach, history, queued, reaches, read_until, release, running_container
+from tests.bench.runs import (
+    HOLD,
+    detach,
+    history,
+    kill_supervisor,
+    queued,
+    reaches,
+    read_until,
+    release,
+    running_container,
+)
 
 IMPATIENT = """
 import launcher.api.handle, launcher.backends.local.backend as backend, launcher.host.gpu_reader as gpus
@@ -63,6 +74,8 @@ def test_a_frozen_engine(own_box, impatient):
             True,
             True,
         )
+        waited = box.launch("wait", cancelled, env=env)
+        assert (waited.returncode, "waiting for the engine to stop" in waited.stderr) == (69, True)
         release(box, ends), release(box, waiting)
     records = box.launch("wait", ends, cancelled, waiting, "--json").json
     assert [each["state"] for each in records] == ["succeeded", "cancelled", "succeeded"]
@@ -145,6 +158,27 @@ def test_a_read_only_history(box):
     for words in (["doctor"], [job]):
         result = box.launch(*words, **as_them)
         assert (result.returncode, "writable" in result.stdout + result.stderr) == (69, True), words
+
+
+def test_cancelling_works_while_the_whole_state_folder_is_read_only(box):
+    as_them, state = {"user": OTHER_USER}, box.root / f"home-{OTHER_USER}/state"
+    job = detach(box, box.job(f"command: {HOLD}"), **as_them)
+    running_container(box, job)
+    kill_supervisor(box, job, OTHER_USER)
+    subprocess.run(["chmod", "-R", "a-w", state], check=True)
+    assert box.launch("cancel", job, **as_them).returncode == 0
+    assert [each["State"] for each in box.containers()] == ["exited"]
+    subprocess.run(["chmod", "-R", "u+w", state], check=True)
+    assert box.launch("wait", job, "--json", **as_them).json["state"] == "cancelled"
+    assert (box.containers(), list((box.root / "tmp/pyg-launch").glob("*/*"))) == ([], [])
+
+
+def test_a_sweep_writes_itself_into_a_history_that_was_emptied(box):
+    sweep = detach(box, box.job(f"command: {HOLD}\nsweep: {{n: [1, 2]}}\nparallel: 1"))
+    running_container(box)
+    until(lambda: history(box).get(f"{sweep}-1").phase == "running")
+    history(box).file.write_bytes(b"")
+    until(lambda: [len(each["runs"]) for each in box.launch("history", "--json").json] == [2])
 
 
 def test_ctrl_c_while_the_driver_hangs_leaves_no_job_to_be_recovered(box):

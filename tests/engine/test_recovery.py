@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import launcher
 from tests.bench import A100, NGC_IMAGE, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, kill_supervisor, queued, reaches, release, running_container
 
@@ -43,6 +44,15 @@ def test_a_signal_that_only_asks_for_a_checkpoint_does_not_spoil_a_success(box):
     until((box.dir / "saved").exists)
     release(box)
     assert box.launch("wait", job).returncode == 0
+
+
+def test_docker_stop_is_seen_also_where_the_image_has_its_own_stop_signal(box):
+    created = box.docker.create_container(NGC_IMAGE, "true")
+    box.docker.commit(created, *(image := box.image()).split(":"), conf={"StopSignal": "SIGUSR1"})
+    box.docker.remove_container(created)
+    job = up(box, box.job(SAVES_AND_EXITS_0.replace("TERM", "USR1") + f"image: {image}"))
+    box.docker.stop(running_container(box, job)["Id"])
+    assert outcome(box.launch("wait", job, "--json").json) == ("failed", 143, "stopped_outside")
 
 
 def test_a_job_that_an_engine_restart_ends_has_not_succeeded(own_box):
@@ -144,6 +154,29 @@ def test_after_a_day_without_a_supervisor_only_recover_lets_a_job_start(box):
     assert box.launch("show", job, "--json").json["phase"] == "held"
     assert box.launch("recover").returncode == 0
     assert follower.wait(60) == 0
+
+
+def test_a_follower_that_has_the_secrets_releases_a_job_that_is_held_meanwhile(box, monkeypatch):
+    box.describe(gpus=[A100])
+    outsider = box.occupy(0, 2000)
+    job = queued(box, detach(box, box.job("command: 'true'\nsecrets: [KEY]"), env={"KEY": "a"}))
+    box.enter(monkeypatch)
+    monkeypatch.setenv("KEY", "a")
+    handle = launcher.find(job)
+    kill_supervisor(box, job)
+    assert box.launch("show", job, "--json").json["phase"] == "held"
+    outsider.release()
+    assert handle.wait(60).state == "succeeded"
+
+
+def test_a_lost_run_keeps_its_metrics(box):
+    job = up(box, box.job(f"""command: |\n  echo '{{"a": 1}}' > /workspace/output/metrics.json; echo up; {HOLD}"""))
+    container = running_container(box, job)["Id"]
+    until(lambda: history(box).get(job).phase == "running")
+    kill_supervisor(box, job)
+    box.docker.remove_container(container, force=True)
+    record = box.launch("show", job, "--json").json
+    assert (record["state"], record["metrics"]) == ("lost", {"a": 1})
 
 
 def test_cancelling_jobs_without_supervisors_starts_none_of_them(box):

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -246,6 +247,13 @@ def test_odd_streams_and_broken_settings(box):
     for line in ("launch logs job > /dev/full", "launch show job --json > /dev/full"):
         result = shell(line)
         assert (result.returncode, "No space left" in result.stderr, "Traceback" in result.stderr) == (69, True, False)
+
+
+def test_the_supervisor_loads_the_same_copy_of_the_package_as_the_command(box):
+    shutil.copytree(Path(__file__).parents[2] / "launcher", box.dir / "launcher")
+    startup = box.dir / "launcher/backends/local/supervisor/startup.py"
+    startup.write_text(f"{startup.read_text()}\nopen({str(box.dir / 'loaded')!r}, 'w')")
+    assert box.launch(box.job("command: test -e loaded"), env={"PYTHONPATH": None}).returncode == 0
 
 
 def test_the_python_api(box, monkeypatch):

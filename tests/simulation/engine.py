@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from launcher.errors import Exit
+from launcher.job import DEFAULT_IMAGE
 from launcher.runs.record import EngineIdentity
 from launcher.runtime import labels
 from launcher.runtime.errors import EngineTimeoutError, container_gone, engine_down, engine_error
@@ -58,6 +59,7 @@ class Engine:
         self.fault_rate = 0.0
         self.start_errors = []
         self.follow_errors = []
+        self.images = {DEFAULT_IMAGE: IMAGE, IMAGE.id: IMAGE}
         self.executions = []
         self.by_id = {}
         self.clock, self._chance, self._program_for, self._on_exit = clock, chance, program_for, on_exit
@@ -106,7 +108,7 @@ class Engine:
         return self.call(lambda: [replace(each.reservation, state=each.state) for each in self.by_id.values()])
 
     def find_image(self, name):
-        return self.call(lambda: IMAGE)
+        return self.call(lambda: self.images.get(name))
 
     def create(self, request):
         def create():

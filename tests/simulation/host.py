@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 
 from launcher.backends.local.admission import Admission
-from launcher.backends.local.cancel_files import StopOrder
-from launcher.backends.local.recovery import Findings, hold_for
-from launcher.backends.local.supervisor import Supervisor
-from launcher.backends.local.workspace import Heartbeat
+from launcher.backends.local.cancel_files import StopRequest
+from launcher.backends.local.supervisor.core import Supervisor
+from launcher.backends.local.supervisor.recovery import TakeoverState, hold_for
+from launcher.backends.local.supervisor.workspace import FolderState
 from launcher.errors import Exit, LaunchError, TransientError
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.job import DEFAULT_IMAGE, Gpus, Job
@@ -94,14 +94,14 @@ class Disk:
             raise OSError(28, "No space left on device")
         self._host.saved |= {record.id: record for record in changed}
 
-    def heartbeat(self):
+    def check(self):
         self._pause()
         self._host.heartbeats[self._id] = self._host.clock.now
-        return Heartbeat()
+        return FolderState()
 
-    def stop_orders(self):
+    def stop_requests(self):
         self._pause()
-        return list(self._host.stop_orders[self._id])
+        return list(self._host.stop_requests[self._id])
 
     def other_job(self, job_id):
         self._pause()
@@ -166,6 +166,9 @@ class QueueFolder:
     def cancel_requests(self):
         return []
 
+    def withdraw_cancel(self, run_id):
+        pass
+
     def set_enabled(self, enabled):
         """It serves as the `Watcher` too: the host wakes every waiter when a container exits."""
 
@@ -184,7 +187,7 @@ class SimulatedHost:
         self.saved = {}
         self.logs = defaultdict(partial(Log, self.clock))
         self.tickets, self.wakers, self.heartbeats = {}, {}, {}
-        self.stop_orders = defaultdict(list)
+        self.stop_requests = defaultdict(list)
         self.supervisors = {}
         """By job: the process, its loop, and the supervisor once that exists."""
         self.tied = set()
@@ -214,7 +217,7 @@ class SimulatedHost:
     def recover(self, release_held=False):
         """As `launch recover` or `launch status`: gives each job without a supervisor a new one, oldest first."""
         for record in self.jobs():
-            if record.hold_reason and (release_held or not record.job.secrets):
+            if record.recovery and record.recovery.hold_reason and (release_held or not record.job.secrets):
                 self.kill(record.id)
             if record.supervisor_pid and record.id not in self.supervisors:
                 settled = []
@@ -223,7 +226,7 @@ class SimulatedHost:
 
     def cancel(self, run_id, force=False):
         job_id = root_of(run_id)
-        self.stop_orders[job_id].append(StopOrder(run_id, StopReason.CANCELLED, self.clock.now))
+        self.stop_requests[job_id].append(StopRequest(run_id, StopReason.CANCELLED, self.clock.now))
         _, loop, supervisor = self.supervisors.get(job_id, (None, None, None))
         if supervisor and run_id == job_id:
             loop.post(partial(supervisor.cancel, StopReason.CANCELLED, force))
@@ -268,7 +271,7 @@ class SimulatedHost:
     def _find(self, job_id, release_held, settled):
         since = self.heartbeats[job_id]
         hold = hold_for(self.saved[job_id], self.clock.now - since, self.environment, release_held)
-        found = Findings(self.engine.containers(), since, hold)
+        found = TakeoverState(self.engine.containers(), since, hold)
         return lambda supervisor: settled.append(supervisor.take_over(found))
 
     def _supervise(self, job_id, start_up):

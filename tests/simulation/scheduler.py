@@ -6,7 +6,7 @@ from collections import deque
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
-from launcher.backends.local.loop import EventLoop
+from launcher.backends.local.supervisor.loop import EventLoop
 
 START = 1_000_000.0
 

@@ -111,7 +111,7 @@ def check_host(host):
 
 def check_run(host, job, run):
     executions = host.executions(run.id)
-    asked_to_cancel = any(order.run_id in (job.id, run.id) for order in host.stop_orders[job.id])
+    asked_to_cancel = any(order.run_id in (job.id, run.id) for order in host.stop_requests[job.id])
     assert run.phase is Phase.FINISHED
     assert len(executions) <= run.job.retries + 1, "it ran too often"
     assert all(a.finished_at <= b.started_at for a, b in pairwise(executions)), "it ran twice at once"
@@ -119,6 +119,8 @@ def check_run(host, job, run):
         assert all(host.saved[other].state == "succeeded" for other in job.after), "it ran after a failure"
     if run.state == "succeeded":
         assert (executions[-1].ended_by, executions[-1].code) == ("program", 0), "a false success"
+        named = tuple(gpu.uuid for gpu in run.gpus)
+        assert named == executions[-1].reservation.placement.gpus or (host.cards.hung_until > 0 and not named)
     elif run.state == "lost":
         assert executions, "it was lost while it only waited"
         assert executions[-1].code == 0, "it was lost although it had failed"

@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import pytest
 
+from launcher.job import DEFAULT_IMAGE
 from launcher.runs.lifecycle import MAX_FALSE_STARTS
 from launcher.runs.record import HoldReason, Phase
+from launcher.runtime.interface import LocalImage
 from tests.simulation.engine import Program
 from tests.simulation.host import SimulatedHost
 
 HOUR, DAY = 3600, 24 * 3600
+TOO_NEW = LocalImage("sha256:new", "sha256:new", {"NVIDIA_REQUIRE_CUDA": "cuda>=99.0"})
 LONG = Program(seconds=100)
 ENDLESS = Program(seconds=100 * DAY)
 
@@ -45,7 +48,7 @@ def waiting(host, *programs, **keys):
     [
         (lambda host: host.engine.restart(), ("failed", 143, "engine_restart")),
         (lambda host: host.engine.send_stop(host.engine.running()[0], 5), ("failed", 143, "stopped_outside")),
-        (lambda host: host.reboot(), ("failed", 143, "engine_restart")),
+        (lambda host: host.reboot(), ("lost", 125, "engine_restart")),
         (lambda host: host.reboot(power_cut=True), ("failed", 255, "engine_restart")),
         (lambda host: host.engine.delete(host.engine.running()[0]), ("lost", 125, None)),
     ],
@@ -288,6 +291,51 @@ def test_an_overgrown_job_is_stopped_and_tried_again_with_a_larger_share_even_by
             None,
         ]
         assert [host.record(each).state for each in (blocker, job)] == ["succeeded"] * 2
+
+
+def test_a_cancel_that_comes_after_a_sweeps_last_run_changes_nothing(host):
+    sweep = running(host, Program(seconds=2), runs=2, mib=1000)
+    host.kill(sweep)
+    host.run(60)
+    host.cancel(sweep)
+    host.recover()
+    assert (outcome(host, sweep), host.record(sweep).stopping) == (("succeeded", 0, None), None)
+
+
+def test_a_successor_keeps_to_the_prepared_image_whatever_its_name_means_by_then(host):
+    sweep = running(host, Program(seconds=2), runs=2)
+    host.kill(sweep)
+    host.engine.images[DEFAULT_IMAGE] = TOO_NEW
+    host.recover()
+    host.run_to_the_end()
+    assert host.record(sweep).state == "succeeded"
+
+
+def test_a_retry_after_a_failed_preparation_does_not_wait_for_ever(host):
+    sweep = running(host, Program(20, 1, "OSError: [Errno 98] Address already in use"), runs=2, retries=1)
+    host.kill(sweep)
+    host.engine.images = {DEFAULT_IMAGE: TOO_NEW}
+    host.recover()
+    host.run_to_the_end()
+    assert [run.exit_code for run in host.record(sweep).runs] == [78, 78]
+
+
+def test_recover_with_the_secrets_also_serves_a_retry_that_is_still_to_come(host):
+    job = running(host, LONG, Program(), retries=1, secrets=("TOKEN",))
+    host.kill(job)
+    for host.environment in (set(), {"TOKEN"}):
+        host.recover(release_held=True)
+    host.engine.restart()
+    host.run_to_the_end()
+    assert (host.record(job).state, host.record(job).attempts) == ("succeeded", 2)
+
+
+def test_a_waiting_notebook_is_cancelled_since_its_token_is_gone(host):
+    running(host)
+    notebook = waiting(host, session="notebook", secrets=("JUPYTER_TOKEN",))
+    host.kill(notebook)
+    host.recover()
+    assert host.record(notebook).state == "cancelled"
 
 
 def test_a_supervisor_that_is_told_to_leave_changes_nothing(host):

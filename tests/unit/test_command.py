@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.job import Job
+from launcher.job.advice import file_warnings
 from launcher.job.command import arguments, check_command, needs_group_signal
 
 HOSTILE = "a b'c\"; touch pwned; $(touch pwned) `touch pwned` \\ * $HOME\n${{ v }}"
@@ -84,6 +85,7 @@ def test_arguments_reach_the_last_command(command):
         'train() { python t.py "$@"; }; if true; then train; fi',
         "for i in 1; do python t.py; done > log 2>&1",
         "python t.py || true",
+        "python t.py; A=1",
         "python t.py & wait",
         "python t.py\nexit 0",
         'set -- a; python t.py "$@"',
@@ -103,6 +105,20 @@ def test_arguments_that_no_program_would_get_are_refused(command):
 def test_a_scripts_own_option_c_is_not_the_shells(command, tmp_path):
     (tmp_path / "run.sh").write_text('echo "$@"')
     assert run(command, ["lr=0.1"], cwd=tmp_path).stdout == b"-c config.yaml lr=0.1\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "warns"),
+    [
+        ("python t.py && echo done", True),
+        ('echo "with $@"; python t.py', True),
+        ('echo "with $@"; python t.py "$@"', False),
+        ("echo starting; python t.py", False),
+        ("echo", False),
+    ],
+)
+def test_arguments_that_are_only_printed_get_a_warning(command, warns):
+    assert any("only printed" in warning for warning in file_warnings(Job("", "", "", command, ("x",)))) == warns
 
 
 def test_a_failure_inside_a_pipe_fails_the_job():

@@ -1,11 +1,15 @@
 """What the Docker runtime makes of the engine's words."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from launcher.backends.local.results import Absence, what_ended
+from launcher.backends.local.supervisor.results import Absence, what_ended
 from launcher.runs.events import EndedBy
-from launcher.runtime.docker.container import exit_of
+from launcher.runtime.docker.client import ApiError
+from launcher.runtime.docker.container import DockerContainer, exit_of
 from launcher.runtime.docker.events import ContainerEvents
+from launcher.runtime.errors import ContainerGoneError
 from launcher.runtime.interface import ContainerExit
 
 NEVER, EARLY, LATE = "0001-01-01T00:00:00Z", "1970-01-01T00:00:01.5Z", "1970-01-01T00:00:09.000000001Z"
@@ -28,6 +32,18 @@ def test_only_a_container_that_ran_and_ended_has_a_result(status, code, started,
     assert (ended and (ended.code, ended.started_at)) == expected
 
 
+def test_a_container_that_the_engine_calls_running_after_its_exit_is_not_followed_for_ever():
+    """Docker 20.10 stays in this state once it has seen the exit before the end of the start."""
+
+    def refuse(method, path):
+        raise ApiError("no such process")
+
+    state = {"Status": "running", "Running": True, "ExitCode": 0, "StartedAt": LATE, "FinishedAt": EARLY}
+    engine = SimpleNamespace(inspect=lambda _: {"State": state}, call=refuse)
+    with pytest.raises(ContainerGoneError, match="how the container ended"):
+        DockerContainer(engine, "c", 0, False, print).follow(print)
+
+
 def event(action, container="c", **attributes):
     return {"Action": action, "Actor": {"ID": container, "Attributes": attributes}}
 
@@ -43,7 +59,11 @@ def event(action, container="c", **attributes):
     ],
 )
 def test_only_a_signal_that_asks_for_the_end_counts_as_a_stop(events, signalled):
-    assert ContainerEvents.among(events, "c").signalled == signalled
+    assert ContainerEvents.among(events, "c").was_stopped(None) == signalled
+
+
+def test_an_images_own_stop_signal_counts_as_a_stop():
+    assert ContainerEvents.among([event("kill", signal="10"), event("die")], "c").was_stopped("SIGUSR1")
 
 
 JUST_THEN, LONG_BEFORE = 990, 100
@@ -60,7 +80,7 @@ JUST_THEN, LONG_BEFORE = 990, 100
         (0, True, False, Absence(LONG_BEFORE, False), EndedBy.SIGNAL),
         (0, None, False, Absence(JUST_THEN, False), EndedBy.UNKNOWN),
         (0, None, True, Absence(JUST_THEN, False), EndedBy.PROGRAM_OR_ENGINE),
-        (0, None, False, Absence(JUST_THEN, True), EndedBy.ENGINE),
+        (0, None, False, Absence(JUST_THEN, True), EndedBy.PROGRAM_OR_ENGINE),
         (0, None, True, Absence(LONG_BEFORE, True), EndedBy.UNKNOWN),
         (143, None, True, Absence(LONG_BEFORE, False), EndedBy.ENGINE),
         (255, False, False, Absence(LONG_BEFORE, True), EndedBy.ENGINE),

@@ -119,7 +119,7 @@ def admit(submission: Submission) -> tuple[Admission, Allocator]:
     runtime = DockerRuntime.on_this_host()
     check_machine(job, runtime.info.cpus, runtime.info.ram_mib)
     for path in (job.code, settings.state_dir, settings.data_dir, *(mount.source for mount in job.mounts)):
-        runtime.host_path(path)
+        runtime.host_path(path)  # It raises if the engine cannot mount the path.
     host, mask = seen if job.gpus.count else Host(), os.environ.get("CUDA_VISIBLE_DEVICES")
     admission = Admission(job, settings, submission.skip_compat, mask, host, seen.driver is not None, image_name)
     return admission.with_image(runtime.find_image(image_name)), Allocator.on(runtime, gpus, settings)
@@ -139,7 +139,9 @@ def admit_again(root: Record, allocator: Allocator) -> Admission:
     admission = Admission(
         root.job, saved.settings, saved.skip_compat, saved.visible_devices, host, sees_gpus, root.image
     )
-    return admission.with_image(allocator.runtime.find_image(root.image))
+    # The image's name may mean another image by now.
+    prepared = allocator.runtime.find_image(saved.image_id) if saved.image_id else None
+    return admission.with_image(prepared or allocator.runtime.find_image(root.image))
 
 
 def queue_warnings(allocator: Allocator) -> list[str]:

@@ -8,6 +8,7 @@ from launcher.errors import folder_error
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import choose_hold
+from launcher.plan.folders import create_folders
 from launcher.runs.record import names_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
@@ -34,7 +35,7 @@ def dry_run(submission: Submission) -> Preview:
         image = layer
     plan = replace(admission.plan(record), image=image)
     try:
-        plan.create_folders()
+        create_folders(plan)
     except OSError as error:
         raise folder_error(error) from None
     request = request_for(plan, placement, runtime.traits(), attempt=1, now=record.submitted_at)
@@ -43,7 +44,7 @@ def dry_run(submission: Submission) -> Preview:
         not decision.placements and f"a run would wait for these cards: {decision.reason}",
         admission.image is None and f"a run would first fetch {image}",
         job.pip and image != layer and "a run would first install the `pip` packages, and use that image",
-        job.prepare and "a run would first see to `prepare`",
+        job.prepare and "a run would first run `prepare`, unless that is done",
         job.snapshot and "a run would mount a snapshot of the code",
         submission.runs and f"this is run 1 of {len(submission.runs)}",
     ]

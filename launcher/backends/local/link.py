@@ -38,7 +38,7 @@ class Takeover(Struct, frozen=True):
 class Task(Struct, frozen=True):
     """What a supervisor is started for: a new job, or one to take over."""
 
-    job: Submission | None = None
+    submission: Submission | None = None
     takeover: Takeover | None = None
     secrets: dict[str, str] = {}
 
@@ -48,7 +48,7 @@ def send_task(link: socket.socket, task: Task) -> None:
     stderr = b""
     link.settimeout(_SILENCE_TIMEOUT_S)
     with (
-        notice_if_slow("the job's supervisor", _NOTICE_AFTER_S),
+        notice_if_slow("the job's supervisor", _NOTICE_AFTER_S) as own_notice,
         suppress_and_log("talk to the supervisor", OSError),
         link.makefile("rb", buffering=0) as lines,
     ):
@@ -57,7 +57,9 @@ def send_task(link: socket.socket, task: Task) -> None:
         for line in lines:
             if not line.startswith(_MARK):
                 stderr += line
-            elif _is_acceptance(json.loads(line.removeprefix(_MARK))):
+                continue
+            own_notice.cancel()  # The supervisor says better what it waits for.
+            if _is_acceptance(json.loads(line.removeprefix(_MARK))):
                 link.settimeout(None)
                 return
     hint = stderr.decode(errors="replace").strip() or "It was killed or frozen; try again."

@@ -9,7 +9,7 @@ from launcher.errors import suppress_and_log
 from launcher.host.locks import try_lock
 from launcher.runs.paths import RunFolder
 
-HEARTBEAT_S = 15.0
+LOCK_HEARTBEAT_S = 15.0
 
 _RESERVE_BYTES = 512 * 1024
 _CLAIM_TIMEOUT_S = 0.1
@@ -27,7 +27,7 @@ class SupervisorLock:
         self._folder = folder
         self._descriptor: int | None = None
         self._mutex = threading.Lock()
-        self._renewed_at = -HEARTBEAT_S
+        self._renewed_at = -LOCK_HEARTBEAT_S
         self.last_heartbeat = 0.0
         """Of the supervisor before this one."""
 
@@ -52,19 +52,19 @@ class SupervisorLock:
             is_intact = self._folder.lock.exists()
             if not is_intact:
                 self.acquire()
-            if not is_intact or time.monotonic() >= self._renewed_at + HEARTBEAT_S:
+            if not is_intact or time.monotonic() >= self._renewed_at + LOCK_HEARTBEAT_S:
                 self._renewed_at = time.monotonic()
                 os.utime(self._descriptor)
             return is_intact
 
     def reserve_space(self) -> None:
-        """Take up the disk space."""
+        """Grow the lock file, so that there is space to free if the disk fills."""
         with self._mutex, suppress_and_log("reserve disk space for the record", OSError):
             if self._descriptor is not None:
                 os.posix_fallocate(self._descriptor, 0, _RESERVE_BYTES)
 
     def free_space(self) -> None:
-        """Give the disk space back."""
+        """Truncate the lock file, so that the record can be saved on a full disk."""
         with self._mutex, suppress_and_log("free the reserved disk space", OSError):
             if self._descriptor is not None:
                 os.ftruncate(self._descriptor, 0)

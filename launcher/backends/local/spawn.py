@@ -1,17 +1,24 @@
 """Starts a supervisor's process, which then waits for its task. This module imports little, to be quick."""
 
+import os
 import signal
 import sys
 
+import launcher
 from launcher.backends.detached import DetachedProcess
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 """They stay blocked in a supervisor, where one thread takes them together with their sender."""
 
-# Collecting garbage among freshly imported modules would take a tenth of the start-up, and find none.
+_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(launcher.__file__)))
+"""The supervisor must load this copy of the package, also where that is not installed."""
+
 _PROGRAM = (
-    f"import gc, signal; gc.disable(); signal.pthread_sigmask(signal.SIG_BLOCK, {[int(each) for each in SIGNALS]}); "
-    "from launcher.backends.local.main import main; main()"
+    "import gc, signal, sys; "
+    "gc.disable(); "  # Collecting among freshly imported modules would take a tenth of the start-up, and find nothing.
+    f"signal.pthread_sigmask(signal.SIG_BLOCK, {[int(each) for each in SIGNALS]}); "
+    f"sys.path[:0] = [] if {_PARENT!a} in sys.path else [{_PARENT!a}]; "
+    "from launcher.backends.local.supervisor.main import main; main()"
 )
 
 _started_early: list[DetachedProcess] = []

@@ -8,21 +8,22 @@ from dataclasses import replace
 from typing import Any
 
 from launcher.backends.slurm import images, nodes, script
-from launcher.backends.slurm.nodes import Node
+from launcher.backends.slurm.nodes import NodeReport
 from launcher.backends.slurm.request import Rendezvous, SrunRequest, request_for
 from launcher.backends.slurm.spool import BatchJob
 from launcher.backends.slurm.steps import StepResult, StepRunner
 from launcher.diagnosis import Evidence, diagnose
-from launcher.errors import Exit, LaunchError, logger
+from launcher.errors import Exit, LaunchError
 from launcher.host import as_devices
 from launcher.plan import code
 from launcher.plan.fallback import fallback_image, fallback_warning
+from launcher.plan.folders import create_folders
 from launcher.runs import events as ev
-from launcher.runs.lifecycle import describe_change, step
 from launcher.runs.log import Stream
 from launcher.runs.metrics import with_metrics
 from launcher.runs.record import Phase, Record, StopReason, names_of
 from launcher.runs.submission import at_revision
+from launcher.runs.transitions import step_and_log
 from launcher.units import format_duration
 
 # Apptainer's word, with its exit code 255; that of pyxis_slurmstepd.c; and srun's own.
@@ -52,7 +53,7 @@ class Attempts:
             found = self._check_nodes()
             self._attempt(self._request(found), found)
 
-    def _request(self, found: Sequence[Node]) -> SrunRequest:
+    def _request(self, found: Sequence[NodeReport]) -> SrunRequest:
         """Choose the image, judge the nodes by it, and build the srun command."""
         submission, job = self._batch_job.submission, self.record.job
         has_driver = any(node.host.driver or node.error for node in found)
@@ -69,10 +70,10 @@ class Attempts:
         peers = Rendezvous(found[0].hostname, str(found[0].free_port))
         return request_for(self.record, submission.settings, image, contents, peers, self.record.attempts + 1)
 
-    def _attempt(self, request: SrunRequest, found: Sequence[Node]) -> None:
+    def _attempt(self, request: SrunRequest, found: Sequence[NodeReport]) -> None:
         for node in found:
             self._log.say(f"Slurm job {self.record.slurm_id} on {node.name}: {as_devices(node.host.gpus)}")
-        request.plan.create_folders()
+        create_folders(request.plan)
         started_at = time.time()
         self._apply(ev.Allocated(None, self.record.gpus))
         self._apply(ev.Started(started_at))
@@ -99,16 +100,14 @@ class Attempts:
         self._apply(ev.Exited(result.code, started_at, time.time(), diagnosis=diagnose(evidence)))
 
     def _apply(self, event: ev.Event) -> None:
-        before, (self.record, actions) = self.record, step(self.record, event, time.time())
-        if change := describe_change(before, self.record, event):
-            logger.debug("%s", change)
+        self.record, actions = step_and_log(self.record, event, time.time())
         for action in actions:
             if isinstance(action, ev.Say):
                 self._log.say(action.text)
             elif isinstance(action, ev.Warn):
                 self._warn([action.text])
 
-    def _check_nodes(self) -> list[Node]:
+    def _check_nodes(self) -> list[NodeReport]:
         job, printed = self.record.job, bytearray()
         one_a_node = script.shape(job) | {"ntasks": job.nodes, "ntasks-per-node": 1, "export": "ALL"}
         result = self._steps.run(

@@ -9,17 +9,19 @@ from typing import NamedTuple
 from launcher.backends.slurm import images
 from launcher.backends.slurm.attempts import Attempts, refuse_if_not_started
 from launcher.backends.slurm.request import Rendezvous, on_one_cpu_node, request_for
-from launcher.backends.slurm.spool import SETUP, SpoolDir, advance
+from launcher.backends.slurm.spool import SETUP, SpoolDir
 from launcher.backends.slurm.steps import StepRunner, StoppedError
 from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import as_launch_error
 from launcher.job import Job
 from launcher.plan.cache import PrepareError, prepare_once
+from launcher.plan.folders import create_folders
 from launcher.runs.events import Event, Failed, Lost, StopRequested
 from launcher.runs.log import Stream
 from launcher.runs.metrics import with_metrics
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason
+from launcher.runs.transitions import advance
 
 
 class _Interruption(NamedTuple):
@@ -61,7 +63,7 @@ def set_up(spool: SpoolDir) -> int:
     def prepare(step: Job, key: str) -> tuple[int, str]:
         record = replace(batch_job.record, id=f"prepare-{key}", job=on_one_cpu_node(step))
         request = request_for(record, settings, image, images.inspect(image), Rendezvous("127.0.0.1", "0"), 1)
-        request.plan.create_folders()
+        create_folders(request.plan)
         # Stdout is the job's alone.
         result = steps.run(request.srun(), lambda _, data: log.write(Stream.STDERR, data), request.srun_env())
         refuse_if_not_started(result)
@@ -97,7 +99,7 @@ def _carry_out(work: Callable[[], None], steps: StepRunner, spool: SpoolDir, run
 
 
 def _why_stopped(steps: StepRunner, spool: SpoolDir, run_id: str) -> _Interruption:
-    spool.names()
+    spool.names()  # Makes NFS look again for the request to cancel.
     ended = Lost("its step was stopped")
     if requests := spool.stop_requests(run_id):
         return _Interruption([*requests, ended])

@@ -27,7 +27,7 @@ class ImageFile:
 
     name: str
     file: Path
-    runtime: ContainerTool
+    tool: ContainerTool
 
     @property
     def identity(self) -> str:
@@ -49,7 +49,7 @@ def is_path(name: str) -> bool:
     return name.startswith("/") or name.endswith(tuple(_SUFFIXES.values()))
 
 
-def runtime_for(job: Job) -> ContainerTool | None:
+def tool_for(job: Job) -> ContainerTool | None:
     """Return the job's choice of tool, else the one that reads its image, else the one that is installed."""
     if job.slurm.runtime:
         return job.slurm.runtime
@@ -72,7 +72,7 @@ def image_for(name: str, job: Job, runtime: ContainerTool, data_dir: str) -> Ima
 
 def conversion(image: ImageFile, target: Path) -> list[str]:
     """Return the command that converts a registry's image to a file."""
-    if image.runtime == "apptainer":
+    if image.tool == "apptainer":
         return ["apptainer", "build", "--disable-cache", str(target), f"docker://{image.name}"]
     # enroot's doc/cmd/import.md: docker://[USER@][REGISTRY#]IMAGE[:TAG]
     reference = re.sub(r"^([^/]*[.:][^/]*|localhost)/", r"\1#", image.name.removeprefix("docker.io/"))
@@ -119,7 +119,7 @@ def _not_converted(image: ImageFile, output: str) -> LaunchError:
 
 def inspect(image: ImageFile) -> ImageContents:
     """Read an image's variables, and whether it has an entrypoint."""
-    if image.runtime == "pyxis":
+    if image.tool == "pyxis":
         # enroot's src/docker.sh keeps the image's variables there. `-cat` needs squashfs-tools 4.5.
         with suppress_and_log("read the image's variables", LaunchError):
             text = cluster.call(["unsquashfs", "-cat", str(image.file), "etc/environment"])

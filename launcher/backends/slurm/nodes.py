@@ -20,7 +20,7 @@ _MARK = b"pyg-launch node: "
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeReport:
     """What one node of an allocation has reported."""
 
     rank: int
@@ -36,7 +36,9 @@ def report(spool: SpoolDir) -> int:
     """Print this node's driver and the job's cards on it. It runs as a task on each node."""
     with socket.create_server(("", 0)) as probe:
         port = probe.getsockname()[1]
-    node = Node(int(os.environ["SLURM_NODEID"]), os.environ["SLURMD_NODENAME"], socket.gethostname(), port, Host())
+    node = NodeReport(
+        int(os.environ["SLURM_NODEID"]), os.environ["SLURMD_NODENAME"], socket.gethostname(), port, Host()
+    )
     if spool.batch_job().record.job.gpus.count:
         from launcher.host.gpu_reader import GpuReader  # The login node needs no NVML.
 
@@ -56,13 +58,13 @@ def granted(gpus: Sequence[Gpu], visible: str | None) -> tuple[Gpu, ...]:
     return tuple(replace(gpu, processes=()) for name in names for gpu in gpus if name in (gpu.number, gpu.uuid))
 
 
-def parse(output: bytes) -> list[Node]:
+def parse(output: bytes) -> list[NodeReport]:
     """Read the nodes' reports from a step's output, into which a site's prolog may print too."""
     lines = [line.removeprefix(_MARK) for line in output.splitlines() if line.startswith(_MARK)]
-    return sorted((msgspec.convert(json.loads(line), Node) for line in lines), key=lambda node: node.rank)
+    return sorted((msgspec.convert(json.loads(line), NodeReport) for line in lines), key=lambda node: node.rank)
 
 
-def check(nodes: Sequence[Node], submission: Submission, image_env: Mapping[str, str]) -> Iterator[str]:
+def check(nodes: Sequence[NodeReport], submission: Submission, image_env: Mapping[str, str]) -> Iterator[str]:
     """Yield warnings about the nodes. One unfit card refuses the job, since Slurm's choice leaves no other."""
     for node in nodes:
         try:
@@ -72,7 +74,7 @@ def check(nodes: Sequence[Node], submission: Submission, image_env: Mapping[str,
             raise LaunchError(Exit.UNFIT, error.kind, f"{node.name}: {error.message}", hint) from None
 
 
-def _check(node: Node, submission: Submission, image_env: Mapping[str, str]) -> Iterator[str]:
+def _check(node: NodeReport, submission: Submission, image_env: Mapping[str, str]) -> Iterator[str]:
     job = submission.job
     if node.error:
         raise LaunchError(Exit.UNFIT, node.error.kind, node.error.message, node.error.hint)

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from launcher.backends.slurm import limits, script
 from launcher.backends.slurm.images import ImageContents, ImageFile
@@ -12,8 +13,8 @@ from launcher.job import CACHE_DIR, Job
 from launcher.plan import Plan, make_plan
 from launcher.runs.record import Record
 from launcher.settings import Settings
-from launcher.slurm import task
 
+_TASK_PROGRAM = str(Path(__file__).parents[2] / "slurm/task.py")
 # Only the task itself knows its rank.
 _WITH_RANK = 'export RANK="$SLURM_PROCID" LOCAL_RANK="$SLURM_LOCALID"; exec "$@"'
 
@@ -45,7 +46,7 @@ class SrunRequest:
 
     def srun_env(self) -> dict[str, str]:
         """Return srun's environment. Secrets travel there, since any user of a node can read a command line."""
-        if self.image.runtime == "pyxis":
+        if self.image.tool == "pyxis":
             # Without it, enroot's hook gives the container whatever the image asks for, which for NGC's is all.
             return dict(os.environ) | ({} if self.with_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"})
         return dict(os.environ) | {f"APPTAINERENV_{name}": os.environ[name] for name in self.plan.job.secrets}
@@ -53,7 +54,7 @@ class SrunRequest:
     def _lines(self) -> list[list[str]]:
         job = self.plan.job
         srun = ["srun", *script.flags(script.shape(job)), "--kill-on-bad-exit=1", "--quiet"]
-        container = self._pyxis() if self.image.runtime == "pyxis" else self._apptainer()
+        container = self._pyxis() if self.image.tool == "pyxis" else self._apptainer()
         ranks = [] if job.torchrun else [["sh", "-c", _WITH_RANK, "launch"]]
         variables = [[f"{name}={value}"] for name, value in self.env.items()]
         # `env` comes last, since a shell drops variables with names like a.b.
@@ -81,7 +82,7 @@ class SrunRequest:
         # Like Docker's, but not --compat, whose bare /dev has no InfiniBand.
         isolation = ["--cleanenv", "--no-eval", "--no-mount=home,cwd", "--writable-tmpfs"]
         return [
-            ["--export=ALL", sys.executable, "-I", task.__file__],
+            ["--export=ALL", sys.executable, "-I", _TASK_PROGRAM],
             [
                 "apptainer",
                 "--silent",
@@ -98,7 +99,7 @@ class SrunRequest:
         mounts = sorted(self.plan.mounts, key=lambda mount: mount.target.count("/"))
         for path in (path for mount in mounts for path in (mount.source, mount.target)):
             if odd := re.search(r'[,:"\\\n]', path):
-                why = f"{self.image.runtime} cannot mount {path}, for the {odd[0]!r} in it"
+                why = f"{self.image.tool} cannot mount {path}, for the {odd[0]!r} in it"
                 raise limits.refusal(self.plan.job, "mounts", why, "Rename that folder.")
         return [f"{mount.source}:{mount.target}" + ":ro" * mount.read_only for mount in mounts]
 

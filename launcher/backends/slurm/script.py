@@ -99,7 +99,7 @@ def _script(
         *(f"#SBATCH {option}" for option in options),
         "",
         *(f"# {line}".rstrip() for note in notes for line in note.splitlines()),
-        f"exec {shlex.join(spool.command(role))} >>{shlex.quote(str(spool.crashes))} 2>&1",
+        f"exec {shlex.join(spool.command(role))} >>{shlex.quote(str(spool.batch_log))} 2>&1",
     ]
     return Script(tuple(options), "\n".join(lines) + "\n")
 

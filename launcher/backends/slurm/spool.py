@@ -4,17 +4,15 @@ import json
 import os
 import re
 import sys
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from launcher.errors import Exit, LaunchError, logger
+from launcher.errors import Exit, LaunchError
 from launcher.plan.code import Revision
-from launcher.runs.events import Event, RunsChanged, StopRequested
-from launcher.runs.lifecycle import describe_change, step
+from launcher.runs.events import RunsChanged, StopRequested
 from launcher.runs.log import LogWriter, Stream
 from launcher.runs.notify import notify
 from launcher.runs.paths import RunFolder, write_private
@@ -22,11 +20,13 @@ from launcher.runs.record import STOP_EXIT_CODES, STOP_REASONS, Record, StopReas
 from launcher.runs.store import unreadable
 from launcher.runs.submission import Submission
 from launcher.runs.sweep import with_runs
+from launcher.runs.transitions import advance
 
 ContainerTool = Literal["pyxis", "apptainer"]
 
 SETUP = "setup"
 _BATCH_JOB = "order"
+"""Other versions use these names."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,6 @@ def job_name(record: Record) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', record.job.name)[:40]}.{record.root}"
 
 
-def advance(record: Record, *events: Event) -> Record:
-    """Apply events to a record that has no container here, so that the life cycle's actions do not matter."""
-    for event in events:
-        before, (record, _) = record, step(record, event, time.time())
-        if change := describe_change(before, record, event):
-            logger.debug("%s", change)
-    return record
-
-
 @dataclass(frozen=True)
 class SpoolDir:
     """One job's or sweep's folder. It holds the `BatchJob`, and `ID.running`, `ID.stop` and `ID.ended` for each run.
@@ -87,7 +78,7 @@ class SpoolDir:
         return RunFolder(self.state_dir, self.id).path / "slurm"
 
     @property
-    def crashes(self) -> Path:
+    def batch_log(self) -> Path:
         """The stdout and stderr of the batch script, which stay empty unless it crashes."""
         return self.path / "batch.log"
 
@@ -134,7 +125,7 @@ class SpoolDir:
         return self._decode(document) if document else None
 
     def request_stop(self, run_id: str, reason: StopReason) -> None:
-        """Leave word that a run or a sweep is cancelled."""
+        """Record that a run or a sweep is cancelled."""
         self.put(f"{run_id}.stop", STOP_EXIT_CODES[reason], once=True)
 
     def stop_requests(self, run_id: str) -> list[StopRequested]:

@@ -44,7 +44,7 @@ class StepRunner:
         self._batch_job = batch_job
         self._signalled = bool(batch_job.spool.stop_requests(run_id))
         self._grace = batch_job.record.job.stop_grace
-        self._busy = False
+        self._defers_signals = False
 
     def listen(self) -> None:
         """Handle signals. From here on `StoppedError` may be raised anywhere: a wait for a lock ends no other way."""
@@ -55,13 +55,13 @@ class StepRunner:
 
     def ignore_signals(self) -> None:
         """Stop raising `StoppedError`."""
-        self._busy = True
+        self._defers_signals = True
 
     def _on_signal(self, number: int, _: object) -> None:
         first, self._signalled = not self._signalled, True
         if number == signal.SIGQUIT:
             self._grace = 0
-        if first and not self._busy:
+        if first and not self._defers_signals:
             raise StoppedError
 
     def run(
@@ -72,11 +72,11 @@ class StepRunner:
         deadline: float = math.inf,
     ) -> StepResult:
         """Run a command to its end. Raise `StoppedError`, once it is gone, if the job was told to stop."""
-        self._busy = True
+        self._defers_signals = True
         try:
             result = self._follow(_start(command, env), sink, deadline)
         finally:
-            self._busy = False
+            self._defers_signals = False
         if self._signalled or self._slurm_ends_the_job():
             raise StoppedError
         return result

@@ -9,16 +9,18 @@ from launcher.backends.slurm import cluster, images, limits, script, tracking
 from launcher.backends.slurm.images import ImageContents, ImageFile
 from launcher.backends.slurm.request import Rendezvous, SrunRequest, request_for
 from launcher.backends.slurm.script import Script
-from launcher.backends.slurm.spool import BatchJob, ContainerTool, advance, job_name
+from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
 from launcher.host.folders import remove_tree
 from launcher.plan import code
 from launcher.plan.cache import is_prepared
+from launcher.plan.folders import create_folders
 from launcher.runs.events import Failed, Prepared
 from launcher.runs.log import Stream
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, first_record, skip_error, submission_warnings
+from launcher.runs.transitions import advance
 
 _NO_RUNTIME = "found neither pyxis nor Apptainer here"
 
@@ -26,7 +28,7 @@ _NO_RUNTIME = "found neither pyxis nor Apptainer here"
 def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[str, str]) -> None:
     """Record a job and hand it to sbatch. `earlier` holds the jobs of `--after`. A refused job leaves nothing."""
     limits.check(submission)
-    runtime = images.runtime_for(submission.job)
+    runtime = images.tool_for(submission.job)
     if not shutil.which("sbatch") or runtime is None:
         message = _NO_RUNTIME if shutil.which("sbatch") else "this machine has no sbatch"
         hint = "Use a login node of the cluster, and load Apptainer's module or set slurm.runtime."
@@ -39,7 +41,7 @@ def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[s
         record = first_record(submission, draft, revision)
         batch_job = _batch_job(submission, record, revision, runtime)
         images.require(_image(batch_job))
-        _request(batch_job).plan.create_folders()
+        create_folders(_request(batch_job).plan)
         batch_job.spool.create(batch_job)
         with tracking.history_lock(batch_job.spool):
             _enqueue(batch_job, record, earlier, secrets)
@@ -58,7 +60,7 @@ def _enqueue(batch_job: BatchJob, record: Record, earlier: Sequence[Record], sec
     log.say(f"submitting {job_name(record)} to Slurm; while it waits, `launch status` says why")
     log.close()
     try:
-        history.save([record, *(record.runs or ())])
+        history.save(record.self_and_runs)
         if error := skip_error(earlier):
             batch_job.spool.end(*(advance(run, Failed(error)) for run in batch_job.runs()))
             return
@@ -80,7 +82,7 @@ def _enqueue(batch_job: BatchJob, record: Record, earlier: Sequence[Record], sec
 def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
     """Return the script that `submit` would hand to sbatch."""
     limits.check(submission)
-    job, runtime = submission.job, images.runtime_for(submission.job)
+    job, runtime = submission.job, images.tool_for(submission.job)
     batch_job = _batch_job(submission, draft_record(submission), code.UNKNOWN, runtime or "pyxis")
     images.require(_image(batch_job))
     after = _slurm_ids(earlier)

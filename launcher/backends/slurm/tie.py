@@ -15,7 +15,10 @@ _POLL_S = 0.25
 
 
 def start(job_id: str, settings: Settings) -> socket.socket | None:
-    """Start that process for an active job. It writes to the link as it polls, and closes it when the job has ended."""
+    """Start the process that cancels a tied job when its viewer ends, and return the link to it.
+
+    The process writes to the link as it polls, and closes it when the job has ended.
+    """
     if not History(settings.state_dir).get(job_id, with_runs=False).active:
         return None
     spool = SpoolDir(settings.state_dir, job_id)
@@ -26,7 +29,7 @@ def start(job_id: str, settings: Settings) -> socket.socket | None:
 
 
 def cancel_when_viewer_ends(spool: SpoolDir) -> int:
-    """Run as that process."""
+    """Poll the job until it ends, and cancel it if the viewer's link closes first."""
     settings, link, tracker = spool.batch_job().submission.settings, socket.socket(fileno=0), Tracker()
     link.setblocking(False)
     while (record := tracker.current(spool.id, settings)).active:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from launcher.backends.slurm import cluster
 from launcher.backends.slurm.cluster import QueueEntry
-from launcher.backends.slurm.spool import SETUP, SpoolDir, advance, job_name
+from launcher.backends.slurm.spool import SETUP, SpoolDir, job_name
 from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import LaunchError, folder_error, suppress_and_log
 from launcher.host.locks import file_lock
@@ -19,6 +19,7 @@ from launcher.runs.record import Record, StopReason
 from launcher.runs.store import History
 from launcher.runs.submission import skip_error
 from launcher.runs.sweep import count_states
+from launcher.runs.transitions import advance
 from launcher.settings import Settings
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0
@@ -71,9 +72,9 @@ class Tracker:
             return
         spool = SpoolDir(settings.state_dir, record.root)
         self._controller.ask(_FIRST_PAUSE_S if spool.stop_requests(record.id) else math.inf)
-        if self._merged.get(spool.id) != (news := (spool.stamp(), self._controller.asked_at)):
+        if self._merged.get(spool.id) != (stamp := (spool.stamp(), self._controller.asked_at)):
             self._update(spool, settings)
-            self._merged[spool.id] = news
+            self._merged[spool.id] = stamp
         if self._controller.error and History(settings.state_dir).get(record.id, with_runs=False).active:
             raise self._controller.error
 
@@ -109,7 +110,7 @@ class Tracker:
         history = History(settings.state_dir)
         if not spool.path.exists():
             root = history.get(spool.id)
-            runs = [advance(run, Lost(f"{spool.path} is gone")) for run in root.runs or [root]]
+            runs = [advance(run, Lost(f"{spool.path} is gone")) for run in root.runs_or_self]
             history.save([*runs, advance(root, RunsChanged(runs))] if root.runs else runs)
             return
         try:
@@ -119,7 +120,7 @@ class Tracker:
                 self._end_abandoned(root, spool, settings)  # Without the lock, since `notify` may call `launch`.
             with history_lock(spool):
                 root = history.get(spool.id)
-                before, entries = root.runs or (root,), self._controller.about(root)
+                before, entries = root.runs_or_self, self._controller.about(root)
                 runs = [_as_it_stands(run, spool, entries) if run.active else run for run in before]
                 changed = [run for run, old in zip(runs, before, strict=True) if run != old]
                 history.save([*changed, _sweep_of(root, runs, spool)] if root.runs and changed else changed)
@@ -152,7 +153,7 @@ class Tracker:
 
 def _open_runs(root: Record, spool: SpoolDir) -> list[Record]:
     names = spool.names()
-    return [run for run in root.runs or [root] if run.active and f"{run.id}.ended" not in names]
+    return [run for run in root.runs_or_self if run.active and f"{run.id}.ended" not in names]
 
 
 def _why_abandoned(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> list[Event]:
@@ -162,8 +163,8 @@ def _why_abandoned(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry])
     why = f"Slurm gives the job's state as {entry.state}" if entry else "Slurm no longer knows the job"
     if stop := spool.stop_requests(run.id):
         return [*stop, Lost(why)]
-    if spool.crashes.exists() and spool.crashes.stat().st_size:
-        return [Lost(f"{why}, and it left no result; {spool.crashes} may say why")]
+    if spool.batch_log.exists() and spool.batch_log.stat().st_size:
+        return [Lost(f"{why}, and it left no result; {spool.batch_log} may say why")]
     if entry and entry.state in _ENDED_BY_SLURM:
         return [StopRequested(_ENDED_BY_SLURM[entry.state], at=0.0), Lost(why)]
     if f"{run.id}.running" in spool.names():

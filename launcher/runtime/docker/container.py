@@ -18,7 +18,7 @@ from launcher.runtime.docker.client import (
     parse_time,
     translate_errors,
 )
-from launcher.runtime.docker.events import EVENTS_KEPT, ContainerEvents, ContainerSubscription, recent_events
+from launcher.runtime.docker.events import FEW_EVENTS, ContainerEvents, ContainerSubscription, recent_events
 from launcher.runtime.errors import EngineDownError, container_gone
 from launcher.runtime.interface import ContainerExit, OutputSink
 
@@ -67,6 +67,7 @@ class DockerContainer:
         """When the last stream ended in good order. It held all output if the container had exited by then."""
         self._output_has_gap = False
         self._engine_was_down = False
+        self._stop_signal: str | None = None
 
     def start(self, interactive: bool = False) -> None:
         """Attach to the container and start it."""
@@ -145,16 +146,28 @@ class DockerContainer:
             self._detach()
 
     def _read_log_until_exit(self, sink: OutputSink) -> ContainerExit:
-        while (state := self._client.inspect(self._id)["State"])["Running"]:
+        while (found := self._client.inspect(self._id))["State"]["Running"]:
+            if parse_time(found["State"]["FinishedAt"]) > 0 and not self._has_processes():
+                raise container_gone("tell how the container ended")
             self._engine_was_down = False
             self._subscribe()
             self._read_log(sink)
             time.sleep(_POLL_S)
-        if (ended := exit_of(state)) is None:
+        self._stop_signal = found["Config"].get("StopSignal")
+        if (ended := exit_of(found["State"])) is None:
             raise container_gone("tell how the container ended")
         if ended.started_at is not None and ended.finished_at > self._stream_ended_at:
             self._read_log(sink)
         return replace(ended, output_has_gap=self._output_has_gap)
+
+    def _has_processes(self) -> bool:
+        """Ask for the container's processes.
+
+        An engine that stalls during a start can see the exit first. It then says `running` for ever, with no exit code.
+        """
+        with suppress_and_log("list the container's processes", ApiError):
+            return bool(self._client.call("GET", f"{self._path}/top")["Processes"])
+        return False
 
     def _read_log(self, sink: OutputSink) -> None:
         if self._interactive:  # It has no log: people type secrets into shells.
@@ -180,14 +193,14 @@ class DockerContainer:
     def _with_cause(self, ended: ContainerExit) -> ContainerExit:
         """Add whether the container was stopped, and whether the engine has gone down since its start."""
         live = self._subscription.read() if self._subscription else ContainerEvents()
-        if live.died and not live.signalled:
+        if live.died and not live.was_stopped(self._stop_signal):
             return ended
         events = recent_events(self._client)  # While the engine is shutting down, this fails.
         kept = ContainerEvents.among(events, self._id)
         # Newer events push older ones out, so a missing start proves a restart only while there are few.
-        restarted = not kept.started and (self._engine_was_down or len(events) < EVENTS_KEPT)
+        restarted = not kept.started and (self._engine_was_down or len(events) < FEW_EVENTS)
         signalled: bool | None = None
-        if live.signalled or kept.signalled:
+        if live.was_stopped(self._stop_signal) or kept.was_stopped(self._stop_signal):
             signalled = True
         elif self._live_restore:  # Containers outlive this engine, and nobody can stop one while it is down.
             signalled = False if kept.died or (restarted and self._subscription) else None

@@ -13,30 +13,37 @@ from launcher.runtime.docker.client import CLIENT_ERRORS, Client, NotFoundError,
 
 EVENTS_KEPT = 256
 """The engine keeps so many events, of all containers, and none over a restart: moby's daemon/events/events.go."""
+FEW_EVENTS = EVENTS_KEPT // 2
+"""A list this short has lost none. A full one can seem shorter, since new events replace old ones as it is read."""
 
 _STOP_SIGNALS = {str(each.value) for each in (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)}
 
-Event = dict[str, Any]
+DockerEvent = dict[str, Any]
 
 
 class ContainerEvents(Struct, frozen=True):
     """What a series of events shows of one container."""
 
     started: bool = False
-    signalled: bool = False
     died: bool = False
+    signals: frozenset[str] = frozenset()
+    """The numbers of those that were sent to it."""
 
     @classmethod
-    def among(cls, events: Sequence[Event], container_id: str) -> "ContainerEvents":
+    def among(cls, events: Sequence[DockerEvent], container_id: str) -> "ContainerEvents":
         """Summarise the events of that container."""
         ours = [event for event in events if event["Actor"]["ID"] == container_id]
         actions = {event["Action"] for event in ours}
-        # A signal such as SIGUSR1 may only ask for a checkpoint.
         kills = {event["Actor"]["Attributes"].get("signal", "9") for event in ours if event["Action"] == "kill"}
-        return cls("start" in actions, "stop" in actions or bool(kills & _STOP_SIGNALS), "die" in actions)
+        return cls("start" in actions, "die" in actions, frozenset(kills | ({"15"} if "stop" in actions else set())))
+
+    def was_stopped(self, stop_signal: str | None) -> bool:
+        """Tell whether it was asked to end. SIGUSR1 may just ask for a checkpoint, unless it is the STOPSIGNAL."""
+        has_own_signal = stop_signal not in (None, "", "SIGTERM", "TERM", "15")
+        return bool(self.signals if has_own_signal else self.signals & _STOP_SIGNALS)
 
 
-def recent_events(client: Client) -> list[Event]:
+def recent_events(client: Client) -> list[DockerEvent]:
     """Return every event that the engine still remembers."""
     with client.open("GET", "/events", {"since": 1, "until": f"{time.time():.9f}"}) as response:
         return list(response.json_lines())
@@ -69,7 +76,7 @@ class ContainerSubscription:
 
 
 class DockerExitEvents:
-    """Implements `ExitEvents`."""
+    """Yields whenever one of the launcher's containers exits or is removed."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

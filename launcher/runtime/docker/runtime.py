@@ -58,6 +58,7 @@ class DockerRuntime:
             and name != socket.gethostname(),
             runtimes=tuple(self._facts.get("Runtimes") or ()),
         )
+        logger.debug("using Docker %s at %s", self.info.version, endpoint.address)
 
     @classmethod
     def on_this_host(cls) -> "DockerRuntime":

@@ -8,13 +8,13 @@ from dataclasses import replace
 from msgspec import Struct
 
 from launcher.backends.local.admission import Admission, admit, gpu_reader_for, queue_warnings, ticket_for
-from launcher.backends.local.attempt import Session
 from launcher.backends.local.link import Takeover
 from launcher.backends.local.lock import SupervisorLock
-from launcher.backends.local.loop import EventLoop
-from launcher.backends.local.recovery import Findings, hold_for
-from launcher.backends.local.supervisor import Supervisor
-from launcher.backends.local.workspace import Workspace
+from launcher.backends.local.supervisor.attempt import Session
+from launcher.backends.local.supervisor.core import Supervisor
+from launcher.backends.local.supervisor.loop import EventLoop
+from launcher.backends.local.supervisor.recovery import TakeoverState, hold_for
+from launcher.backends.local.supervisor.workspace import Workspace
 from launcher.errors import Exit, LaunchError, logger
 from launcher.host.boot import boot_id
 from launcher.host.folders import remove_tree
@@ -29,7 +29,7 @@ from launcher.scheduling.allocator import Allocator, busy_error
 from launcher.scheduling.watcher import Watcher
 
 
-class Process(Struct, frozen=True):
+class ProcessParts(Struct, frozen=True):
     """The parts of a supervisor's process that are there before it has a job."""
 
     loop: EventLoop
@@ -38,7 +38,7 @@ class Process(Struct, frozen=True):
     is_cancelled: Callable[[], bool]
 
 
-def for_new_job(submission: Submission, process: Process) -> Supervisor:
+def for_new_job(submission: Submission, process: ProcessParts) -> Supervisor:
     """Admit and record a job, and return its supervisor. After a refusal, nothing of the job is left."""
     admission, allocator = admit(submission)
     revision = code.revision(submission.job.code)
@@ -64,22 +64,23 @@ def for_new_job(submission: Submission, process: Process) -> Supervisor:
     return supervisor
 
 
-def for_takeover(takeover: Takeover, process: Process) -> tuple[Supervisor, Findings] | None:
+def for_takeover(takeover: Takeover, process: ProcessParts) -> tuple[Supervisor, TakeoverState] | None:
     """Return a supervisor for a job that has none, with what it has found; or None if the job needs none."""
     history = History(takeover.settings.state_dir)
     runtime = DockerRuntime()
     _check_engine(history.get(takeover.id, with_runs=False), runtime.info.identity)
     if not process.lock.acquire() or (record := history.get(takeover.id)).supervisor_pid is None:
         return None
-    if record.is_sweep and len(record.runs or ()) < max(history.count_runs(record.id), 1):
-        raise unreadable(record.id, "some of its runs are in a form that this version does not know")
+    run_count = record.recovery.run_count if record.recovery else history.count_records(record.id) - 1
+    if len(record.runs or ()) < run_count:
+        raise unreadable(record.id, "some of its runs are missing, or in a form that this version does not know")
 
     absent_for = time.time() - process.lock.last_heartbeat
     logger.info(
         "taking over %s, whose supervisor %s was last seen %.0fs ago", record.id, record.supervisor_pid, absent_for
     )
     hold = hold_for(record, absent_for, os.environ, takeover.release_held)
-    found = Findings(runtime.containers(record.user), process.lock.last_heartbeat, hold, takeover.tied)
+    found = TakeoverState(runtime.containers(record.user), process.lock.last_heartbeat, hold, takeover.tied)
     settings = replace(
         record.recovery.settings if record.recovery else takeover.settings, state_dir=takeover.settings.state_dir
     )
@@ -119,6 +120,7 @@ def _first_record(
         skip_compat=submission.skip_compat,
         tied=submission.tied,
         visible_devices=admission.visible_devices,
+        run_count=len(submission.runs),
     )
     # These are the root's alone, so they are not in the draft, which a sweep's runs copy.
     record = first_record(submission, draft, revision)

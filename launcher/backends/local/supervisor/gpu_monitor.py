@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from launcher.backends.local.context import Context
-from launcher.backends.local.gpu_usage import GpuUsage
-from launcher.backends.local.loop import BackgroundTask, log_failure
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.gpu_usage import GpuUsage
+from launcher.backends.local.supervisor.loop import BackgroundTask, log_failure
 from launcher.host import Host
 from launcher.runs.events import StopRequested
 from launcher.runs.record import Phase, StopReason, names_of

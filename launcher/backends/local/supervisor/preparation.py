@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 
 from launcher.backends.local.admission import Admission, admit_again
-from launcher.backends.local.context import Context
-from launcher.backends.local.loop import log_failure
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.loop import log_failure
 from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.host.locks import file_lock
 from launcher.job import Job
@@ -22,6 +23,18 @@ from launcher.runtime.request import request_for
 
 _POLL_S = 0.5
 _RETRY_AFTER_S = 2.0
+
+
+class Stage(Enum):
+    """How far the preparation has come."""
+
+    IDLE = auto()
+    CHECKING = auto()
+    WAITING = auto()
+    """For something that may take long, and that ends with this process."""
+    RUNNING_PREPARE = auto()
+    """There is a container or a half-filled folder, which the thread must be allowed to remove."""
+    DONE = auto()
 
 
 def prepare_container_name(root_id: str) -> str:
@@ -42,22 +55,17 @@ class Preparation:
         self._runtime = context.allocator.runtime
         self._on_ready = on_ready
         self._on_error = on_error
-        self._has_started = False
+        self.stage = Stage.IDLE
         self._is_cancelled = False
         self._container: str | None = None
-        self.has_used_engine = False
-        self.must_unwind = False
-        """The `prepare` step has a container or a half-filled folder, which its thread is to remove."""
-        self.is_waiting = False
-        """It has come to something that may take long."""
 
     def start(self, admission: Admission | None = None) -> None:
         """Begin, unless that has happened. Without an admission, the job is admitted again."""
-        if not self._has_started:
-            self._has_started = True
+        if self.stage is Stage.IDLE:
+            self.stage = Stage.CHECKING
             recorder = self._context.recorder
             work = partial(self._prepare_until_done, recorder.root, admission, recorder.log(recorder.id))
-            self._context.loop.run_in_thread(work, lambda ready: self._on_ready(*ready), self._on_error)
+            self._context.loop.run_in_thread(work, self._on_done, self._on_failed)
 
     def cancel(self) -> None:
         """End the `prepare` step. A pull or a build ends with this process."""
@@ -65,6 +73,14 @@ class Preparation:
         if self._container and not was_cancelled:
             remove, on_error = partial(self._runtime.remove, self._container), partial(log_failure, "stop `prepare`")
             self._context.loop.run_in_thread(remove, lambda _: None, on_error)
+
+    def _on_done(self, result: tuple[Admission, str]) -> None:
+        self.stage = Stage.DONE
+        self._on_ready(*result)
+
+    def _on_failed(self, error: Exception) -> None:
+        self.stage = Stage.IDLE  # A run that is still under way may need another attempt.
+        self._on_error(error)
 
     def _prepare_until_done(self, root: Record, admission: Admission | None, log: LogWriter) -> tuple[Admission, str]:
         while True:
@@ -79,8 +95,8 @@ class Preparation:
 
     def _prepare(self, root: Record, admission: Admission, log: LogWriter) -> tuple[Admission, str]:
         prepared_id = root.recovery.image_id if root.recovery else None
-        if prepared_id and root.image_digest and (prepared := self._runtime.find_image(prepared_id)):
-            return admission.with_image(prepared), root.image_digest
+        if admission.image and admission.image.id == prepared_id and root.image_digest:
+            return admission, root.image_digest
         for other in () if prepared_id else root.after:
             self._wait_for_success(other, log)
 
@@ -97,10 +113,7 @@ class Preparation:
             self._report("prepare")
             assert admission.image
             run = partial(self._run_step, root, admission, log)
-            try:
-                prepare_once(root.job.prepare, root.job, admission.image.id, admission.settings.data_dir, run, log.say)
-            finally:
-                self.must_unwind = False
+            prepare_once(root.job.prepare, root.job, admission.image.id, admission.settings.data_dir, run, log.say)
         return admission, image.digest
 
     def _wait_for_success(self, other: str, log: LogWriter) -> None:
@@ -125,7 +138,7 @@ class Preparation:
         """Run the `prepare` command in a container of its own, and return its exit code and output."""
         runtime, excerpt = self._runtime, Excerpt()
         # Set before the check, as `cancel` sets its flag before the loop reads this: one of the two sees the other.
-        self.must_unwind = self.has_used_engine = True
+        self.stage = Stage.RUNNING_PREPARE
         self._check_not_cancelled()
         plan = replace(admission.plan(root, step), id=f"prepare-{key}", name=prepare_container_name(root.id))
         self._context.workspace.create_folders(plan)
@@ -161,8 +174,9 @@ class Preparation:
     def _report(self, waiting_for: str) -> None:
         """Say, from the thread, what the job waits for."""
 
+        self.stage = Stage.WAITING
+
         def note() -> None:
-            self.is_waiting = True
             if self._context.recorder.root.active:
                 logger.info("the job waits for %s", waiting_for)
                 self._context.recorder.update(self._context.recorder.id, waiting_for=waiting_for)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from launcher.backends.local.recorder import RunRecorder
+from launcher.backends.local.supervisor.recorder import RunRecorder
 from launcher.errors import Exit, LaunchError
 from launcher.runs.record import ATTEMPT_PHASES, Phase
 from launcher.units import format_duration

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from launcher.backends.local.context import Context
-from launcher.backends.local.loop import BackgroundTask
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.loop import BackgroundTask
 from launcher.plan import code
 from launcher.runs.submission import at_revision
 

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from launcher.backends.local import results
-from launcher.backends.local.context import Context
-from launcher.backends.local.gpu_monitor import GpuMonitor
-from launcher.backends.local.gpu_usage import GpuUsage
-from launcher.backends.local.loop import Timer, log_failure
-from launcher.backends.local.results import Absence, AttemptReport
-from launcher.backends.local.terminal import join_terminal
-from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
+from launcher.backends.local.supervisor import results
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.gpu_monitor import GpuMonitor
+from launcher.backends.local.supervisor.gpu_usage import GpuUsage
+from launcher.backends.local.supervisor.loop import Timer, log_failure
+from launcher.backends.local.supervisor.results import Absence, AttemptReport
+from launcher.backends.local.supervisor.terminal import join_terminal
+from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.runs.events import Event, Exited, Lost, NotStarted, Started, StopRequested
 from launcher.runs.log import Excerpt
 from launcher.runs.record import Phase, StopReason
@@ -28,7 +28,7 @@ LOG_GAP = "the log may miss or repeat a few lines"
 _RETRY_AFTER_S = 0.5
 _STOPPED_ENGINE_TIMEOUT_S = 5.0
 """A run that is told to stop does not wait longer for an engine that is down: that has stopped it already."""
-NEVER_STARTED = LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, "its start was cut short")
+_NEVER_STARTED = LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, "its start was cut short")
 
 
 class Session(Struct, frozen=True):
@@ -103,12 +103,11 @@ class Attempt:
                 return NotStarted(doubt, is_final=doubt.kind != UNRECOGNISED and not isinstance(doubt, TransientError))
             self._context.loop.post(self._on_started)
             if self._session:
-                with suppress_and_log("join the terminal to the container", Exception):
-                    join_terminal(self._session.terminal, self._container, self._note_traffic)
+                join = partial(join_terminal, self._session.terminal, self._container, self._note_traffic)
+                _log_any_error("join the terminal to the container", join)
             return self._keep_trying("follow the container", partial(self._container.follow, self._take_output))
         finally:
-            with suppress_and_log("close the connections to the container", Exception):
-                self._container.close()
+            _log_any_error("close the connections to the container", self._container.close)
 
     def _start(self) -> LaunchError | None:
         """Start the container. Return the error to report if it turns out not to have started."""
@@ -121,9 +120,8 @@ class Attempt:
 
     def _adopt(self) -> LaunchError | None:
         """Read the output that was logged before. Return the error to report if the container has not started."""
-        with suppress_and_log("read the run's log", Exception):
-            self._context.workspace.read_output(self._run_id, self._excerpt)
-        return NEVER_STARTED if self._adoption and self._adoption.state == "created" else None
+        _log_any_error("read the run's log", partial(self._context.workspace.read_output, self._run_id, self._excerpt))
+        return _NEVER_STARTED if self._adoption and self._adoption.state == "created" else None
 
     def _keep_trying(self, doing: str, call: Callable[[], T]) -> T:
         """In a thread: call until it works. No error of ours or of the engine may harm a container that runs."""
@@ -196,15 +194,19 @@ class Attempt:
             timer.cancel()
 
     def _on_thread_failed(self, error: Exception) -> None:
+        if not isinstance(error, ContainerGoneError | _GaveUpError):
+            raise error  # The container may be healthy. A crash leaves it to a successor.
         self._stop_timers_and_sampling()
         logger.warning("giving up on the container of %s: %s", self._run_id, error)
         is_gone = isinstance(error, ContainerGoneError)
-        self._on_end(Lost("its container was removed, or the engine lost track of it" if is_gone else str(error)))
+        lost = Lost("its container was removed, or the engine lost track of it" if is_gone else str(error))
+        read_metrics = partial(self._context.workspace.read_metrics, self._context.recorder[self._run_id])
+        self._report(lost, lambda: AttemptReport(lost, {"metrics": read_metrics()}, []))
 
     def _on_followed(self, ended: ContainerExit | NotStarted) -> None:
         self._stop_timers_and_sampling()
         if isinstance(ended, NotStarted) or ended.started_at is None:
-            self._on_end(ended if isinstance(ended, NotStarted) else NotStarted(NEVER_STARTED))
+            self._on_end(ended if isinstance(ended, NotStarted) else NotStarted(_NEVER_STARTED))
             return
         recorder = self._context.recorder
         run, recovery = recorder[self._run_id], recorder.root.recovery
@@ -214,16 +216,28 @@ class Attempt:
             recorder.warn(run.id, [f"the connection to the engine broke; {LOG_GAP}"])
         ended_by = results.what_ended(ended, absence, run.job.stop_grace)
         event = Exited(ended.code, ended.started_at, ended.finished_at, ended_by, can_retry=recovery is not None)
+        output = str(self._excerpt)
+        self._report(
+            event, partial(results.report, self._context, run, recovery, event, ended.oom_killed, self._usage, output)
+        )
+
+    def _report(self, event: Event, work: Callable[[], AttemptReport]) -> None:
+        """End the attempt with the report that a thread makes, or with the bare event if that fails."""
 
         def on_error(error: Exception) -> None:
-            log_failure("diagnose the attempt", error)
+            log_failure("work out the attempt's result", error)
             self._on_reported(AttemptReport(event, {}, []))
 
-        output = str(self._excerpt)
-        report = partial(results.report, self._context, run, recovery, event, ended.oom_killed, self._usage, output)
-        self._context.loop.run_in_thread(report, self._on_reported, on_error)
+        self._context.loop.run_in_thread(work, self._on_reported, on_error)
 
     def _on_reported(self, report: AttemptReport) -> None:
         self._context.recorder.update(self._run_id, **report.changes)
         self._context.recorder.warn(self._run_id, [*report.warnings, *self._log.losses()])
         self._on_end(report.event)
+
+
+def _log_any_error(doing: str, call: Callable[[], None]) -> None:
+    try:
+        call()
+    except Exception as error:
+        log_failure(doing, error)

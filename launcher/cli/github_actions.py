@@ -70,7 +70,7 @@ def annotate(level: str, message: str, where: str, as_json: bool) -> None:
 
 def report(records: Sequence[Record], as_json: bool, with_annotations: bool) -> None:
     """Write the annotations, the step summary and the step's outputs for finished jobs."""
-    runs = [run for record in records for run in record.runs or [record]]
+    runs = [run for record in records for run in record.runs_or_self]
     if with_annotations:
         for run in [run for run in runs if run.state != "succeeded"][:_MAX_ANNOTATIONS]:
             annotate("error", f"{describe.closing_line(run).splitlines()[0]}\n{describe.why(run)}", "", as_json)
@@ -107,7 +107,7 @@ def _summary(runs: Sequence[Record], room: int) -> str:
     lines = ["", "| job | state | GPUs | wait | run time | peak memory | diagnosis |", "|---" * 7 + "|"]
     for shown, run in enumerate(sorted(runs, key=_went_well)):
         cells = (
-            " ".join([run.name, *(f"{name}={value}" for name, value in run.parameters.items())]),
+            describe.label(run),
             run.state + (f" (exit {run.exit_code})" if run.exit_code else ""),
             describe.cards(run),
             describe.wait_time(run),

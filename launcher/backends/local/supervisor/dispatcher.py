@@ -1,4 +1,4 @@
-"""The `queued` phase: keeps the job's ticket in the shared queue, and gets each waiting run its GPUs."""
+"""The `queued` phase: posts the job's ticket, and gets each waiting run its GPUs."""
 
 import random
 from collections import deque
@@ -9,16 +9,16 @@ from functools import partial
 from msgspec import Struct
 
 from launcher.backends.local.admission import Admission, ticket_for
-from launcher.backends.local.context import Context
-from launcher.backends.local.loop import BackgroundTask, Timer, log_failure
-from launcher.backends.local.wait_limit import WaitLimit, wait_limit
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.loop import BackgroundTask, Timer, log_failure
+from launcher.backends.local.supervisor.queue_presence import QueuePresence
+from launcher.backends.local.supervisor.wait_limit import WaitLimit, wait_limit
 from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.placement import Demand, Placement
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
 from launcher.runtime.request import request_for
 from launcher.scheduling.allocator import Allocation, busy_error
 from launcher.scheduling.policy import Ticket
-from launcher.scheduling.queue_dir import HEARTBEAT_S
 from launcher.scheduling.watcher import Watcher
 
 _POLL_S = 1.0
@@ -71,7 +71,6 @@ class Dispatcher:
         on_error: Callable[[Exception], None],
     ) -> None:
         self._context = context
-        self._watcher = watcher
         self._interactive = interactive
         self._on_allocated = on_allocated
         self._on_wake = on_wake
@@ -83,20 +82,15 @@ class Dispatcher:
         self._counts = (0, 0, 0)
         self._start_after = 0.0
         self._next_in_line_since: float | None = None
-        self._has_ticket = True  # An earlier supervisor may have left one.
-        self._is_listening = False
         self._has_announced = False
         self._errors_left = 0
         self._limit_timer = Timer()
         self.has_tried = False
         self.has_waited = False
-        self.has_used_engine = False
+        self.has_created = False
         loop = context.loop
         self._trying = BackgroundTask(loop, "start a run", self._begin_try, self._on_tried, self._on_try_failed)
-        self._heartbeat = BackgroundTask(
-            loop, "renew the ticket", lambda: self._renew, self._on_renewed, every=HEARTBEAT_S
-        )
-        self._heartbeat.request()
+        self._presence = QueuePresence(context, watcher, self._on_woken, self._trying.request)
 
     @property
     def is_creating(self) -> bool:
@@ -152,7 +146,8 @@ class Dispatcher:
         while self._order and recorder[self._order[0]].phase is not Phase.QUEUED:
             self._order.popleft()
         if not self._order or not self._admission:
-            return partial(self._context.allocator.queue_dir.withdraw, recorder.id) if self._has_ticket else None
+            withdraw = partial(self._context.allocator.queue_dir.withdraw, recorder.id)
+            return withdraw if self._presence.may_have_ticket else None
         runs = recorder.runs if self._admission.learns_share else []
         limit = wait_limit(recorder)
         expired = limit if limit and limit.ends_at <= clock.time() else None
@@ -167,77 +162,75 @@ class Dispatcher:
             may_start=expired is not None or clock.monotonic() >= self._start_after,
             expired=expired,
         )
-        self._has_ticket = True
+        self._presence.may_have_ticket = True
         return partial(self._try, self._current)
 
-    def _try(self, this: _Try) -> Allocation | _Waiting | None:
+    def _try(self, try_: _Try) -> Allocation | _Waiting | None:
         """In a thread: reserve GPUs for the run or post the ticket. Return None if enough runs are under way."""
         allocator, queue_dir = self._context.allocator, self._context.allocator.queue_dir
-        demand = this.run.retry_demand or self._first_demand(this)
-        count = min(this.queued, self._most_at_once(this, demand) - this.under_way)
+        demand = try_.run.retry_demand or self._first_demand(try_)
+        count = min(try_.queued, self._most_at_once(try_, demand) - try_.under_way)
         if count <= 0:
-            queue_dir.withdraw(this.root.id)
+            queue_dir.withdraw(try_.root.id)
             return None
-        ticket = replace(ticket_for(this.root, demand, count), next_in_line_since=this.next_in_line_since)
-        if not this.may_start:
+        ticket = replace(ticket_for(try_.root, demand, count), next_in_line_since=try_.next_in_line_since)
+        if not try_.may_start:
             return _Waiting(ticket, None, [], queue_dir.post(ticket), is_watched=False)
-        result = allocator.reserve(ticket, partial(self._create, this))
+        result = allocator.reserve(ticket, partial(self._create, try_))
         if isinstance(result, Allocation):
             return result
         decision, occupancy = result
-        if this.expired:
-            raise busy_error(decision, occupancy, this.expired.waited)
-        since = (this.next_in_line_since or self._context.loop.clock.time()) if decision.next_in_line else None
+        if try_.expired:
+            raise busy_error(decision, occupancy, try_.expired.waited)
+        since = (try_.next_in_line_since or self._context.loop.clock.time()) if decision.next_in_line else None
         ticket = replace(ticket, next_in_line_since=since)
-        is_watched = this.admission.sees_gpus or queue_dir.is_watched()
+        is_watched = try_.admission.sees_gpus or queue_dir.is_watched()
         return _Waiting(ticket, decision.reason, occupancy.describe(demand.pool), queue_dir.post(ticket), is_watched)
 
-    def _first_demand(self, this: _Try) -> Demand:
-        earlier = self._context.workspace.learnt_peak_mib(this.root.job) if this.admission.learns_share else None
-        return this.admission.demand_after(max([earlier or 0, *this.peaks_mib]))
+    def _first_demand(self, try_: _Try) -> Demand:
+        earlier = self._context.workspace.learnt_peak_mib(try_.root.job) if try_.admission.learns_share else None
+        return try_.admission.demand_after(max([earlier or 0, *try_.peaks_mib]))
 
-    def _most_at_once(self, this: _Try, demand: Demand) -> int:
-        if this.admission.learns_share and demand.share_mib is None and not this.peaks_mib:
+    def _most_at_once(self, try_: _Try, demand: Demand) -> int:
+        if try_.admission.learns_share and demand.share_mib is None and not try_.peaks_mib:
             return 1  # The first run measures for the rest.
         is_limited_by_host = demand.count or demand.cpus
         cores = self._context.allocator.runtime.info.cpus
-        return this.root.job.parallel or (this.queued + this.under_way if is_limited_by_host else cores)
+        return try_.root.job.parallel or (try_.queued + try_.under_way if is_limited_by_host else cores)
 
-    def _create(self, this: _Try, placement: Placement) -> str:
+    def _create(self, try_: _Try, placement: Placement) -> str:
         # Set before the check, as the loop sets its flag before it reads this: one of the two sees the other.
-        this.is_creating = self.has_used_engine = True
-        if this.is_abandoned:
-            raise TransientError(Exit.TERMINATED, "cancelled", f"{this.run.id} no longer waits")
-        runtime, plan = self._context.allocator.runtime, this.admission.plan(this.run)
+        try_.is_creating = self.has_created = True
+        if try_.is_abandoned:
+            raise TransientError(Exit.TERMINATED, "cancelled", f"{try_.run.id} no longer waits")
+        runtime, plan = self._context.allocator.runtime, try_.admission.plan(try_.run)
         self._context.workspace.create_folders(plan)
-        attempt, now = this.run.attempts + 1, self._context.loop.clock.time()
+        attempt, now = try_.run.attempts + 1, self._context.loop.clock.time()
         return runtime.create(request_for(plan, placement, runtime.traits(), attempt, now, self._interactive))
 
     def _on_tried(self, result: Allocation | _Waiting | None) -> None:
-        this, self._current = self._current, None
-        self._has_ticket = isinstance(result, _Waiting) or bool(result and this and this.queued > 1)
-        if this is None:
-            self._watcher.set_enabled(False)
+        try_, self._current = self._current, None
+        # A sweep keeps its ticket from one start to the next.
+        if result is None or (isinstance(result, Allocation) and try_ and try_.queued == 1):
+            self._presence.set_withdrawn()
+        if try_ is None:
             return
         self.has_tried, self._errors_left = True, _ERRORS_IN_A_ROW
         if isinstance(result, _Waiting):
-            self._on_waiting(result, this.admission)
+            self._on_waiting(result, try_.admission)
             return
-        if not self._has_ticket:
-            self._watcher.set_enabled(False)
         if self._context.recorder.root.active:
-            self._context.recorder.update(this.root.id, waiting_for=None)
+            self._context.recorder.update(try_.root.id, waiting_for=None)
         if result:
             self._next_in_line_since, self._has_announced = None, self._context.recorder.is_sweep
-            self._on_allocated(this.run.id, result, this.admission.card_warnings(result.placement.gpus))
+            self._on_allocated(try_.run.id, result, try_.admission.card_warnings(result.placement.gpus))
             self._trying.request()
 
     def _on_waiting(self, waiting: _Waiting, admission: Admission) -> None:
         recorder = self._context.recorder
         self.has_waited, self._next_in_line_since = True, waiting.ticket.next_in_line_since
-        # Who cannot see the GPUs cannot watch for others, and may have nobody to do it for them.
-        self._watcher.set_enabled(waiting.is_posted and admission.sees_gpus)
-        will_be_woken = waiting.is_posted and waiting.is_watched and self._is_listening
+        self._presence.set_waiting(can_watch=waiting.is_posted and admission.sees_gpus)
+        will_be_woken = waiting.is_posted and waiting.is_watched and self._presence.is_listening
         self._trying.request_later((_POLL_WITH_WATCHER_S if will_be_woken else _POLL_S) * random.uniform(0.75, 1))
         if waiting.reason is None or not recorder.count(Phase.QUEUED):
             return
@@ -250,31 +243,19 @@ class Dispatcher:
             recorder.say(recorder.id, "\n".join([f"waiting for {why}", *waiting.cards]))
 
     def _on_try_failed(self, error: Exception) -> None:
-        this, self._current = self._current, None
+        try_, self._current = self._current, None
         self.has_tried = True
         self._trying.request_later(_POLL_S)
         log_failure("start a run", error)
-        if this is None or this.is_abandoned:
+        if try_ is None or try_.is_abandoned:
             return
         if not isinstance(error, TransientError):
             self._errors_left -= 1
         is_users_mistake = isinstance(error, LaunchError) and error.exit_code == Exit.JOB_FILE
-        if this.expired or is_users_mistake or self._errors_left < 0:
+        if try_.expired or is_users_mistake or self._errors_left < 0:
             self._on_error(error)
         elif self._context.recorder.count(Phase.QUEUED):
-            self._context.recorder.update(this.root.id, waiting_for=f"the host: {error}")
-
-    def _renew(self) -> bool:
-        """In a thread: keep the ticket and the FIFO in place. Return whether to try again now."""
-        queue_dir, loop = self._context.allocator.queue_dir, self._context.loop
-        is_intact = queue_dir.heartbeat()
-        if not is_intact or not self._is_listening:
-            self._is_listening = queue_dir.listen(self._context.recorder.id, lambda: loop.post(self._on_woken))
-        return self._has_ticket and not (is_intact and queue_dir.is_watched())
-
-    def _on_renewed(self, try_again: bool) -> None:
-        if try_again:
-            self._trying.request()
+            self._context.recorder.update(try_.root.id, waiting_for=f"the host: {error}")
 
     def _on_woken(self) -> None:
         self._on_wake()

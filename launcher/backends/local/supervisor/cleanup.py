@@ -1,7 +1,7 @@
 """Clears away what a finished job has left on the host."""
 
-from launcher.backends.local.context import Context
-from launcher.backends.local.preparation import prepare_container_name
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.preparation import prepare_container_name
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.runtime.oneshot import chown_outputs
 
@@ -23,6 +23,7 @@ def clean_up(context: Context, may_have_containers: bool) -> bool:
     if not recorder.flush(_KEEP_SAVING_FOR_S):
         logger.warning("the results are not saved, so the containers stay: they hold the exit codes")
         return False
+    context.allocator.queue_dir.withdraw_cancel(root.id)
     if may_have_containers and not _remove_containers(context):
         return False
     recorder.update(root.id, supervisor_pid=None, recovery=None)

@@ -5,20 +5,22 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from launcher.backends.local.context import Context
-from launcher.backends.local.gpu_usage import GpuUsage
+from launcher.backends.local.lock import LOCK_HEARTBEAT_S
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.gpu_usage import GpuUsage
 from launcher.diagnosis import Evidence, diagnose, oom_needed_mib
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.placement import Demand
 from launcher.placement.capacity import describe_process
 from launcher.placement.learning import after_out_of_memory, share_for
-from launcher.runs.events import EndedBy, Exited
+from launcher.runs.events import EndedBy, Event, Exited
+from launcher.runs.lifecycle import step, was_told_to_stop
 from launcher.runs.record import Record, RecoveryInfo, names_of
 from launcher.runtime.interface import ContainerExit
 
 _KILLED_BY_THE_ENGINE = (137, 143, 255)
-_SHUTDOWN_TAKES_S = 120.0
-"""At most, from the end of a user's processes to the engine's SIGTERM to its containers. systemd allows them 90 s."""
+_SHUTDOWN_TAKES_S = 2 * LOCK_HEARTBEAT_S
+"""From a supervisor's last heartbeat to the engine's SIGTERM, when both go down with the host."""
 
 
 class Absence(Struct, frozen=True):
@@ -29,9 +31,9 @@ class Absence(Struct, frozen=True):
 
 
 class AttemptReport(Struct, frozen=True):
-    """An attempt's exit, with the fields and warnings that its run's record gets."""
+    """The event that ends an attempt, with the fields and warnings that its run's record gets."""
 
-    event: Exited
+    event: Event
     changes: dict[str, Any]
     warnings: list[str]
 
@@ -45,10 +47,8 @@ def what_ended(ended: ContainerExit, absence: Absence | None, grace: float) -> E
         return EndedBy.SIGNAL if ended.signalled else EndedBy.UNKNOWN
     if ended.signalled or absence is None or ended.code in _KILLED_BY_THE_ENGINE:
         return EndedBy.ENGINE
-    if ended.finished_at > absence.since + _SHUTDOWN_TAKES_S + grace:
-        return EndedBy.UNKNOWN
-    # The container ended with its supervisor, and the engine has gone down since.
-    return EndedBy.ENGINE if rebooted else EndedBy.PROGRAM_OR_ENGINE
+    ended_with_its_supervisor = ended.finished_at <= absence.since + _SHUTDOWN_TAKES_S + grace
+    return EndedBy.PROGRAM_OR_ENGINE if ended_with_its_supervisor else EndedBy.UNKNOWN
 
 
 def report(
@@ -63,12 +63,13 @@ def report(
     """In a thread: add the diagnosis and a larger demand to an exit, and read what the run has written and used."""
     peak = 0 if usage.was_idle(event.started_at, event.finished_at) else usage.peak_mib
     changes: dict[str, Any] = {"peak_gpu_memory_mib": peak, "metrics": context.workspace.read_metrics(run)}
-    if run.stopping and event.finished_at >= run.stop_requested_at:
+    if run.stopping and was_told_to_stop(run, event):
         return AttemptReport(event, changes, [])
 
     neighbours: list[str] = []
-    if usage.uuids and (event.code or run.stop_reason):
-        with suppress_and_log("see who else is on the job's GPUs", LaunchError):
+    # The cards have no names yet if the last supervisor ended before it had saved the start.
+    if usage.uuids and (event.code or run.stop_reason or not (run.gpus or usage.gpus)):
+        with suppress_and_log("read the job's GPUs and who else is on them", LaunchError):
             occupancy = context.allocator.snapshot()
             usage.last = usage.last if usage.gpus else occupancy.host
             for gpu in occupancy.host.cards(usage.uuids):
@@ -88,7 +89,7 @@ def report(
         host=usage.last,
     )
     larger = _larger_demand(run, run.retry_demand or recovery.demand, usage, output) if recovery else None
-    is_success = event.code == 0 and event.ended_by is EndedBy.PROGRAM and not run.stop_reason
+    is_success = step(run, event, event.finished_at)[0].state == "succeeded"
     changes["gpus"] = run.gpus or names_of(usage.gpus)
     changes["suggested_gpu_memory_mib"] = _smaller_share(run, peak, usage) if is_success else None
     warnings = ["the job held a GPU and never used it"] if is_success and peak == 0 else []

@@ -4,15 +4,19 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from launcher.backends.local.loop import EventLoop
-from launcher.backends.local.recorder import RunRecorder
-from launcher.backends.local.workspace import Workspace
+from launcher.backends.local.supervisor.loop import EventLoop
+from launcher.backends.local.supervisor.recorder import RunRecorder
+from launcher.backends.local.supervisor.workspace import Workspace
 from launcher.runs.events import Event
 from launcher.scheduling.allocator import Allocator
 
 
 class Context(Struct, frozen=True):
-    """The loop, the records, and the ways to the disk and the host. Only threads may call the last two."""
+    """Holds what a supervisor's parts share.
+
+    Use `recorder` and `apply` only on the loop. The methods of `workspace` and `allocator` may block, so call them from
+    threads.
+    """
 
     loop: EventLoop
     recorder: RunRecorder

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from launcher.backends.local.loop import BackgroundTask, EventLoop, log_failure
-from launcher.backends.local.workspace import Workspace
+from launcher.backends.local.supervisor.loop import BackgroundTask, EventLoop, log_failure
+from launcher.backends.local.supervisor.workspace import Workspace
 from launcher.runs.log import LogWriter, Stream
 from launcher.runs.record import Phase, Record
 from launcher.runs.sweep import count_states
@@ -26,7 +26,7 @@ class RunRecorder:
         self.is_sweep = record.is_sweep
         self._loop = loop
         self._workspace = workspace
-        self._runs = {run.id: run for run in record.runs or [record]}
+        self._runs = {run.id: run for run in record.runs_or_self}
         self._sweep = replace(record, runs=())
         self._phases = Counter(run.phase for run in self._runs.values())
         self._unsaved: dict[str, None] = {}

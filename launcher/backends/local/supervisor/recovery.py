@@ -4,15 +4,17 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from launcher.backends.local.attempt import NEVER_STARTED
+from launcher.backends.local.cancel_files import StopRequest
+from launcher.errors import Exit, LaunchError, logger
 from launcher.placement import Reservation
-from launcher.runs.events import Event, Held, Lost, NotStarted, Released
-from launcher.runs.record import ATTEMPT_PHASES, HoldReason, Phase, Record
+from launcher.runs.events import Event, Held, Lost, NotStarted, Released, StopRequested
+from launcher.runs.record import ATTEMPT_PHASES, HoldReason, Phase, Record, StopReason
+from launcher.runtime.errors import UNRECOGNISED
 
 UNATTENDED_AFTER_S = 24 * 3600.0
 
 
-class Findings(Struct, frozen=True):
+class TakeoverState(Struct, frozen=True):
     """What a new supervisor has found out about its job, beside the record."""
 
     containers: list[Reservation]
@@ -57,18 +59,35 @@ def _is_unaccounted(container: Reservation, run: Record) -> bool:
     return container.attempt >= run.attempts + (run.phase not in ATTEMPT_PHASES)
 
 
+def implied_stops(root: Record, found: TakeoverState, now: float) -> Iterator[StopRequest]:
+    """Yield the requests to cancel that follow from the record itself."""
+    if root.is_sweep and root.stopping and root.stop_reason:
+        yield StopRequest(root.id, root.stop_reason, root.stop_requested_at)
+    if root.recovery and root.recovery.tied and not found.tied:
+        logger.info("cancelling the job: it was tied to a viewer, and that link ended with its supervisor")
+        yield StopRequest(root.id, StopReason.CANCELLED, now)
+
+
+def instead_of_queueing(root: Record, hold: Held | None) -> Event | None:
+    """Return what becomes of a run that is to wait for GPUs, if this supervisor cannot start it."""
+    if root.recovery is None:
+        return Lost("its supervisor was killed while it waited, and version 0.1 stored too little to start it")
+    if root.job.session:  # Its terminal or its token is gone.
+        return StopRequested(StopReason.CANCELLED, at=0.0)
+    return hold
+
+
 def events_without_container(
-    runs: Iterable[Record], adopted: Mapping[str, Reservation], can_start: bool, hold: Held | None
+    whole: Record, adopted: Mapping[str, Reservation], hold: Held | None
 ) -> Iterator[tuple[str, Event]]:
-    """Yield the event for each unfinished run that has no container. Version 0.1 stored too little to start one."""
-    for run in runs:
+    """Yield the event for each unfinished run that has no container."""
+    for run in whole.runs_or_self:
         if run.id in adopted or run.phase is Phase.FINISHED:
             continue
-        if run.phase is Phase.STARTING:  # Another launcher has removed the container, which never started.
-            yield run.id, NotStarted(NEVER_STARTED)
+        if run.phase is Phase.STARTING:  # Any launcher removes a container that stays unstarted.
+            gone = "it is gone, and there is no record that it ran"
+            yield run.id, NotStarted(LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, gone))
         elif run.phase in ATTEMPT_PHASES:
             yield run.id, Lost("its supervisor was killed and its container is gone")
-        elif can_start:
-            yield run.id, hold or Released()
         else:
-            yield run.id, Lost("its supervisor, of an earlier version, was killed while it waited")
+            yield run.id, instead_of_queueing(whole, hold) or Released()

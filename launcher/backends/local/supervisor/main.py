@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from launcher.backends.local import spawn, startup
+from launcher.backends.local import spawn
 from launcher.backends.local.link import CommandLink, Task
 from launcher.backends.local.lock import SupervisorLock
-from launcher.backends.local.loop import EventLoop, log_failure
-from launcher.backends.local.supervisor import Supervisor
+from launcher.backends.local.supervisor import startup
+from launcher.backends.local.supervisor.core import Supervisor
+from launcher.backends.local.supervisor.loop import EventLoop, log_failure
 from launcher.debug_log import FORMATTER, BackgroundFile, CallbackHandler, append_line
 from launcher.errors import Exit, as_launch_error, logger, suppress_and_log
 from launcher.runs.notify import notify
@@ -46,7 +47,7 @@ def main() -> NoReturn:
 
 class _SupervisorProcess:
     def __init__(self, link: CommandLink, task: Task) -> None:
-        job = task.job or task.takeover
+        job = task.submission or task.takeover
         assert job
         self._link = link
         self._task = task
@@ -75,9 +76,9 @@ class _SupervisorProcess:
 
     def _set_up(self) -> bool:
         """Take on the task, and tell whether there is anything to do."""
-        process = startup.Process(self._loop, self._lock, self._link.announce_output, lambda: self._is_cancelled)
-        if self._task.job:
-            self._supervisor = startup.for_new_job(self._task.job, process)
+        process = startup.ProcessParts(self._loop, self._lock, self._link.announce_output, lambda: self._is_cancelled)
+        if self._task.submission:
+            self._supervisor = startup.for_new_job(self._task.submission, process)
             self._open_log()
         elif self._task.takeover and (taken := startup.for_takeover(self._task.takeover, process)):
             self._supervisor, found = taken

@@ -1,4 +1,4 @@
-"""Everything that a supervisor reads or writes on disk. Each method may block, so none is called on the loop."""
+"""All that a supervisor reads or writes on disk. The methods may block, so no callback of the loop calls them."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,12 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.backends.local import cancel_files
-from launcher.backends.local.cancel_files import StopOrder
+from launcher.backends.local.cancel_files import StopRequest
 from launcher.backends.local.lock import SupervisorLock
 from launcher.backends.registry import get_backend
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.job import Job
 from launcher.plan import Plan, code
+from launcher.plan.folders import create_folders
 from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream, last_written
 from launcher.runs.metrics import read_metrics
 from launcher.runs.paths import RunFolder
@@ -26,10 +27,10 @@ _HISTORY_TIMEOUT_S = 2.0
 _HISTORY_RETRY_TIMEOUT_S = 0.1
 
 
-class Heartbeat(Struct, frozen=True):
+class FolderState(Struct, frozen=True):
     """What the regular look at the job's files has found."""
 
-    folder_was_deleted: bool = False
+    was_deleted: bool = False
     history_is_behind: bool = False
 
 
@@ -43,8 +44,9 @@ class Workspace:
         self._lock = lock
         self._on_output = on_output
         self._history = History(settings.state_dir, _HISTORY_TIMEOUT_S)
-        self._saved_in: int | None = None
-        """The inode of the history's file while that has all our records. Somebody may replace the file."""
+        self._record_count = len(root.self_and_runs)
+        self._is_history_current = False
+        self._history_stamp: tuple[int, ...] = ()
 
     def open_log(self, run_id: str) -> LogWriter:
         """Return a writer for a run's log. This alone does not block."""
@@ -63,30 +65,33 @@ class Workspace:
 
     def save_new(self, whole: Record) -> None:
         """Put a new job into the history, or raise."""
-        History(self._settings.state_dir).save([whole, *(whole.runs or ())])
-        self._saved_in = self._history_inode()
+        History(self._settings.state_dir).save(whole.self_and_runs)
+        self._is_history_current = True
 
     def save(self, changed: Sequence[Record], whole: Record) -> None:
         """Save records in the history, or else the whole job in its folder. Raise if neither works."""
-        is_current = self._is_history_current()
+        is_current = self._is_history_current
         history = self._history if is_current else History(self._settings.state_dir, _HISTORY_RETRY_TIMEOUT_S)
         try:
-            history.save(changed if is_current else [whole, *(whole.runs or ())])
+            history.save(changed if is_current else whole.self_and_runs)
         except LaunchError as error:
-            self._saved_in = None
+            self._is_history_current = False
             logger.warning("keeping the record in the job's folder: %s", error)
             self._lock.free_space()
             history.save_unsaved(whole, error)
         else:
             if not is_current:
                 self.folder.unsaved.unlink(missing_ok=True)
-            self._saved_in = self._history_inode()
+            self._is_history_current = True
 
-    def heartbeat(self) -> Heartbeat:
-        """Note that the job has a supervisor, and make its folder again if that was deleted."""
-        return Heartbeat(not self._lock.heartbeat(), not self._is_history_current())
+    def check(self) -> FolderState:
+        """Renew the heartbeat, make the job's folder again if it was deleted, and see that the history has the job."""
+        was_deleted = not self._lock.heartbeat()
+        if self._is_history_current and not self._history_has_job():
+            self._is_history_current = False
+        return FolderState(was_deleted, history_is_behind=not self._is_history_current)
 
-    def stop_orders(self) -> list[StopOrder]:
+    def stop_requests(self) -> list[StopRequest]:
         """Return the owner's requests to cancel."""
         return cancel_files.read(self.folder)
 
@@ -106,7 +111,7 @@ class Workspace:
 
     def create_folders(self, plan: Plan) -> None:
         """Make the folders that a run mounts."""
-        plan.create_folders()
+        create_folders(plan)
 
     def read_metrics(self, run: Record) -> dict[str, Any]:
         """Return the metrics that a run has written."""
@@ -119,10 +124,10 @@ class Workspace:
     def _log_file(self, run_id: str) -> Path:
         return RunFolder(self._settings.state_dir, run_id).log
 
-    def _is_history_current(self) -> bool:
-        return self._saved_in is not None and self._saved_in == self._history_inode()
-
-    def _history_inode(self) -> int | None:
-        with suppress_and_log("look at the history's file", OSError):
-            return os.stat(self._history.file).st_ino
-        return None
+    def _history_has_job(self) -> bool:
+        """Count the job's records if the history's file has changed: somebody may have replaced or emptied it."""
+        with suppress_and_log("look for the job in the history", OSError, LaunchError):
+            status = os.stat(self._history.file)
+            stamp, self._history_stamp = self._history_stamp, (status.st_ino, status.st_mtime_ns, status.st_size)
+            return stamp == self._history_stamp or self._history.count_records(self.folder.id) == self._record_count
+        return False

@@ -1,0 +1,98 @@
+"""A job's containers: those that are being followed, and those that are to be removed."""
+
+from functools import partial
+
+from launcher.backends.local.supervisor.attempt import LOG_GAP, Adoption, Attempt, Session
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.gpu_monitor import GpuMonitor
+from launcher.backends.local.supervisor.gpu_usage import GpuUsage
+from launcher.backends.local.supervisor.loop import log_failure
+from launcher.backends.local.supervisor.results import Absence
+from launcher.backends.local.supervisor.stop_requests import StopRequests
+from launcher.host import Host, as_devices
+from launcher.placement import Reservation
+from launcher.runs.events import Adopted, Allocated, EndedBy, Event, Exited
+from launcher.runs.record import Phase, names_of
+from launcher.scheduling.allocator import Allocation
+
+_RETRY_REMOVAL_AFTER_S = 5.0
+
+
+class Attempts:
+    """Keeps one `Attempt` for each run that has a container, and tells the life cycle of its beginning and its end."""
+
+    def __init__(self, context: Context, stops: StopRequests, boot_id: str | None, session: Session | None) -> None:
+        self._context = context
+        self._stops = stops
+        self._boot_id = boot_id
+        self._session = session
+        self._monitor = GpuMonitor(context)
+        self._attempts: dict[str, Attempt] = {}
+        self.unjudged: set[str] = set()
+        """Runs whose containers had exited before a takeover, and whose results are not in yet."""
+
+    def add_new(self, run_id: str, allocation: Allocation) -> None:
+        """Take on a container that has just been created. If its run no longer waits, the life cycle has it removed."""
+        recorder, placement = self._context.recorder, allocation.placement
+        usage = GpuUsage(allocation.container, placement.gpus, allocation.host, allocation.settings.idle_threshold)
+        if recorder[run_id].phase is Phase.QUEUED:
+            self._add(run_id, usage, self._session)
+            recorder.say(run_id, f"starting {recorder[run_id].name} ({run_id}): {as_devices(usage.gpus)}")
+        event = Allocated(allocation.container, names_of(usage.gpus), placement.share_mib, self._boot_id)
+        self._context.apply(run_id, event)
+
+    def adopt(self, found: Reservation, logged_until: float, last_heartbeat: float) -> None:
+        """Take on a container that an earlier supervisor created."""
+        run = self._context.recorder[found.id]
+        usage = GpuUsage(found.container, found.placement.gpus, Host(), idle_threshold=0)
+        usage.resume(run.peak_gpu_memory_mib)
+        absence = Absence(last_heartbeat, run.is_from_earlier_boot(self._boot_id)) if found.has_exited else None
+        if absence:
+            self.unjudged.add(run.id)
+        if found.state != "created":
+            self._context.recorder.warn(run.id, [f"its supervisor ended and another took over; {LOG_GAP}"])
+        self._add(run.id, usage, Adoption(found.state, logged_until, absence))
+        self._context.apply(run.id, Adopted(found.container, found.attempt, found.created, found.placement.share_mib))
+
+    def follow(self, run_id: str) -> None:
+        """Start a run's container, unless it is adopted, and follow it."""
+        self._attempts[run_id].begin()
+
+    def stop(self, run_id: str, grace: float) -> None:
+        """Stop a run's container. At a takeover, a record may name one that is gone."""
+        if run_id in self._attempts:
+            self._attempts[run_id].stop(grace)
+
+    def remove_once_saved(self, container: str) -> None:
+        """Remove a container as soon as the records are saved, and keep trying until both have worked."""
+        loop, recorder = self._context.loop, self._context.recorder
+
+        def try_again() -> None:
+            loop.call_later(_RETRY_REMOVAL_AFTER_S, partial(self.remove_once_saved, container))
+
+        def on_error(error: Exception) -> None:
+            log_failure("remove a container", error)
+            try_again()
+
+        def remove(is_saved: bool) -> None:
+            if not is_saved:
+                try_again()
+            elif recorder.root.active:  # Otherwise the final clean-up does it.
+                loop.run_in_thread(partial(self._context.allocator.runtime.remove, container), lambda _: None, on_error)
+
+        recorder.after_save(remove)
+
+    def _add(self, run_id: str, usage: GpuUsage, origin: Session | Adoption | None) -> None:
+        on_end = partial(self._on_end, run_id)
+        self._attempts[run_id] = Attempt(self._context, self._monitor, run_id, usage, on_end, origin)
+
+    def _on_end(self, run_id: str, event: Event) -> None:
+        def finish() -> None:
+            del self._attempts[run_id]
+            self.unjudged.discard(run_id)
+            self._context.apply(run_id, event)
+
+        if self._context.recorder[run_id].stopping or (isinstance(event, Exited) and event.ended_by is EndedBy.PROGRAM):
+            finish()
+        else:  # Another user's cancel may have stopped the container while we were frozen.
+            self._stops.check_then(finish)

@@ -1,0 +1,52 @@
+"""Makes the folders that a run mounts."""
+
+import os
+import stat
+from pathlib import Path
+
+from launcher.errors import Exit, LaunchError
+from launcher.job import CACHE_DIR, DATA_DIR, OUTPUT_DIR, Job, Mount
+from launcher.plan.model import Plan
+
+
+def create_folders(plan: Plan) -> None:
+    """Make, as the caller, each folder that the engine would otherwise make as root inside a mount."""
+    for mount in plan.mounts:
+        if mount.target == OUTPUT_DIR:
+            make_output_dir(mount.source, plan.job)
+        elif mount.target in (DATA_DIR, CACHE_DIR):
+            Path(mount.source).mkdir(parents=True, exist_ok=True)
+        elif not Path(mount.source).exists():
+            message = f"{mount.source} was moved or removed while the job waited"
+            raise LaunchError(Exit.JOB_FILE, "job_file", message, "Launch the job from where it is now.")
+    for mount in plan.mounts:
+        if point := _on_host(plan, mount.target, apart_from=mount):
+            point.parent.mkdir(parents=True, exist_ok=True)
+            if not point.exists():
+                point.mkdir(exist_ok=True) if Path(mount.source).is_dir() else point.touch()
+    if workdir := _on_host(plan, plan.job.workdir):
+        workdir.mkdir(parents=True, exist_ok=True)
+
+
+def _on_host(plan: Plan, path: str, apart_from: Mount | None = None) -> Path | None:
+    """Return where a path of the container lies on the host, or None where it is part of the image."""
+    around = [m for m in plan.mounts if m is not apart_from and Path(path).is_relative_to(m.target)]
+    mount = max(around, key=lambda m: len(m.target), default=None)
+    return mount.source / Path(path).relative_to(mount.target) if mount else None
+
+
+def make_output_dir(folder: str, job: Job) -> None:
+    """Make a run's output folder. One that exists already keeps its permissions."""
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+        if ":" in job.user:  # The job is neither the folder's owner nor root.
+            os.chmod(folder, 0o777)
+
+
+def can_write_as(folder: str, user: str) -> bool:
+    """Tell whether a job's `user` can write to its output folder, by the folder's mode. A new one always allows it."""
+    if ":" not in user or not os.path.isdir(folder):
+        return True
+    (uid, gid), status = map(int, user.split(":")), os.stat(folder)
+    bit = stat.S_IWUSR if uid == status.st_uid else stat.S_IWGRP if gid == status.st_gid else stat.S_IWOTH
+    return uid == 0 or bool(status.st_mode & bit)
