@@ -21,13 +21,13 @@ class Cost:
 
 
 def measure(quick: bool) -> list[Figure]:
-    # A waiter looks for itself about once a minute, so a shorter window would miss some of the cost.
-    jobs, runs, window = (4, 50, 3) if quick else (100, 1000, 60)
+    # A waiter looks for itself about every three minutes, so a shorter window would miss some of the cost.
+    jobs, runs, window = (4, 50, 6) if quick else (100, 1000, 180)
     with stage() as box:
         separate = _cost(box, [box.job("command: gpu-alloc 1000")] * jobs, window)
     with stage() as box:
         job = box.job(f"command: gpu-alloc 1000\nsweep: {{seed: {list(range(runs))}}}")
-        sweep = _cost(box, [job], window / 4)
+        sweep = _cost(box, [job], window / 12)
     return [
         _cpu(f"{jobs} separate waiting jobs", separate),
         Figure("their memory (PSS)", f"{separate.pss_mb:,.0f} MB", "", f"{separate.pss_mb / jobs:.0f} MB a job"),

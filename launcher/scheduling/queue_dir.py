@@ -27,8 +27,8 @@ from launcher.scheduling import tickets
 from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.policy import Ticket
 
-TICKET_HEARTBEAT_S = 3.0
-VOID_AFTER_S = 5 * TICKET_HEARTBEAT_S
+TICKET_HEARTBEAT_S = 4.0
+VOID_AFTER_S = 15.0
 
 _TICKETS, _WAKE_FIFOS, _CANCEL, _WATCH = "tickets", "bells", "cancel", "watch"
 _PLACING_TIMEOUT_S = 10.0

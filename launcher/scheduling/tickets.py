@@ -1,6 +1,7 @@
 """A ticket as a file. Launchers of every version read these, so a key is never renamed and a new one is optional."""
 
 import json
+from functools import lru_cache
 
 import msgspec
 
@@ -18,6 +19,7 @@ def encode(ticket: Ticket) -> bytes:
     return json.dumps({_STORED_AS.get(key, key): value for key, value in msgspec.to_builtins(ticket).items()}).encode()
 
 
+@lru_cache(maxsize=1024)  # The watcher reads the same tickets again and again.
 def decode(data: bytes) -> Ticket:
     """Read a ticket that another user has written. Raises ValueError unless every value is possible."""
     try:

@@ -11,6 +11,8 @@ from launcher.scheduling.policy import schedule
 
 _POLL_S = 0.5
 """The engine tells us when a job ends. Nothing does when an outside process ends, or a waiter dies."""
+_POLL_S_PER_TICKET, _LONGEST_POLL_S = 0.01, 3.0
+"""A round costs more with every ticket, so a long queue is polled less often."""
 
 
 class Watcher:
@@ -52,11 +54,12 @@ class Watcher:
             listener.start()
             while self._enabled.is_set() and listener.is_alive():
                 self._changed.clear()
-                for ticket_id, decision in schedule(queue_dir.tickets(), self._allocator.reconcile()).items():
+                tickets = queue_dir.tickets()
+                for ticket_id, decision in schedule(tickets, self._allocator.reconcile()).items():
                     if decision.needs_wakeup:
                         queue_dir.wake(ticket_id)
                 queue_dir.watcher_heartbeat()
-                self._changed.wait(_POLL_S)
+                self._changed.wait(min(max(_POLL_S, len(tickets) * _POLL_S_PER_TICKET), _LONGEST_POLL_S))
 
     def _listen(self, exits: ExitEvents) -> None:
         with suppress_and_log("follow the engine's events", LaunchError):

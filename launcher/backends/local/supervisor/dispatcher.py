@@ -22,7 +22,7 @@ from launcher.scheduling.policy import Ticket
 from launcher.scheduling.watcher import Watcher
 
 _POLL_S = 1.0
-_POLL_WITH_WATCHER_S = 60.0
+_POLL_WITH_WATCHER_S, _POLL_FURTHER_BACK_S = 60.0, 180.0
 """The watcher may judge otherwise than we do, if it is of another version or sees other cards."""
 _ERRORS_IN_A_ROW = 10
 """Once things have worked, a passing error of the engine or the disk must not end a long wait."""
@@ -231,7 +231,8 @@ class Dispatcher:
         self.has_waited, self._next_in_line_since = True, waiting.ticket.next_in_line_since
         self._presence.set_waiting(can_watch=waiting.is_posted and admission.sees_gpus)
         will_be_woken = waiting.is_posted and waiting.is_watched and self._presence.is_listening
-        self._trying.request_later((_POLL_WITH_WATCHER_S if will_be_woken else _POLL_S) * random.uniform(0.75, 1))
+        unless_woken = _POLL_WITH_WATCHER_S if self._next_in_line_since else _POLL_FURTHER_BACK_S
+        self._trying.request_later((unless_woken if will_be_woken else _POLL_S) * random.uniform(0.75, 1))
         if waiting.reason is None or not recorder.count(Phase.QUEUED):
             return
         why = f"{waiting.ticket.demand}: {waiting.reason}"

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.loop import BackgroundTask
 from launcher.backends.local.supervisor.workspace import FolderState
+from launcher.runs.record import ATTEMPT_PHASES
 
-_INTERVAL_S = 5.0
+_INTERVAL_S, _INTERVAL_WHILE_WAITING_S = 5.0, 12.0
 _DELETED = (
     "the job's folder was deleted while it was active; its log is restored, "
     "but its output is gone, and a container that ran then can write no more there"
@@ -32,8 +33,12 @@ def start_folder_check(context: Context, after_each: Callable[[], None]) -> Back
             recorder.warn(recorder.id, [_DELETED])
         if found.history_is_behind:
             recorder.save_again()
+        if not recorder.count(*ATTEMPT_PHASES):  # A hundred jobs may be waiting.
+            task.request_later(_INTERVAL_WHILE_WAITING_S)
         after_each()
 
-    task = BackgroundTask(context.loop, "check the job's folder", begin, on_checked, every=_INTERVAL_S)
+    task: BackgroundTask[FolderState] = BackgroundTask(
+        context.loop, "check the job's folder", begin, on_checked, every=_INTERVAL_S
+    )
     task.request()
     return task
