@@ -27,6 +27,7 @@ pytest: lint
 
 # The tests' other users write their measurements too, so the folder is open to all.
 coverage: export COVERAGE_FILE := $(CURDIR)/.bench/coverage/data
+coverage: export SCHEDULES ?= 200
 coverage: .venv/.installed ## `make test` with the branch coverage of launcher, subprocesses included (as root)
 	rm -rf .bench/coverage && install -d -m 1777 .bench/coverage
 	$(MAKE) test PYTEST='$(BIN)/coverage run -m pytest'

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-from benchmarks import handover, idle, output, packing, scaling, startup, sweep
+from benchmarks import compute, guard, handover, idle, output, packing, scaling, startup, sweep
 from benchmarks.figures import table
 from benchmarks.stage import TrialError
 
@@ -14,6 +14,8 @@ ROWS = {
     "help": startup.without_a_job,
     "packing": packing.measure,
     "sweep": sweep.measure,
+    "compute": compute.measure,
+    "guard": guard.measure,
     "handover": handover.measure,
     "idle": idle.measure,
     "scaling": scaling.measure,
@@ -41,7 +43,7 @@ def main() -> int:
         print(f"{name}: took {time.monotonic() - began:.0f} s", file=sys.stderr)
     print(table(figures))
     print(f"\n{len(os.sched_getaffinity(0))} cores, load {load:.1f} at the start. Medians (least to most).")
-    print("The stand-in has no compute, so jobs that share a card do not slow each other.")
+    print("Work on the stand-in's cards slows as it did on an H100. The jobs of `packing` do none.")
     if options.quick:
         print("At the scale of --quick, the figures say nothing about the targets.")
     return int(failed)

@@ -7,26 +7,31 @@ from benchmarks.spooler import spool
 from benchmarks.stage import LAUNCH, TrialError, stage
 
 MIB = 9000
+TARGETS = {"light": 2.0, "heavy": 0.95}
+"""How many times sooner. Four light runs on a card do 2.5 times the work of one, and busy ones gain nothing."""
 
 
 def measure(quick: bool) -> list[Figure]:
     runs, seconds = (8, 1) if quick else (32, 10)
-    script = f"gpu-alloc {MIB} && sleep {seconds}"
+    scripts = {kind: f"gpu-alloc {MIB} && gpu-work {kind} {seconds}" for kind in TARGETS}
     with stage() as box:
-        job = box.job(f"command: {script}\ngpus: {{memory: {MIB}MiB}}\nsweep: {{seed: {list(range(runs))}}}")
-        ours = box.timed(LAUNCH, job)
+        keys = f"gpus: {{memory: {MIB}MiB}}\nsweep: {{seed: {list(range(runs))}}}"
+        ours = {
+            kind: box.timed(LAUNCH, box.job(f"command: {scripts[kind]}\n{keys}", f"{kind}.yaml")) for kind in TARGETS
+        }
         began = time.perf_counter()
-        spool(box, [script] * runs)
+        spool(box, [scripts["heavy"]] * runs)  # With a card to itself, either kind takes as long.
         theirs = time.perf_counter() - began
-        if (granted := len(box.referee().granted)) != 2 * runs:
-            raise TrialError(f"{granted} of {2 * runs} runs got their memory")
+        if (granted := len(box.referee().granted)) != 3 * runs:
+            raise TrialError(f"{granted} of {3 * runs} runs got their memory")
     return [
         Figure(
-            f"a sweep of {runs} runs of {MIB:,} MiB and {seconds} s",
-            duration([ours]),
+            f"a sweep of {runs} {kind} runs of {MIB:,} MiB and {seconds} s",
+            duration([ours[kind]]),
             f"task-spooler, one slot a GPU: {duration([theirs])}",
-            f"{theirs / ours:.2f} times sooner",
-            "at least 3 times",
-            theirs / ours >= 3,
+            f"{theirs / ours[kind]:.2f} times sooner",
+            f"at least {target:g} times",
+            theirs / ours[kind] >= target,
         )
+        for kind, target in TARGETS.items()
     ]

@@ -66,6 +66,7 @@ def _session(job: Job, kind: Literal["shell", "notebook"], command: tuple[str, .
         args=(),
         torchrun=False,
         retries=0,
+        idle_timeout=None,
         snapshot=False,
         nodes=1,
     )

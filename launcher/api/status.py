@@ -1,5 +1,6 @@
 """Reads who holds what on this host, and who waits."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from launcher.placement import Reservation
 from launcher.placement.capacity import Occupancy, used_by
 from launcher.runs.record import Record
 from launcher.runtime.docker import DockerRuntime
+from launcher.scheduling.activity import Activity
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.policy import schedule
 from launcher.settings.load import load_settings
@@ -33,6 +35,7 @@ class GpuStatus:
     jobs: tuple[str, ...]
     outside: tuple[GpuProcess, ...]
     """Processes that cannot be traced to those jobs."""
+    busy_percent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class RunningJob:
     cpus: int = 0
     ram_mib: int = 0
     backend: str = "docker"
+    idle_seconds: float | None = None
+    """For how long it has had no output, CPU time or GPU work; None if no supervisor says."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,11 @@ def status() -> Status:
 def _of_host(allocator: Allocator) -> Status:
     occupancy = allocator.reconcile()
     found = Status(occupancy.host.driver, [_gpu(gpu, occupancy) for gpu in occupancy.host.gpus])
-    found.running = [_running(each, occupancy) for each in sorted(occupancy.reservations, key=lambda r: r.created)]
+    activities, oldest_first = (
+        allocator.queue_dir.activity.read(),
+        sorted(occupancy.reservations, key=lambda r: r.created),
+    )
+    found.running = [_running(each, occupancy, activities.get(each.container)) for each in oldest_first]
     for decision in schedule(allocator.queue_dir.tickets(), occupancy).values():
         t, reason = decision.ticket, decision.reason or "starting"
         if t.demand.count and not allocator.gpus:
@@ -168,10 +177,11 @@ def _gpu(gpu: Gpu, occupancy: Occupancy) -> GpuStatus:
         fault=gpu.fault,
         jobs=tuple(holder.id for holder in occupancy.holders(gpu)),
         outside=tuple(occupancy.outsiders(gpu)),
+        busy_percent=gpu.busy_percent,
     )
 
 
-def _running(reservation: Reservation, occupancy: Occupancy) -> RunningJob:
+def _running(reservation: Reservation, occupancy: Occupancy, activity: Activity | None) -> RunningJob:
     placement = reservation.placement
     used = max(
         (used_by(reservation.container, gpu) for gpu in occupancy.host.gpus if gpu.uuid in placement.gpus), default=0
@@ -186,14 +196,21 @@ def _running(reservation: Reservation, occupancy: Occupancy) -> RunningJob:
         used_mib=used or None,
         cpus=len(placement.cores),
         ram_mib=placement.ram_mib,
+        idle_seconds=_idle_seconds(activity) if activity else None,
     )
 
 
+def _idle_seconds(activity: Activity) -> float:
+    return round(max(time.time() - activity.idle_since, 0), 1) if activity.idle_since else 0.0
+
+
 def _add_own(found: Status, own: list[Record]) -> None:
-    """Add the caller's jobs that have neither a container nor a ticket: on a cluster, preparing, or held."""
+    """Add the caller's jobs that have neither a container nor a ticket: on a cluster, preparing, held or deferred."""
     shown = {job.id for job in found.running} | {job.id for job in found.queued}
     for record in own:
-        if (record.state == "queued" or record.hold_reason) and record.id not in shown:
+        if (
+            record.state == "queued" or record.hold_reason or (record.is_sweep and record.waiting_for)
+        ) and record.id not in shown:
             reason = f"waiting for {record.waiting_for}" if record.waiting_for else "starting"
             found.queued.append(QueuedJob(record.id, record.name, record.user, record.submitted_at, reason))
         elif record.state == "running" and record.backend != "docker":

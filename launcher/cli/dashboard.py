@@ -13,6 +13,7 @@ from launcher.placement.capacity import describe_process
 from launcher.units import format_duration, format_size
 
 _BAR = 20
+_IDLE_WORTH_SHOWING_S = 5
 
 
 def dashboard(status: Status) -> Group:
@@ -60,7 +61,8 @@ def _heading(gpu: GpuStatus, name_width: int) -> Text:
     line.append("█" * used, "cyan").append("▒" * (_BAR - used - free), "yellow").append("·" * free, "dim")
     if gpu.idle:
         return line.append(f"  idle, {format_size(gpu.total_mib)}", "green")
-    return line.append(f"  {format_size(gpu.available_mib)} of {format_size(gpu.total_mib)} available")
+    busy = "" if gpu.busy_percent is None else f", {gpu.busy_percent}% busy"
+    return line.append(f"  {format_size(gpu.available_mib)} of {format_size(gpu.total_mib)} available{busy}")
 
 
 def _job(job: RunningJob) -> Text:
@@ -75,6 +77,7 @@ def _job(job: RunningJob) -> Text:
         job.cpus and f"{job.cpus} cores",
         job.ram_mib and f"{format_size(job.ram_mib)} RAM",
         f"running for {format_duration(time.time() - job.since)}",
+        (job.idle_seconds or 0) >= _IDLE_WORTH_SHOWING_S and f"idle for {format_duration(job.idle_seconds or 0)}",
     ]
     overgrown = job.gpu_memory_mib and (job.used_mib or 0) > job.gpu_memory_mib
     line = f"    {job.id}  {job.name}  {job.user}  {', '.join(fact for fact in facts if fact)}"

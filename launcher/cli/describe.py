@@ -4,11 +4,14 @@ import shlex
 import time
 from collections.abc import Iterable, Iterator
 
+from launcher.cli.chart import chart
 from launcher.cli.output import printable, table
 from launcher.runs.record import AttemptResult, Phase, Record
 from launcher.units import format_duration, format_size
 
 _MAX_METRICS = 12
+_MOSTLY_IDLE_PERCENT = 30
+_LONG_ENOUGH_TO_JUDGE_S = 5
 
 
 def closing_line(record: Record) -> str:
@@ -25,7 +28,20 @@ def closing_line(record: Record) -> str:
         line += f"; peak GPU memory {peak(record)}"
     if record.suggested_gpu_memory_mib:
         line += f", far less than it asked for: `memory: {record.suggested_gpu_memory_mib}MiB` or `auto` would do"
-    return f"{line}\n  output: {record.output_dir}"
+    return "\n  ".join([line, *_mostly_idle(record), f"output: {record.output_dir}"])
+
+
+def _mostly_idle(record: Record) -> Iterator[str]:
+    """Say what would help, if a job that did use its card left it idle for most of the time."""
+    busy, seconds = record.gpu_busy_percent, (record.finished_at or 0) - (record.started_at or 0)
+    if busy is None or busy >= _MOSTLY_IDLE_PERCENT or seconds < _LONG_ENOUGH_TO_JUDGE_S:
+        return
+    if not record.peak_gpu_memory_mib or record.state == "failed":
+        return
+    advice = "larger batches or more loader workers would keep it busier"
+    if record.job.gpus.memory_mib is None or record.job.gpus.exclusive:
+        advice += ", and `gpus: {memory: auto}` would let other jobs share it"
+    yield f"its GPU was mostly idle, {busy}% busy on average: {advice}"
 
 
 def why(record: Record) -> str:
@@ -50,6 +66,11 @@ def wait_time(record: Record) -> str:
 def peak(record: Record) -> str | None:
     """Format the job's peak of GPU memory, if it is known."""
     return None if record.peak_gpu_memory_mib is None else format_size(record.peak_gpu_memory_mib)
+
+
+def _peak_and_tensors(record: Record) -> str | None:
+    tensors = record.peak_tensor_memory_mib
+    return peak(record) if tensors is None else f"{peak(record)}; its tensors {format_size(tensors)}"
 
 
 def cards(record: Record) -> str:
@@ -129,7 +150,8 @@ def details(record: Record) -> str:
         "driver": record.driver,
         "GPUs": record.started_at and not record.runs and cards(record),
         "share": record.gpu_memory_mib and format_size(record.gpu_memory_mib),
-        "peak": peak(record),
+        "peak": _peak_and_tensors(record),
+        **chart(record),
         "submitted": clock(record.submitted_at),
         "waited": wait_time(record),
         "ran": run_time(record),

@@ -3,16 +3,18 @@
 from launcher.diagnosis.engine import diagnose_engine
 from launcher.diagnosis.evidence import Diagnosis, Evidence
 from launcher.diagnosis.job import RETRYABLE, diagnose
-from launcher.diagnosis.oom import oom_needed_mib
+from launcher.diagnosis.oom import Oom, last_oom, oom_needed_mib
 from launcher.diagnosis.scripts import device_warnings, spawns_workers
 
 __all__ = [
     "RETRYABLE",
     "Diagnosis",
     "Evidence",
+    "Oom",
     "device_warnings",
     "diagnose",
     "diagnose_engine",
+    "last_oom",
     "oom_needed_mib",
     "spawns_workers",
 ]

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 _OPENINGS = ("CUDA out of memory. Tried to allocate", "would exceed allowed memory. (out of memory)")
 _LONGEST = 8192
+_ROUNDING_MIB = 16
+"""Three figures, each given to a hundredth of a GiB."""
 _SIZE = r"(?<![0-9.])([0-9]{1,20}(?:\.[0-9]{1,6})?) ?(bytes|[KMGT]iB|EB)"
 _MIB_PER = {"bytes": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20, "EB": 2**40}
 
@@ -19,6 +21,20 @@ class Oom(Struct, frozen=True):
     """Without torch's cache of freed blocks, which it could have done without. 0 if not stated."""
     free_mib: float | None
     total_mib: float | None
+    tensors_mib: float = 0
+    reserved_mib: float = 0
+    """The tensors and torch's cache."""
+    process_mib: float | None = None
+    """All that the process held, its context included."""
+    allowed_mib: float | None = None
+    """The cap on torch's allocator, if one was set."""
+
+    @property
+    def is_at_cap(self) -> bool:
+        """Whether torch refused the memory because of its cap, and not the driver because the card was full."""
+        if self.allowed_mib is None or self.allowed_mib >= (self.total_mib or math.inf):
+            return False
+        return self.reserved_mib + self.asked_mib > self.allowed_mib - _ROUNDING_MIB
 
     @property
     def needed_mib(self) -> int:
@@ -49,9 +65,14 @@ def last_oom(output: str) -> Oom | None:
     if asked is None:
         return None
     total = size("# total capacity", "total capaci?ty of #", "Device limit *: #")
-    held = size("# already allocated", "# is allocated by PyTorch", "Currently allocated *: #") or 0
+    held = tensors = size("# already allocated", "# is allocated by PyTorch", "Currently allocated *: #") or 0
+    cache = size("# is reserved by PyTorch but unallocated") or 0
     process = size("this process has # memory in use")
     # Where NVML does not know, as under WSL, torch prints 2**64 bytes.
     if process and total and process <= total:
-        held = max(held, process - (size("# is reserved by PyTorch but unallocated") or 0))
-    return Oom(asked, held, size("# free;", "# is free", r"according to CUDA\): #"), total)
+        held = max(held, process - cache)
+    else:
+        process = None
+    free = size("# free;", "# is free", r"according to CUDA\): #")
+    reserved = size("# reserved in total") or tensors + cache
+    return Oom(asked, held, free, total, tensors, reserved, process, size("# allowed;", r"memory fraction\)\s*: #"))

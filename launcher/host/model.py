@@ -40,6 +40,10 @@ class Gpu:
     mig_instance: int | None = None
     fault: str | None = None
     """Why no job can use it, such as "has fallen off the bus"."""
+    busy_percent: int | None = None
+    """How much of the last second or less some kernel ran."""
+    memory_bus_percent: int | None = None
+    """How much of that time its memory was read or written."""
 
     @property
     def number(self) -> str:

@@ -134,7 +134,10 @@ def _measure(handle: object, gpu: Gpu) -> Gpu:
             return replace(gpu, fault=_fault(error))
     else:
         gpu = replace(gpu, total_mib=memory.total >> 20, free_mib=memory.free >> 20, used_mib=memory.used >> 20)
-    return replace(gpu, processes=processes.steady(before, processes.memory_by_pid(handle)))
+    gpu = replace(gpu, processes=processes.steady(before, processes.memory_by_pid(handle)))
+    if gpu.mig_instance is None and (rates := _try(pynvml.nvmlDeviceGetUtilizationRates, handle)):
+        gpu = replace(gpu, busy_percent=min(rates.gpu, 100), memory_bus_percent=min(rates.memory, 100))
+    return gpu
 
 
 def _distance(one: object, other: object) -> int | None:

@@ -212,6 +212,7 @@ JOB = keys(
     gpus=either(_COUNT.then(lambda count: {"count": count}), _GPUS, _LIST_OF_CARDS)
     .then(_gpus)
     .about("A number of whole GPUs, all, or a mapping."),
+    guard=BOOLEAN.about("Hold torch to the job's limit of GPU memory, and learn what its tensors need. Default: true."),
     cpu_fallback=_IMAGE.about("The image to run where the host has no NVIDIA GPU at all."),
     env=either(_ENV, _ENV_LIST).about("Variables. Values reach the job as typed."),
     secrets=one_or_more(scalar(_variable)).about("Variables taken from the caller and never stored."),
@@ -222,6 +223,7 @@ JOB = keys(
         keys(("command",), command=COMMAND, creates=scalar(_cache_folder)).then(lambda v: Prepare(**v)),
     ).about("Runs once, without a GPU, to fill the dataset cache."),
     timeout=DURATION.about("The time limit of each attempt; 0 for none."),
+    idle_timeout=DURATION.about("Stop the job once it has had no output, CPU time or GPU work for so long."),
     stop_grace=DURATION.about("Time between SIGTERM and SIGKILL."),
     retries=integer(0, 100).about("Further attempts after failures that a retry can fix."),
     priority=integer(-1000, 1000).about("Higher goes first among your own waiting jobs."),

@@ -11,7 +11,7 @@ from launcher.document import DocumentError, Node
 from launcher.errors import Exit, LaunchError
 from launcher.job.command import check_command, check_placeholders
 from launcher.job.keys import JOB, env_as_mapping
-from launcher.job.model import CACHE_DIR, OUTPUT_DIR, PROJECT_DIR, Job
+from launcher.job.model import CACHE_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
 
 _SHORT_FOR = {"gpus": "count", "prepare": "command"}
 
@@ -134,7 +134,7 @@ def check_again(job: Job) -> None:
 
 def _check_mounts(job: Job) -> None:
     targets = {PROJECT_DIR: "the code; set `code` instead", OUTPUT_DIR: "the output; use --output instead"}
-    targets[CACHE_DIR] = "the launcher's caches"
+    targets |= {CACHE_DIR: "the launcher's caches", GUARD_DIR: "the launcher's guard"}
     for mount in job.mounts:
         if not os.path.exists(mount.source):
             raise ValueError(f"{mount.source} does not exist, or you may not see it")

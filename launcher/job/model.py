@@ -16,6 +16,7 @@ PROJECT_DIR = "/workspace/project"
 DATA_DIR = "/workspace/data"
 OUTPUT_DIR = "/workspace/output"
 CACHE_DIR = "/workspace/cache"
+GUARD_DIR = "/.pyg-launch"
 
 Command = str | tuple[str, ...]
 """A string is for a shell; a tuple runs as it is."""
@@ -105,6 +106,8 @@ class Job:
     notify: Command | None = None
     session: Literal["shell", "notebook"] | None = None
     log_limit_mib: int | None = None
+    idle_timeout: float | None = None
+    guard: bool = True
 
     def runs(self) -> Iterator["Job"]:
         """Yield one job for each point of the sweep's grid; without a sweep, the job itself."""

@@ -7,9 +7,10 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from launcher.host import Gpu, GpuProcess, Host
+from launcher.placement.compute import count_unknown, load_of
 from launcher.placement.model import Placement, Reservation
 from launcher.settings import Settings
 from launcher.units import format_size
@@ -34,6 +35,10 @@ class CardCapacity(Struct, frozen=True):
     """Promised whole, or in a compute mode that admits no second process."""
     promises: tuple[Promise, ...] = ()
     """The oldest first."""
+    load_percent: int = 0
+    """How much of its time is known to be taken; see `placement.compute`."""
+    unknown_jobs: int = 0
+    """Jobs that will add to that load, by how much nobody knows yet."""
 
     @property
     def offer_mib(self) -> int:
@@ -52,7 +57,13 @@ class CardCapacity(Struct, frozen=True):
         else:
             promise = Promise(made_at, max(share_mib, in_use_mib))
             available = self.available_mib - max(share_mib - in_use_mib, 0)
-        return CardCapacity(self.gpu, available, False, self.closed or share_mib is None, (*self.promises, promise))
+        closed, promises = self.closed or share_mib is None, (*self.promises, promise)
+        return structs.replace(self, available_mib=available, idle=False, closed=closed, promises=promises)
+
+    def with_load(self, percent: int, unknown_jobs: int = 0) -> CardCapacity:
+        """Return the card with that much more to compute."""
+        load, unknown = self.load_percent + percent, self.unknown_jobs + unknown_jobs
+        return structs.replace(self, load_percent=load, unknown_jobs=unknown)
 
 
 class FreeCapacity(Struct, frozen=True):
@@ -73,7 +84,8 @@ class FreeCapacity(Struct, frozen=True):
 
     def after(self, placement: Placement) -> FreeCapacity:
         """Return what is left once the placement is taken."""
-        taken = {uuid: self.cards[uuid].after(placement.share_mib) for uuid in placement.gpus}
+        load = placement.busy_percent or 0, int(placement.busy_percent is None)
+        taken = {uuid: self.cards[uuid].after(placement.share_mib).with_load(*load) for uuid in placement.gpus}
         cores = tuple(core for core in self.cores if core not in placement.cores) if placement.cores else self.cores
         return FreeCapacity({**self.cards, **taken}, cores, self.ram_mib - placement.ram_mib, self.distances)
 
@@ -137,10 +149,10 @@ class Occupancy:
 
     def card(self, gpu: Gpu) -> CardCapacity:
         """Return what one card can take now."""
-        card = self._card(gpu, 0, gpu.processes)
-        for holder in sorted(self.holders(gpu), key=lambda holder: holder.created):
+        card, holders = self._card(gpu, 0, gpu.processes), self.holders(gpu)
+        for holder in sorted(holders, key=lambda holder: holder.created):
             card = card.after(holder.placement.share_mib, holder.created, used_by(holder.container, gpu))
-        return card
+        return card.with_load(load_of(gpu, holders), count_unknown(gpu, holders))
 
     def _card_later(self, gpu: Gpu) -> CardCapacity:
         holders = self.holders(gpu)

@@ -7,21 +7,24 @@ from typing import NamedTuple
 
 from launcher.host import Gpu
 from launcher.placement.capacity import CardCapacity, FreeCapacity, Promise
+from launcher.placement.compute import UNKNOWN_JOB_PERCENT
 from launcher.placement.model import Demand, Placement
 
 _UNKNOWN_DISTANCE = 100
+_SAME_LOAD_PERCENT = 25
+"""Loads are compared in steps of this size, since readings vary."""
 
 
 def place(demand: Demand, free: FreeCapacity, *, pack: bool = False) -> Placement | None:
     """Place a demand in the free capacity, or return None if it does not fit.
 
-    Shares spread to the emptiest cards, since jobs on one card share its compute. With `pack` they fill the fullest.
+    A share takes the least busy cards, and among those the emptiest. With `pack` it takes the fullest instead, and an
+    idle card only if it must.
     """
     fitting = _fitting(demand, free)
     if fitting is None:
         return None
-    sign = 1 if pack and demand.share_mib else -1
-    fitting.sort(key=lambda card: sign * card.available_mib)
+    fitting.sort(key=_packing_rank if pack and demand.share_mib else _spreading_rank)
     if demand.order == "fastest":
         fitting.sort(key=lambda card: _speed(card.gpu), reverse=True)
     return _placement(demand, _closest([card.gpu for card in fitting], demand.count, free), free.cores)
@@ -39,6 +42,15 @@ def choose_hold(demand: Demand, since: float | None, now: FreeCapacity, later: F
     cards.sort(key=lambda card: _outlook(card, demand.share_mib, math.inf if since is None else since))
     cores = (*now.cores, *(core for core in later.cores if core not in now.cores))
     return _placement(demand, [card.gpu for card in cards[: demand.count]], cores)
+
+
+def _spreading_rank(card: CardCapacity) -> tuple[int, int]:
+    return (card.load_percent + UNKNOWN_JOB_PERCENT * card.unknown_jobs) // _SAME_LOAD_PERCENT, -card.available_mib
+
+
+def _packing_rank(card: CardCapacity) -> tuple[bool, int, int]:
+    """Memory is short, so a mere guess at the load does not count against a good fit."""
+    return card.idle, card.load_percent // _SAME_LOAD_PERCENT, card.available_mib
 
 
 class _Outlook(NamedTuple):
@@ -108,4 +120,5 @@ def _placement(demand: Demand, gpus: list[Gpu], cores: tuple[int, ...]) -> Place
     gpus = sorted(gpus, key=lambda gpu: demand.pool.index(gpu.uuid))
     if demand.order == "fastest":
         gpus.sort(key=_speed, reverse=True)
-    return Placement(tuple(gpu.uuid for gpu in gpus), demand.share_mib, cores[: demand.cpus], demand.ram_mib)
+    uuids = tuple(gpu.uuid for gpu in gpus)
+    return Placement(uuids, demand.share_mib, cores[: demand.cpus], demand.ram_mib, demand.busy_percent)

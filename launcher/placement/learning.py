@@ -12,7 +12,7 @@ _STEP_MIB = 256
 
 
 def share_for(peak_mib: int) -> int:
-    """Return the share to ask for, which is a little more than the peak: samples can miss a short spike."""
+    """Return the share to ask for, which is a little more than the peak: no two runs need quite the same."""
     return math.ceil((peak_mib * _MARGIN + _MARGIN_MIB) / _STEP_MIB) * _STEP_MIB
 
 

@@ -21,6 +21,8 @@ class Demand:
     order: Literal["pci", "fastest", "ids"] = "pci"
     cpus: int = 0
     ram_mib: int = 0
+    busy_percent: int | None = None
+    """How busy the run is expected to keep each card, if other runs of the job have shown that."""
 
     def __str__(self) -> str:
         gpus = "GPU" if self.count == 1 else "GPUs"
@@ -42,6 +44,8 @@ class Placement:
     share_mib: int | None = None
     cores: tuple[int, ...] = ()
     ram_mib: int = 0
+    busy_percent: int | None = None
+    """As in the demand."""
 
 
 @dataclass(frozen=True)

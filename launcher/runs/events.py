@@ -83,10 +83,12 @@ class Exited(Event, frozen=True):
     finished_at: float
     ended_by: EndedBy = EndedBy.PROGRAM
     diagnosis: Diagnosis | None = None
-    """What the job's output shows."""
+    """What the job's output shows, or why it was stopped for outgrowing its share."""
     larger_demand: Demand | None = None
     """What another attempt would ask for if this one lacked GPU memory. None if no more is to be had."""
     can_retry: bool = True
+    was_crowded_out: bool = False
+    """It ran out of GPU memory within its share, because another launched job had taken that."""
 
 
 class Lost(Event, frozen=True):

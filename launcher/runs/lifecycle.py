@@ -9,7 +9,6 @@ from typing import Any
 
 from launcher.diagnosis import RETRYABLE, Diagnosis
 from launcher.errors import Exit, LaunchError
-from launcher.placement.learning import share_for
 from launcher.runs import events as ev
 from launcher.runs.events import EndedBy
 from launcher.runs.record import (
@@ -23,13 +22,17 @@ from launcher.runs.record import (
     State,
     StopReason,
 )
-from launcher.units import format_size
+from launcher.units import format_duration
 
 MAX_FALSE_STARTS = 5
+MAX_FREE_RETRIES = 5
 
 Transition = tuple[Record, list[ev.Action]]
 
 _NEED_MORE_MEMORY = ("cuda_oom", "over_share")
+_NOT_MEASURED_YET: dict[str, Any] = dict.fromkeys(
+    ("peak_gpu_memory_mib", "peak_tensor_memory_mib", "needed_gpu_memory_mib", "gpu_busy_percent", "samples")
+)
 _CAUSES = {
     EndedBy.ENGINE: ("engine_restart", "Docker or the host went down under the job."),
     EndedBy.PROGRAM_OR_ENGINE: ("engine_restart", "Docker or the host went down under the job, or soon after its end."),
@@ -107,19 +110,18 @@ def _exited(run: Record, event: ev.Exited, now: float) -> Transition:
     run = _with_stop_reason(run, _why_stopped(run, event))
     run = replace(run, started_at=event.started_at, finished_at=event.finished_at)
     if run.stopping:
-        return _stop(_end_attempt(run, event.code, None, now), now), removal
+        diagnosis = _stall(run) if run.stop_reason is StopReason.STALLED else None
+        return _stop(_end_attempt(run, event.code, diagnosis, now), now), removal
 
     diagnosis = _cause(run, event)
     run = _end_attempt(run, event.code, diagnosis, now)
     ended, warnings = _judge(run, event, now)
-    if not (may_retry and ended.state != "succeeded" and diagnosis and _deserves_retry(run, diagnosis, event)):
-        return ended, [*warnings, *removal]
-
-    larger = event.larger_demand if diagnosis.cause in _NEED_MORE_MEMORY else None
-    said = f"attempt {run.attempts} failed ({diagnosis.cause}); trying again" + (f" with {larger}" if larger else "")
-    run = replace(run, started_at=None, finished_at=None, diagnosis=None, metrics={}, stop_reason=None)
-    run = _enter(run, Phase.QUEUED, retry_demand=larger or run.retry_demand)
-    return run, [ev.Say(said), *removal, ev.Enqueue(first=True)]
+    if may_retry and ended.state != "succeeded" and diagnosis and (retry := _retry(run, diagnosis, event)):
+        run, how = retry
+        said = ev.Say(f"attempt {run.attempts} failed ({diagnosis.cause}); trying again{how}")
+        run = replace(run, started_at=None, finished_at=None, diagnosis=None, metrics={}, stop_reason=None)
+        return _enter(run, Phase.QUEUED), [said, *removal, ev.Enqueue(first=True)]
+    return ended, [*warnings, *removal]
 
 
 def _why_stopped(run: Record, event: ev.Exited) -> StopReason | None:
@@ -134,12 +136,24 @@ def _why_stopped(run: Record, event: ev.Exited) -> StopReason | None:
 
 def _cause(run: Record, event: ev.Exited) -> Diagnosis | None:
     if run.stop_reason is StopReason.OVER_SHARE:
-        needed = format_size(share_for(run.peak_gpu_memory_mib or 0))
-        return Diagnosis("over_share", f"This site stops jobs that outgrow their share. Ask for {needed} or more.")
+        is_explained = event.diagnosis and event.diagnosis.cause == "over_share"
+        return (
+            event.diagnosis if is_explained else Diagnosis("over_share", "It outgrew its share. Raise `gpus.memory`.")
+        )
     if event.ended_by not in _CAUSES:
         return event.diagnosis
     cause, what = _CAUSES[event.ended_by]
     return Diagnosis(cause, f"{what} `launch rerun {run.id} --resume` runs it again in the same output folder.")
+
+
+def _stall(run: Record) -> Diagnosis:
+    hint = (
+        f"It had no output, no CPU time and no GPU work for {format_duration(run.job.idle_timeout or 0)}, its "
+        f"`idle_timeout`. `launch logs {run.id}` shows how far it came."
+    )
+    if len(run.gpus) > 1:
+        hint += "\nWhere NCCL hangs between consumer cards, `env: {NCCL_P2P_DISABLE: 1}` usually helps."
+    return Diagnosis("stalled", hint)
 
 
 def _judge(run: Record, event: ev.Exited, now: float) -> Transition:
@@ -158,11 +172,16 @@ def _judge(run: Record, event: ev.Exited, now: float) -> Transition:
     return _fail(run, LaunchError(Exit.NO_RESULT, "lost", why, hint), now), []
 
 
-def _deserves_retry(run: Record, diagnosis: Diagnosis, event: ev.Exited) -> bool:
-    retries_left = run.attempts <= run.job.retries
-    if diagnosis.cause in _NEED_MORE_MEMORY:
-        return event.larger_demand is not None and (retries_left or run.job.gpus.memory_mib == "auto")
-    return diagnosis.cause in RETRYABLE and retries_left
+def _retry(run: Record, diagnosis: Diagnosis, event: ev.Exited) -> tuple[Record, str] | None:
+    """If the run deserves another attempt, return its record for that, and the end of the message that says so."""
+    if event.was_crowded_out and diagnosis.cause == "cuda_oom" and run.free_retries < MAX_FREE_RETRIES:
+        return replace(run, free_retries=run.free_retries + 1), f", which uses up no retry\n{diagnosis.hint}"
+    retries_left = run.attempts - run.free_retries <= run.job.retries
+    if diagnosis.cause not in _NEED_MORE_MEMORY:
+        return (run, "") if diagnosis.cause in RETRYABLE and retries_left else None
+    if event.larger_demand and (retries_left or run.job.gpus.memory_mib == "auto"):
+        return replace(run, retry_demand=event.larger_demand), f" with {event.larger_demand}"
+    return None
 
 
 def _lost(run: Record, event: ev.Lost, now: float) -> Transition:
@@ -220,12 +239,15 @@ def _runs_changed(sweep: Record, event: ev.RunsChanged, now: float) -> Transitio
 def _finish_sweep(sweep: Record, event: ev.RunsChanged, now: float) -> Record:
     """Finish a sweep with 0 or 1, unless all of it was cancelled or one error kept every run from starting."""
     runs, first = event.runs, event.runs[0]
+    busy = [run.gpu_busy_percent for run in runs if run.gpu_busy_percent is not None]
     suggestions = [run.suggested_gpu_memory_mib or 0 for run in runs]
     sweep = replace(
         sweep,
         started_at=min((run.started_at for run in runs if run.started_at), default=None),
         attempts=sum(run.attempts for run in runs),
         peak_gpu_memory_mib=max((run.peak_gpu_memory_mib or 0 for run in runs), default=0) or None,
+        peak_tensor_memory_mib=max((run.peak_tensor_memory_mib or 0 for run in runs), default=0) or None,
+        gpu_busy_percent=round(sum(busy) / len(busy)) if busy else None,
         suggested_gpu_memory_mib=max(suggestions) if all(suggestions) else None,
     )
     if sweep.stopping and any(run.stopping for run in runs):
@@ -246,7 +268,7 @@ def _enter(run: Record, phase: Phase, **changes: Any) -> Record:
 
 
 def _begin_attempt(run: Record, number: int, container: str | None, share_mib: int | None, at: float) -> Record:
-    run = replace(run, attempts=number, container=container, gpu_memory_mib=share_mib, peak_gpu_memory_mib=None)
+    run = replace(run, attempts=number, container=container, gpu_memory_mib=share_mib, **_NOT_MEASURED_YET)
     return _enter(run, Phase.STARTING, started_at=at)
 
 
@@ -271,7 +293,7 @@ def _with_stop_reason(run: Record, reason: StopReason | None) -> Record:
 
 def _stop(run: Record, now: float) -> Record:
     assert run.stopping
-    return _finish(run, "timed_out" if run.stop_reason is StopReason.TIME_LIMIT else "cancelled", run.stopping, now)
+    return _finish(run, "timed_out" if run.stopping == Exit.TIME_LIMIT else "cancelled", run.stopping, now)
 
 
 def _fail(run: Record, error: LaunchError, now: float) -> Record:

@@ -50,6 +50,11 @@ class RunFolder(Struct, frozen=True):
         return self.path / "code"
 
     @property
+    def guard(self) -> Path:
+        """What the run shares with its guard, during an attempt."""
+        return self.path / "guard"
+
+    @property
     def lock(self) -> Path:
         """The file that the supervisor keeps locked."""
         return self.path / "lock"

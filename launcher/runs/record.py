@@ -16,6 +16,7 @@ from launcher.host import Gpu
 from launcher.job import Job
 from launcher.placement import Demand
 from launcher.plan.code import Revision
+from launcher.runs.samples import Samples
 from launcher.settings import Settings
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out", "skipped", "lost"]
@@ -49,16 +50,19 @@ class StopReason(_Name):
     INTERRUPTED = "interrupted"
     CANCELLED = "cancelled"
     TIME_LIMIT = "time_limit"
+    STALLED = "stalled"
     OVER_SHARE = "over_share"
 
 
 STOP_EXIT_CODES = {
     StopReason.INTERRUPTED: int(Exit.INTERRUPTED),
     StopReason.CANCELLED: int(Exit.TERMINATED),
+    StopReason.STALLED: int(Exit.TIME_LIMIT),
     StopReason.TIME_LIMIT: int(Exit.TIME_LIMIT),
 }
 """The reasons that end a run. Any other ends only its attempt."""
 STOP_REASONS = {code: reason for reason, code in STOP_EXIT_CODES.items()}
+"""For records that have only the code. Of two reasons with one code, the later counts."""
 
 
 class HoldReason(_Name):
@@ -195,6 +199,14 @@ class Record:
     engine: EngineIdentity | None = None
     boot_id: str | None = None
     """Of the host, when the run was submitted or last started."""
+    gpu_busy_percent: int | None = None
+    """The mean over the last attempt; None unless it had its cards to itself for long enough."""
+    peak_tensor_memory_mib: int | None = None
+    """As the guard reports it."""
+    needed_gpu_memory_mib: int | None = None
+    """What it would have held at most without torch's cache, if the guard has reported."""
+    free_retries: int = 0
+    """Attempts that another job made fail, and that do not count against `retries`."""
 
     # These are stored, but are not part of the JSON.
     queued_at: float | None = None
@@ -204,6 +216,7 @@ class Record:
     """How often the next attempt's container has failed to start."""
     retry_demand: Demand | None = None
     """What the next attempt asks for, after one that ran out of GPU memory."""
+    samples: Samples | None = None
     recovery: RecoveryInfo | None = None
     """On the record that was submitted, while it has a supervisor. Records from version 0.1 have none."""
 
@@ -254,7 +267,7 @@ class Record:
         return document
 
 
-_NOT_IN_JSON = ("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "recovery")
+_NOT_IN_JSON = ("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "samples", "recovery")
 _KNOWN_NAMES = {
     key: {each.value for each in names}
     for key, names in (("phase", Phase), ("stop_reason", StopReason), ("hold_reason", HoldReason))

@@ -18,6 +18,7 @@ import msgspec
 
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.job import Job
+from launcher.placement.estimates import MAX_OBSERVATIONS, Observation
 from launcher.runs.paths import RunFolder, host_state, make_host_state, write_private
 from launcher.runs.record import Record, decode_record, root_of
 from launcher.timing import notice_if_slow, notices
@@ -25,7 +26,7 @@ from launcher.timing import notice_if_slow, notices
 FORMAT = 1
 LOCK_TIMEOUT_S = 30.0
 
-_RUNS_TO_LEARN_FROM = 10
+_SUBMISSIONS_TO_LEARN_FROM = 10
 _ROWS_AT_ONCE = 200
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
@@ -39,6 +40,16 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
+_OBSERVATIONS = f"""
+    SELECT peak_mib, CASE WHEN json_valid(record)
+        THEN json_extract(record, '$.parameters', '$.needed_gpu_memory_mib', '$.gpu_busy_percent', '$.runs') END
+    FROM runs WHERE lineage = ?1 AND peak_mib IS NOT NULL AND submitted IN (
+        SELECT DISTINCT submitted FROM runs WHERE lineage = ?1 AND peak_mib IS NOT NULL
+        ORDER BY submitted DESC LIMIT {_SUBMISSIONS_TO_LEARN_FROM}
+    )
+    ORDER BY submitted DESC, peak_mib DESC LIMIT {MAX_OBSERVATIONS}
+"""
+_Figures = tuple[dict[str, str] | None, int | None, int | None, list[Any] | None]
 _SAVE = """
     INSERT INTO runs (id, sweep, name, active, submitted, lineage, peak_mib, record)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?)
@@ -111,15 +122,26 @@ class History:
         with self._open() as database:
             return int(database.execute(query, [root_id]).fetchone()[0])
 
-    def peak_mib(self, job: Job) -> int | None:
-        """Return the most GPU memory that recent successful runs of the same file, name and image were seen to use."""
+    def observations(self, job: Job) -> list[Observation]:
+        """Return what the latest successful runs of the same file, name and image were seen to need."""
+        with self._open() as database:
+            rows = database.execute(_OBSERVATIONS, [_lineage(job)]).fetchall()
+        found = []
+        for peak_mib, figures in rows:
+            with suppress_and_log("learn from an earlier run", msgspec.MsgspecError):
+                parameters, needed_mib, busy, runs = msgspec.json.decode(figures or "", type=_Figures)
+                if runs is None:  # A sweep's own record only sums up those of its runs.
+                    found.append(Observation(parameters or {}, (job.guard and needed_mib) or peak_mib, busy))
+        return found
+
+    def has_run_under_other_name(self, job: Job) -> bool:
+        """Tell whether the job's file has been measured in the same image, but under another name."""
         query = """
-            SELECT max(peak) FROM (SELECT max(peak_mib) AS peak FROM runs
-            WHERE lineage = ? AND peak_mib IS NOT NULL GROUP BY submitted ORDER BY submitted DESC LIMIT ?)
+            SELECT lineage FROM runs WHERE lineage > ?1 AND lineage < ?1 || x'7f' AND peak_mib IS NOT NULL LIMIT 100
         """
         with self._open() as database:
-            peak: int | None = database.execute(query, [_lineage(job), _RUNS_TO_LEARN_FROM]).fetchone()[0]
-        return peak
+            lineages = database.execute(query, [json.dumps([job.file]).removesuffix("]") + ","]).fetchall()
+        return any(name != job.name and image == job.image for _, name, image in (json.loads(r[0]) for r in lineages))
 
     def forget(self, *run_ids: str) -> None:
         """Delete these jobs' records, and those of their runs."""

@@ -4,7 +4,7 @@ Every method may block, and raises the errors of `runtime.errors`. Calls that ex
 """
 
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -65,7 +65,7 @@ class ContainerExit(Struct, frozen=True):
 
 
 class Container(Protocol):
-    """One container, from its start to its exit. `stop` may be called while another thread follows it."""
+    """One container, from its start to its exit. Other threads may use it while one follows it."""
 
     def start(self, interactive: bool = False) -> None:
         """Attach to the container and start it."""
@@ -79,6 +79,9 @@ class Container(Protocol):
     def follow(self, sink: OutputSink) -> ContainerExit:
         """Pass on the container's output until it exits. After an error, a new call goes on where this one ended."""
 
+    def cpu_seconds(self) -> float | None:
+        """Return the CPU time that the container has used, or None if the engine does not count it."""
+
     def stop(self, grace: float | None = None) -> None:
         """Send SIGTERM, and SIGKILL after the grace, by default the job's. The engine does so even if we die."""
 
@@ -86,11 +89,11 @@ class Container(Protocol):
         """Close the connections to the engine. The container stays as it is."""
 
 
-class ExitEvents(Protocol):
-    """A subscription to the exits and removals of the launcher's containers."""
+class LedgerEvents(Protocol):
+    """A subscription to changes among the launcher's containers."""
 
     def __iter__(self) -> Iterator[None]:
-        """Yield whenever a reservation has ended, until the subscription is closed."""
+        """Yield whenever the ledger has changed, until the subscription is closed."""
 
     def close(self) -> None:
         """End the subscription. Another thread may do so."""
@@ -116,8 +119,11 @@ class Runtime(Protocol):
     def mounted_paths(self) -> set[str]:
         """Return the host paths that any running container mounts."""
 
-    def exit_events(self) -> ExitEvents:
-        """Subscribe to the ends of reservations."""
+    def ledger_events(self, cards: Collection[str] | None = None) -> LedgerEvents:
+        """Subscribe to the ends of all reservations, or to the beginnings and ends of those on some cards.
+
+        The caller may change that collection later.
+        """
 
     def create(self, request: ContainerRequest) -> str:
         """Create a container and return its id. The job's secrets are read from our environment."""

@@ -31,6 +31,7 @@ def write(reservation: Reservation, container_name: str) -> dict[str, str]:
         "gpu-memory-mib": placement.share_mib,
         "cores": ",".join(map(str, placement.cores)),
         "ram-mib": placement.ram_mib,
+        "busy-percent": None if placement.busy_percent is None else str(placement.busy_percent),
         "deadline": reservation.deadline and math.ceil(reservation.deadline),
     }
     # Empty ones too: they cover those that an image made by `docker commit` has kept.
@@ -48,10 +49,11 @@ def read(container: Mapping[str, Any]) -> Reservation | None:
         return None
     attempt = re.search(r"-([0-9]{1,6})-[0-9a-f]{4}$", text("container"))
     placement = Placement(
-        gpus=tuple(filter(None, text("gpus").split(","))),
+        gpus=read_gpus(container["Labels"]),
         share_mib=_number(text("gpu-memory-mib")),
         cores=tuple(core for core in map(_number, text("cores").split(",")) if core is not None),
         ram_mib=_number(text("ram-mib")) or 0,
+        busy_percent=_number(text("busy-percent")),
     )
     return Reservation(
         id=text("id"),
@@ -64,6 +66,11 @@ def read(container: Mapping[str, Any]) -> Reservation | None:
         deadline=_number(text("deadline")),
         attempt=int(attempt[1]) if attempt else 1,
     )
+
+
+def read_gpus(labels: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the UUIDs of the cards that a container's labels reserve."""
+    return tuple(filter(None, str(labels.get(f"{PREFIX}gpus", "")).split(",")))
 
 
 def _number(text: str) -> int | None:

@@ -1,7 +1,7 @@
 """Reserves GPUs for a run by creating its container under the host-wide lock."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from msgspec import Struct
@@ -59,6 +59,11 @@ class Allocator:
         """Read the ledger and the host, and change neither."""
         return self._occupancy(self.runtime.reservations())
 
+    def occupancy_of(self, host: Host, reservations: Sequence[Reservation]) -> Occupancy:
+        """Put a host and a ledger together, under the site's current rules."""
+        settings, info = self.settings(), self.runtime.info
+        return Occupancy(with_exclusions(host, settings), reservations, info.cpus, info.ram_mib, settings)
+
     def reconcile(self) -> Occupancy:
         """End the reservations that have expired, and return a snapshot without them."""
         return self._occupancy(ledger.end_expired(self.runtime, self.runtime.reservations(), self._clock.time()))
@@ -68,7 +73,9 @@ class Allocator:
         others = [other for other in self.queue_dir.tickets() if other.id != ticket.id]
         return schedule([*others, ticket], occupancy)[ticket.id]
 
-    def reserve(self, ticket: Ticket, create: Callable[[Placement], str]) -> Allocation | tuple[Decision, Occupancy]:
+    def reserve(
+        self, ticket: Ticket, create: Callable[[Placement, Occupancy], str]
+    ) -> Allocation | tuple[Decision, Occupancy]:
         """Have `create` make the container for the ticket's next run, or return why that run must wait."""
         pause = _FIRST_PAUSE_S
         while True:
@@ -78,7 +85,7 @@ class Allocator:
                 if not decision.placements:
                     return decision, occupancy
                 placement = decision.placements[0]
-                container = create(placement)
+                container = create(placement, occupancy)
                 # Still under the lock, so that nobody counts both the container and the ticket.
                 if ticket.runs == 1:
                     self.queue_dir.withdraw(ticket.id)
@@ -106,9 +113,7 @@ class Allocator:
 
     def _occupancy(self, reservations: list[Reservation]) -> Occupancy:
         # The ledger was read first: a job that ends between the two reads counts once too often, never once too few.
-        settings, info = self.settings(), self.runtime.info
-        host = with_exclusions(self.gpus.read(), settings) if self.gpus else Host()
-        return Occupancy(host, reservations, info.cpus, info.ram_mib, settings)
+        return self.occupancy_of(self.gpus.read() if self.gpus else Host(), reservations)
 
 
 def open_queue_dir(runtime: Runtime, settings: Settings) -> QueueDir:

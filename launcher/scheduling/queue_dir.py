@@ -5,6 +5,7 @@
     tickets/ID      a ticket, valid while it is locked and its mtime is fresh
     bells/ID        a FIFO that wakes the job's supervisor
     cancel/ID       asks the job's supervisor to cancel it; the name may go on after a dot
+    activity/ID     how a running job is doing; see `activity`
 
 Folders serve as the locks, so no lock file has an owner or a umask. What other users put here is only data, and
 counts only if they may use the engine. Nothing here is needed for safety, so where the folder cannot be used, each
@@ -13,10 +14,8 @@ method logs that and does without.
 
 import fcntl
 import os
-import re
 import stat
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -25,18 +24,15 @@ from launcher.errors import logger, suppress_and_log
 from launcher.host.locks import try_lock
 from launcher.scheduling import tickets
 from launcher.scheduling.access import EngineAccess
+from launcher.scheduling.activity import ActivityDir
 from launcher.scheduling.policy import Ticket
+from launcher.scheduling.shared_folder import FOREIGN, ID, SharedFolder, is_fresh, opened
 
 TICKET_HEARTBEAT_S = 4.0
-VOID_AFTER_S = 15.0
 
 _TICKETS, _WAKE_FIFOS, _CANCEL, _WATCH = "tickets", "bells", "cancel", "watch"
 _PLACING_TIMEOUT_S = 10.0
 _MAX_TICKET_BYTES = 64 * 1024
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_FOREIGN = os.O_NOFOLLOW | os.O_NONBLOCK
-_ID = re.compile(r"[\w-]{1,64}")
-_umask_lock = threading.Lock()
 
 
 class CancelFile(NamedTuple):
@@ -54,7 +50,8 @@ class QueueDir:
         self.path = path
         self.problem: str | None = None
         """Why this user cannot queue here."""
-        self._access = access
+        self._shared = SharedFolder(path, access)
+        self.activity = ActivityDir(self._shared)
         self._lock = threading.Lock()
         self._ticket_file: int | None = None
         self._wake_fifo: int | None = None
@@ -66,7 +63,7 @@ class QueueDir:
         """Hold the lock that keeps launchers from choosing the same card. A frozen holder is passed by."""
         with ExitStack() as stack:
             with suppress_and_log("lock the queue folder", OSError):
-                if not try_lock(stack.enter_context(self._folder("")), timeout=_PLACING_TIMEOUT_S):
+                if not try_lock(stack.enter_context(self._shared.open("")), timeout=_PLACING_TIMEOUT_S):
                     logger.warning("another launcher keeps the queue folder locked; going on without the lock")
             yield
 
@@ -75,18 +72,18 @@ class QueueDir:
         """Block until no other waiter watches the host, and hold that role."""
         with ExitStack() as stack:
             with suppress_and_log("become the watcher", OSError):
-                fcntl.flock(stack.enter_context(self._folder(_WATCH)), fcntl.LOCK_EX)
+                fcntl.flock(stack.enter_context(self._shared.open(_WATCH)), fcntl.LOCK_EX)
             yield
 
     def watcher_heartbeat(self) -> None:
         """Show the other waiters that the watcher is at work."""
-        with suppress_and_log("renew the watcher's heartbeat", OSError), self._folder(_WATCH) as folder:
+        with suppress_and_log("renew the watcher's heartbeat", OSError), self._shared.open(_WATCH) as folder:
             os.utime(folder)
 
     def is_watched(self) -> bool:
         """Tell whether some waiter watches the host."""
-        with suppress_and_log("read the watcher's heartbeat", OSError), self._folder(_WATCH) as folder:
-            return _is_fresh(os.fstat(folder))
+        with suppress_and_log("read the watcher's heartbeat", OSError), self._shared.open(_WATCH) as folder:
+            return is_fresh(os.fstat(folder))
         return False
 
     def post(self, ticket: Ticket) -> bool:
@@ -95,18 +92,18 @@ class QueueDir:
         with (
             self._lock,
             suppress_and_log("post the ticket", OSError),
-            self._folder(_TICKETS) as folder,
+            self._shared.open(_TICKETS) as folder,
             ExitStack() as undo,
         ):
             if self._has_left:
                 return False
-            self._unlink(_TICKETS, draft)  # A supervisor that was killed may have left one.
+            self._shared.unlink(_TICKETS, draft)  # A supervisor that was killed may have left one.
             file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder)
             undo.callback(os.close, file)
             undo.callback(os.unlink, draft, dir_fd=folder)
             fcntl.flock(file, fcntl.LOCK_EX)
             os.fchmod(file, 0o644)
-            self._access.mark(file)
+            self._shared.access.mark(file)
             os.write(file, tickets.encode(ticket))
             os.rename(draft, ticket.id, src_dir_fd=folder, dst_dir_fd=folder)
             undo.pop_all()
@@ -118,23 +115,23 @@ class QueueDir:
     def withdraw(self, ticket_id: str) -> None:
         """Remove our ticket, if it is there."""
         with self._lock:
-            self._unlink(_TICKETS, ticket_id)
+            self._shared.unlink(_TICKETS, ticket_id)
             self._replace_ticket_file(None)
 
     def tickets(self) -> list[Ticket]:
         """Return the valid tickets of all users."""
-        with suppress_and_log("read the tickets", OSError), self._folder(_TICKETS) as folder:
-            found = (self._read_ticket(name, folder) for name in os.listdir(folder) if _ID.fullmatch(name))
+        with suppress_and_log("read the tickets", OSError), self._shared.open(_TICKETS) as folder:
+            found = (self._read_ticket(name, folder) for name in os.listdir(folder) if ID.fullmatch(name))
             return [ticket for ticket in found if ticket]
         return []
 
     def listen(self, job_id: str, on_wake: Callable[[], None]) -> bool:
         """Make the job's wake FIFO, and call `on_wake` from a thread whenever somebody writes to it."""
         self._make_folders()  # They may have been cleaned away since we came.
-        with self._lock, suppress_and_log("make the wake FIFO", OSError), self._folder(_WAKE_FIFOS) as folder:
+        with self._lock, suppress_and_log("make the wake FIFO", OSError), self._shared.open(_WAKE_FIFOS) as folder:
             if self._has_left:
                 return False
-            self._unlink(_WAKE_FIFOS, job_id)
+            self._shared.unlink(_WAKE_FIFOS, job_id)
             os.mkfifo(job_id, dir_fd=folder)
             fifo = os.open(job_id, os.O_RDWR | os.O_NOFOLLOW, dir_fd=folder)
             os.fchmod(fifo, 0o622)
@@ -155,9 +152,9 @@ class QueueDir:
 
     def wake(self, job_id: str) -> bool:
         """Wake a job's supervisor, and tell whether it has one, be it frozen."""
-        with suppress_and_log(f"wake the supervisor of {job_id}", OSError), self._folder(_WAKE_FIFOS) as folder:
-            if _ID.fullmatch(job_id) and stat.S_ISFIFO(os.lstat(job_id, dir_fd=folder).st_mode):
-                with _opened(job_id, os.O_WRONLY | _FOREIGN, folder) as fifo:
+        with suppress_and_log(f"wake the supervisor of {job_id}", OSError), self._shared.open(_WAKE_FIFOS) as folder:
+            if ID.fullmatch(job_id) and stat.S_ISFIFO(os.lstat(job_id, dir_fd=folder).st_mode):
+                with opened(job_id, os.O_WRONLY | FOREIGN, folder) as fifo:
                     if stat.S_ISFIFO(os.fstat(fifo).st_mode):
                         with suppress_and_log(f"write to the full FIFO of {job_id}", BlockingIOError):
                             os.write(fifo, b"!")
@@ -166,45 +163,45 @@ class QueueDir:
 
     def request_cancel(self, run_id: str) -> None:
         """Ask a job's supervisor to cancel it. The caller wakes that supervisor."""
-        with suppress_and_log(f"ask for {run_id} to be cancelled", OSError), self._folder(_CANCEL) as folder:
+        with suppress_and_log(f"ask for {run_id} to be cancelled", OSError), self._shared.open(_CANCEL) as folder:
             # Version 0.1 reads only the plain name. Anybody can have taken that.
             name = f"{run_id}.{os.urandom(8).hex()}" if run_id in os.listdir(folder) else run_id
-            with _opened(name, os.O_CREAT | os.O_EXCL, folder) as file:
-                self._access.mark(file)
+            with opened(name, os.O_CREAT | os.O_EXCL, folder) as file:
+                self._shared.access.mark(file)
 
     def withdraw_cancel(self, run_id: str) -> None:
         """Remove the requests to cancel a job. Those of other users stay."""
-        with suppress_and_log("list the requests to cancel", OSError), self._folder(_CANCEL) as folder:
+        with suppress_and_log("list the requests to cancel", OSError), self._shared.open(_CANCEL) as folder:
             for name in os.listdir(folder):
                 if name.partition(".")[0] == run_id:
-                    self._unlink(_CANCEL, name)
+                    self._shared.unlink(_CANCEL, name)
 
     def cancel_requests(self) -> list[CancelFile]:
         """Return the valid requests, for any job."""
         requests = []
-        with suppress_and_log("list the requests to cancel", OSError), self._folder(_CANCEL) as folder:
+        with suppress_and_log("list the requests to cancel", OSError), self._shared.open(_CANCEL) as folder:
             for name in os.listdir(folder):
                 with suppress_and_log(f"read the request to cancel {name!r}", OSError):
                     status = os.lstat(name, dir_fd=folder)
                     # A link could name a file of somebody who has asked for nothing.
-                    if status.st_nlink == 1 and status.st_size == 0 and self._is_trusted(name, status, folder):
+                    if status.st_nlink == 1 and status.st_size == 0 and self._shared.is_trusted(name, status, folder):
                         requests.append(CancelFile(name.partition(".")[0], status.st_uid, status.st_mtime))
         return requests
 
     def leave(self, job_id: str) -> None:
-        """Remove the job's ticket and FIFO, whichever supervisor made them. Nothing is posted after this."""
+        """Remove the job's ticket, FIFO and activity, whichever supervisor made them. Nothing is posted after this."""
         with self._lock:
             self._has_left = True
         self.withdraw(job_id)
-        self._unlink(_TICKETS, f".{job_id}")
-        self._unlink(_WAKE_FIFOS, job_id)
+        self._shared.unlink(_TICKETS, f".{job_id}")
+        self._shared.unlink(_WAKE_FIFOS, job_id)
+        self.activity.withdraw_all(job_id)
 
     def _make_folders(self) -> None:
         try:
             for folder in ("", _WATCH, _TICKETS, _WAKE_FIFOS, _CANCEL):
-                if not os.path.lexists(path := os.path.join(self.path, folder).rstrip("/")):
-                    _make_for_all(path)
-                with self._folder(folder) as descriptor:
+                self._shared.make(folder)
+                with self._shared.open(folder) as descriptor:
                     if folder and not os.access(".", os.W_OK, dir_fd=descriptor):
                         raise PermissionError(0, f"{folder}/ is not writable")
         except OSError as error:
@@ -213,22 +210,18 @@ class QueueDir:
     def _read_ticket(self, name: str, folder: int) -> Ticket | None:
         with (
             suppress_and_log(f"read the ticket {name}", OSError, ValueError),
-            _opened(name, os.O_RDONLY | _FOREIGN, folder) as file,
+            opened(name, os.O_RDONLY | FOREIGN, folder) as file,
         ):
             status = os.fstat(file)
-            if not _is_fresh(status) or try_lock(file, fcntl.LOCK_SH) or not self._is_trusted(name, status, folder):
+            if (
+                not is_fresh(status)
+                or try_lock(file, fcntl.LOCK_SH)
+                or not self._shared.is_trusted(name, status, folder)
+            ):
                 return None
             ticket = tickets.decode(os.read(file, _MAX_TICKET_BYTES))
             return ticket if ticket.id == name else None
         return None
-
-    def _is_trusted(self, name: str, status: os.stat_result, folder: int) -> bool:
-        if stat.S_ISREG(status.st_mode) and self._access.allows(status, os.fstat(folder)):
-            return True
-        logger.info(
-            "ignoring %r in the queue folder: it is no file of a user of the engine (uid %d)", name, status.st_uid
-        )
-        return False
 
     def _read_wake_fifo(self, fifo: int, on_wake: Callable[[], None]) -> None:
         while os.read(fifo, 4096) and fifo == self._wake_fifo:
@@ -240,37 +233,3 @@ class QueueDir:
         if self._ticket_file is not None:
             os.close(self._ticket_file)
         self._ticket_file = file
-
-    def _unlink(self, folder: str, name: str) -> None:
-        with suppress_and_log(f"remove {folder}/{name}", OSError), self._folder(folder) as descriptor:
-            if os.access(name, os.F_OK, dir_fd=descriptor, follow_symlinks=False):
-                os.unlink(name, dir_fd=descriptor)
-
-    @contextmanager
-    def _folder(self, name: str) -> Iterator[int]:
-        with _opened(self.path, _FOLDER) as root, _opened(name or ".", _FOLDER, root) as folder:
-            yield folder
-
-
-def _make_for_all(path: str) -> None:
-    """Make a folder for all users in one step: a later chmod would leave a moment in which they find it closed."""
-    with _umask_lock:
-        umask = os.umask(0)
-        try:
-            os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
-            os.makedirs(path, 0o1777, exist_ok=True)
-        finally:
-            os.umask(umask)
-
-
-@contextmanager
-def _opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
-    descriptor = os.open(name, flags, 0o644, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _is_fresh(status: os.stat_result) -> bool:
-    return abs(time.time() - status.st_mtime) < VOID_AFTER_S

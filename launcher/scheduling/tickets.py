@@ -29,7 +29,7 @@ def decode(data: bytes) -> Ticket:
     except (RecursionError, OverflowError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise ValueError(str(error)) from error
     demand = ticket.demand
-    sizes = (demand.count, demand.cpus, demand.ram_mib, demand.share_mib or 0)
+    sizes = (demand.count, demand.cpus, demand.ram_mib, demand.share_mib or 0, demand.busy_percent or 0)
     if not all(0 <= n <= _LARGEST_NUMBER for n in (*sizes, ticket.since, ticket.next_in_line_since or 0)):
         raise ValueError("a size or a time is out of range")
     if not 0 < ticket.runs <= MAX_RUNS or abs(ticket.priority) > _LARGEST_NUMBER:

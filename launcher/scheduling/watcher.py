@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from launcher.errors import LaunchError, logger, suppress_and_log
-from launcher.runtime.interface import ExitEvents
+from launcher.runtime.interface import LedgerEvents
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.policy import schedule
 
@@ -49,7 +49,7 @@ class Watcher:
 
     def _watch(self) -> None:
         queue_dir = self._allocator.queue_dir
-        with closing(self._allocator.runtime.exit_events()) as exits:
+        with closing(self._allocator.runtime.ledger_events()) as exits:
             listener = threading.Thread(target=self._listen, args=[exits], daemon=True)
             listener.start()
             while self._enabled.is_set() and listener.is_alive():
@@ -61,7 +61,7 @@ class Watcher:
                 queue_dir.watcher_heartbeat()
                 self._changed.wait(min(max(_POLL_S, len(tickets) * _POLL_S_PER_TICKET), _LONGEST_POLL_S))
 
-    def _listen(self, exits: ExitEvents) -> None:
+    def _listen(self, exits: LedgerEvents) -> None:
         with suppress_and_log("follow the engine's events", LaunchError):
             for _ in exits:
                 self._changed.set()

@@ -46,6 +46,7 @@ def _archive(bash, texts):
         **_program("busybox"),
         **(_program("bash") if bash else {}),
         "/usr/local/bin/gpu-alloc": programs.gpu_alloc().read_bytes(),
+        "/usr/local/bin/gpu-work": programs.gpu_work().read_bytes(),
         "/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n",
         "/etc/group": b"root:x:0:\n",
         ENTRYPOINT: b'#!/bin/sh\nexec "$@"\n',

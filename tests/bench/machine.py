@@ -55,6 +55,11 @@ class Occupant:
     def resize(self, mib):
         _publish(self._file, str(mib))
 
+    def work(self, kind):
+        """Starts `light` or `heavy` work, or with None stops it."""
+        use = self._file.parent
+        _publish(use.parent.with_name("work") / use.name / self._file.name, str([None, "light", "heavy"].index(kind)))
+
     def release(self):
         self._process.kill()
         self._process.wait()
@@ -149,8 +154,9 @@ class Machine:
         return scopes
 
     def _install(self, uuid):
-        (self._folder / "use" / uuid).mkdir(exist_ok=True)
-        (self._folder / "use" / uuid).chmod(0o777)
+        for table in ("use", "work"):
+            (self._folder / table / uuid).mkdir(parents=True, exist_ok=True)
+            (self._folder / table / uuid).chmod(0o777)
 
     def no_driver(self):
         self.describe(gpus=[], init_error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)

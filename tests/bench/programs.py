@@ -26,5 +26,9 @@ def driver():
     return _compiled("driver.c", "libnvidia-ml.so.1", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1")
 
 
+def gpu_work():
+    return _compiled("gpu-work.c", "gpu-work", "-static", "-s")
+
+
 def gpu_alloc():
     return _compiled("gpu-alloc.c", "gpu-alloc", "-static", "-s")

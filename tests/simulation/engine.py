@@ -26,6 +26,8 @@ class Program:
     mib: int = 500
     code_on_sigterm: int | None = 0
     """None if it ignores the signal."""
+    busy_percent: int = 0
+    cores: float = 0.0
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Engine:
         self.images = {DEFAULT_IMAGE: IMAGE, IMAGE.id: IMAGE}
         self.executions = []
         self.by_id = {}
+        self.ledger_waiters = []
         self.clock, self._chance, self._program_for, self._on_exit = clock, chance, program_for, on_exit
         self._down_until = self._frozen_until = -math.inf
 
@@ -95,6 +98,7 @@ class Engine:
     def delete(self, execution):
         self._end(execution, 137, "signal")
         self.by_id.pop(execution.reservation.container, None)
+        self.clock.wake(self.ledger_waiters)
 
     # The interface.
 
@@ -107,6 +111,14 @@ class Engine:
     def containers(self, user=None):
         return self.call(lambda: [replace(each.reservation, state=each.state) for each in self.by_id.values()])
 
+    def ledger_events(self, cards):
+        def events():
+            while True:
+                self.clock.wait(self.ledger_waiters)
+                yield
+
+        return self.call(events)
+
     def find_image(self, name):
         return self.call(lambda: self.images.get(name))
 
@@ -116,6 +128,7 @@ class Engine:
             held = labels.read(listed | {"State": "created", "Created": int(self.clock.now)})
             self.executions.append(Execution(held, self._program_for(held.id, held.attempt)))
             self.by_id[held.container] = self.executions[-1]
+            self.clock.wake(self.ledger_waiters)
             return held.container
 
         return self.call(create)
@@ -173,6 +186,7 @@ class Engine:
             execution.state, execution.finished_at, execution.code = "exited", self.clock.now, code
             execution.ended_by = "engine" if by == "engine" else execution.ended_by or by
             self.clock.wake(execution.waiters)
+            self.clock.wake(self.ledger_waiters)
             self._on_exit()
 
 
@@ -205,6 +219,10 @@ class Container:
             signalled=signalled,
             engine_restarted=execution.has_seen_restart and signalled is not False,
         )
+
+    def cpu_seconds(self):
+        execution = self._engine.call(partial(self._engine.find, self._id))
+        return 0.01 + execution.program.cores * (self._engine.clock.now - execution.started_at)
 
     def stop(self, grace=None):
         def stop():

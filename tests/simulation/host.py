@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from launcher.backends.local.admission import Admission
 from launcher.backends.local.cancel_files import StopRequest
@@ -47,9 +48,10 @@ class Cards:
 
     def _card(self, index):
         on_it = [each for each in self._host.engine.running() if f"GPU-{index}" in each.reservation.placement.gpus]
-        processes = tuple(GpuProcess(1, each.program.mib, each.reservation.container) for each in on_it)
-        used = sum(process.used_mib for process in processes)
-        return Gpu(index, f"GPU-{index}", "A100", (8, 0), CARD_MIB, CARD_MIB - used, used, processes, data_centre=True)
+        processes = tuple(GpuProcess(id(each), each.program.mib, each.reservation.container) for each in on_it)
+        used, busy = sum(process.used_mib for process in processes), sum(each.program.busy_percent for each in on_it)
+        card = Gpu(index, f"GPU-{index}", "A100", (8, 0), CARD_MIB, CARD_MIB - used, used, processes, data_centre=True)
+        return replace(card, busy_percent=min(busy, 100))
 
 
 class Log:
@@ -121,7 +123,46 @@ class Disk:
     def _pause(self, *_):
         self._host.clock.sleep(self._host.chance.uniform(0, 0.03))
 
-    create_folders = read_output = learnt_peak_mib = _pause
+    def observations(self, job):
+        self._pause()
+        return []
+
+    def guard_folder(self, run_id):
+        return self._host.guards[run_id]
+
+    create_folders = read_output = has_run_under_other_name = _pause
+
+
+class Guard:
+    """Stands in for a run's `GuardFolder`. Its jobs do not use torch, so there are no reports."""
+
+    path = Path("/guard")
+
+    def __init__(self):
+        self.limits, self.renewed_at = [], None
+
+    def publish(self, cards, now):
+        self.limits, self.renewed_at = cards, now
+
+    def read_reports(self, now):
+        return []
+
+    def install(self, user=None):
+        pass
+
+    remove = install
+
+
+class Activities(dict):
+    """Stands in for `ActivityDir`."""
+
+    post = dict.__setitem__
+
+    def withdraw(self, name):
+        self.pop(name, None)
+
+    def read(self):
+        return {activity.container: activity for activity in self.values()}
 
 
 class QueueFolder:
@@ -131,6 +172,7 @@ class QueueFolder:
 
     def __init__(self, host, process):
         self._host, self._process, self._has_left = host, process, False
+        self.activity = host.activities
 
     @contextmanager
     def placing(self):
@@ -149,6 +191,8 @@ class QueueFolder:
     def leave(self, job_id):
         self._has_left = True
         self.withdraw(job_id)
+        for name in [name for name in self.activity if root_of(name) == job_id]:
+            self.activity.withdraw(name)
 
     def tickets(self):
         return [ticket for ticket, process in self._host.tickets.values() if process.is_alive]
@@ -186,6 +230,7 @@ class SimulatedHost:
         self.git_takes = 0.01
         self.saved = {}
         self.logs = defaultdict(partial(Log, self.clock))
+        self.guards, self.activities = defaultdict(Guard), Activities()
         self.tickets, self.wakers, self.heartbeats = {}, {}, {}
         self.stop_requests = defaultdict(list)
         self.supervisors = {}

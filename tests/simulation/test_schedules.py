@@ -100,7 +100,7 @@ def play(host):
 
 def check_host(host):
     assert [job.id for job in host.jobs() if job.active or job.supervisor_pid] == [], "it has hung"
-    assert (host.engine.by_id, host.tickets) == ({}, {}), "something has leaked"
+    assert (host.engine.by_id, host.tickets, host.activities) == ({}, {}, {}), "something has leaked"
     started = [each for each in host.engine.executions if each.started_at]
     for moment in (each.started_at for each in started):
         promised = Counter()

@@ -294,7 +294,7 @@ def test_an_overgrown_job_is_stopped_and_tried_again_with_a_larger_share_even_by
 
 
 def test_a_cancel_that_comes_after_a_sweeps_last_run_changes_nothing(host):
-    sweep = running(host, Program(seconds=2), runs=2, mib=1000)
+    sweep = running(host, Program(seconds=2), runs=2, mib=1000, parallel=2)
     host.kill(sweep)
     host.run(60)
     host.cancel(sweep)

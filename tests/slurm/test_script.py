@@ -107,6 +107,7 @@ def test_user_text_adds_neither_a_directive_nor_a_command(preview):
         ({"gpus": {"model": "A100"}}, "gpus.model"),
         ({"gpus": {"order": "fastest"}}, "gpus.order"),
         ({"pip": ["ogb"]}, "pip"),
+        ({"idle_timeout": "5m"}, "idle_timeout"),
         ({"priority": 1}, "priority"),
         ({"ipc": "private"}, "ipc"),
         ({"ipc": "private", "shm_size": "1G"}, "shm_size"),

@@ -8,6 +8,7 @@ import pytest
 
 from launcher.errors import LaunchError
 from launcher.job import Job
+from launcher.placement.estimates import Observation
 from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream
 from launcher.runs.metrics import with_metrics
 from launcher.runs.paths import host_state
@@ -138,8 +139,24 @@ def test_only_recent_successes_of_the_same_job_teach(history):
             record("none", at=21, peak_gpu_memory_mib=0),
         ]
     )
-    assert history.peak_mib(JOB) == 1010
-    assert history.peak_mib(replace(JOB, image="other")) is None
+    assert [each.memory_mib for each in history.observations(JOB)] == list(range(1010, 1000, -1))
+    assert history.observations(replace(JOB, image="other")) == []
+
+
+def test_a_sweep_teaches_through_its_runs_and_the_tensors_count_only_with_the_guard(history):
+    figures = {"peak_gpu_memory_mib": 8000, "needed_gpu_memory_mib": 3000, "gpu_busy_percent": 90}
+    history.save([record("s", runs=(), **figures), record("s-1", sweep="s", parameters={"lr": "1"}, **figures)])
+    assert history.observations(JOB) == [Observation({"lr": "1"}, 3000, 90)]
+    assert history.observations(replace(JOB, guard=False)) == [Observation({"lr": "1"}, 8000, 90)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({"name": "b"}, True), ({}, False), ({"name": "b", "image": "b"}, False), ({"name": "b", "file": "/job"}, False)],
+)
+def test_runs_of_the_same_file_under_another_name(history, changes, expected):
+    history.save([record("a", peak_gpu_memory_mib=1000)])
+    assert history.has_run_under_other_name(replace(JOB, **changes)) == expected
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ def test_a_host_with_one_busy_card(machine):
         brand="nvidia",
         data_centre=True,
         speed=6912 * 1410,
+        busy_percent=0,
+        memory_bus_percent=0,
     )
     host = Driver().read()
     assert (host.driver, host.cuda, host.gpus) == ("535.129.03", (12, 2), (gpu,))

@@ -13,8 +13,10 @@ import pytest
 from launcher.placement import Demand, Placement, Reservation
 from launcher.runtime import labels
 from launcher.scheduling.access import EngineAccess
+from launcher.scheduling.activity import Activity
 from launcher.scheduling.policy import Ticket
-from launcher.scheduling.queue_dir import VOID_AFTER_S, QueueDir
+from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import VOID_AFTER_S
 
 TICKET = Ticket("abc", "train", "ann", 1.0, Demand(("GPU-0",), 1, 100))
 FORMAT_1 = {
@@ -85,7 +87,7 @@ def test_rubbish_is_no_ticket(queue_dir, tmp_path, text):
 
 def test_a_ticket_is_written_in_format_1(queue_dir, tmp_path):
     queue_dir.post(replace(TICKET, next_in_line_since=2.0))
-    demand = FORMAT_1["demand"] | {"order": "pci", "cpus": 0, "ram_mib": 0}
+    demand = FORMAT_1["demand"] | {"order": "pci", "cpus": 0, "ram_mib": 0, "busy_percent": None}
     more = {"demand": demand, "priority": 0, "runs": 1, "earmarked_at": 2.0, "version": 1}
     assert json.loads((tmp_path / "host/tickets/abc").read_text()) == FORMAT_1 | more
 
@@ -211,6 +213,23 @@ def listed(given, name="launch-abc"):
     return {"Id": "c", "Names": [f"/{name}"], "State": "running", "Created": 5, "Labels": given}
 
 
+@pytest.mark.parametrize("percent", [None, 0, 98])
+def test_the_label_of_the_expected_load(percent):
+    held = Reservation("abc", "abc", "ann", Placement(busy_percent=percent))
+    assert labels.read(listed(labels.write(held, "launch-abc"))).placement.busy_percent == percent
+
+
+def test_an_activity_counts_only_while_it_is_renewed_and_makes_sense(queue_dir, tmp_path):
+    for name in ("a-1", "a-2", "ab"):
+        queue_dir.activity.post(name, Activity(f"container of {name}", idle_since=5))
+    os.utime(tmp_path / "host/activity/a-2", (0, 0))
+    os.mkfifo(tmp_path / "host/activity/pipe")
+    (tmp_path / "host/activity/odd").write_text('{"container": "c", "idle_since": 1e300}')
+    assert sorted(queue_dir.activity.read()) == ["container of a-1", "container of ab"]
+    queue_dir.leave("a")
+    assert sorted(os.listdir(tmp_path / "host/activity")) == ["ab", "odd", "pipe"]
+
+
 def test_labels_of_format_1():
     held = Reservation("abc", "a b", "ann", Placement(("GPU-1", "GPU-0"), 100, (0, 1), 64), "c", "running", 5, 99)
     written = {
@@ -225,7 +244,7 @@ def test_labels_of_format_1():
         "pyg-launch.ram-mib": "64",
         "pyg-launch.deadline": "99",
     }
-    assert labels.write(held, "launch-abc") == written
+    assert labels.write(held, "launch-abc") == written | {"pyg-launch.busy-percent": ""}
     assert labels.read(listed(written)) == held
     later = written | {"pyg-launch.version": "2", "pyg-launch.gpu-memory-mib": "25%"}
     assert labels.read(listed(later)).placement.share_mib is None

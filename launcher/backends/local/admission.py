@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from launcher.compat import Verdict, judge
@@ -11,6 +12,7 @@ from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.job import Job
 from launcher.placement import Demand
+from launcher.placement.estimates import Observation, Parameters, estimate_busy, estimate_memory
 from launcher.placement.learning import share_for, with_share
 from launcher.placement.pool import check_machine, demand_for
 from launcher.plan import Plan, make_plan
@@ -53,6 +55,16 @@ class Admission:
         """Whether the job's share comes from its earlier runs."""
         return self.job.gpus.memory_mib == "auto" and self.demand.count > 0
 
+    @property
+    def shares_cards(self) -> bool:
+        """Whether the job has a share or will learn one, so that it matters what its earlier runs have needed."""
+        return self.learns_share or self.demand.share_mib is not None
+
+    @property
+    def has_guard(self) -> bool:
+        """Whether the job's runs get the guard."""
+        return self.job.guard and self.demand.count > 0
+
     def warnings(self) -> list[str]:
         """Return the warnings about this host and image."""
         found = [fallback_warning("this host has", self.image_name)] if self.cpu_fallback else []
@@ -77,11 +89,12 @@ class Admission:
         demand = replace(demand, cpus=self.job.cpus or 0, ram_mib=self.job.ram_mib or 0)
         return replace(self, image=image, demand=demand, verdict=verdict)
 
-    def demand_after(self, peak_mib: int | None) -> Demand:
-        """Return the demand given the peak of earlier runs. `memory: auto` takes whole cards until there is one."""
-        if self.learns_share and peak_mib:
-            return with_share(self.demand, self.host, share_for(peak_mib))
-        return self.demand
+    def demand_given(self, parameters: Parameters, observations: Sequence[Observation]) -> Demand:
+        """Return a run's demand, given what other runs have needed. `memory: auto` takes whole cards until it knows."""
+        demand = self.demand
+        if self.learns_share and (needed_mib := estimate_memory(parameters, observations)):
+            demand = with_share(demand, self.host, share_for(needed_mib))
+        return replace(demand, busy_percent=estimate_busy(parameters, observations)) if demand.share_mib else demand
 
     def plan(self, run: Record, job: Job | None = None) -> Plan:
         """Return the plan for a run, or for another job in that run's folders."""

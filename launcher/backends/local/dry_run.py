@@ -5,6 +5,7 @@ from pathlib import Path
 
 from launcher.backends.local.admission import admit, queue_warnings, ticket_for
 from launcher.errors import folder_error
+from launcher.guard import GuardFolder, with_guard
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import choose_hold
@@ -24,7 +25,8 @@ def dry_run(submission: Submission) -> Preview:
     job = replace(next(submission.job.runs()), timeout=None)
     output = submission.output or str(Path(settings.state_dir, "dry-run"))
     record = replace(draft_record(submission), job=job, code_dir=job.code, output_dir=output)
-    demand = admission.demand_after(History(settings.state_dir).peak_mib(job) if admission.learns_share else None)
+    earlier = History(settings.state_dir).observations(job) if admission.shares_cards else []
+    demand = admission.demand_given(job.parameters, earlier)
     occupancy = allocator.snapshot()
     decision = allocator.decide(ticket_for(record, demand), occupancy)
     placement = decision.placements[0] if decision.placements else _awaited(demand, occupancy)
@@ -35,6 +37,11 @@ def dry_run(submission: Submission) -> Preview:
         image = layer
     plan = replace(admission.plan(record), image=image)
     try:
+        if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
+            guard = GuardFolder(Path(settings.state_dir, "dry-run-guard"))
+            guard.install(job.user)
+            guard.publish([], now=0)
+            plan = with_guard(plan, guard.path, admission.image.env if admission.image else {})
         create_folders(plan)
     except OSError as error:
         raise folder_error(error) from None

@@ -26,6 +26,7 @@ _LIMITS = (
     _Limit("gpus.model", lambda job: job.gpus.model, _SLURM_CHOOSES, _CONSTRAIN),
     _Limit("gpus.order", lambda job: job.gpus.order == "fastest", "the cards keep Slurm's order"),
     _Limit("pip", lambda job: job.pip, "no layer can be built there", "Push an image like docker/Dockerfile."),
+    _Limit("idle_timeout", lambda job: job.idle_timeout, "nothing samples a job's activity there", "Use `timeout`."),
     _Limit("priority", lambda job: job.priority > 0, "Slurm lets you only lower it", "Lower your other jobs'."),
     _Limit("shm_size", lambda job: job.shm_size_mib, _AS_THE_NODE, "Drop it and `ipc`."),
     _Limit("ipc", lambda job: job.ipc != "host", _AS_THE_NODE),

@@ -105,6 +105,13 @@ class DockerContainer:
             self._engine_was_down = True
             raise
 
+    def cpu_seconds(self) -> float | None:
+        """Return the CPU time that the container has used. An engine without cgroups for it says 0."""
+        with translate_errors("read the container's CPU time", is_prompt=False):
+            stats = self._client.call("GET", f"{self._path}/stats", {"stream": 0, "one-shot": 1})
+        nanoseconds = (stats or {}).get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage")
+        return nanoseconds / 1e9 if nanoseconds else None
+
     def stop(self, grace: float | None = None) -> None:
         """Send SIGTERM, and SIGKILL after the grace."""
         # Asking first keeps a frozen engine from collecting requests, each of which would send its own SIGTERM.

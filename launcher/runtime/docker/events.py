@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -75,12 +75,14 @@ class ContainerSubscription:
         self._response.close()
 
 
-class DockerExitEvents:
-    """Yields whenever one of the launcher's containers exits or is removed."""
+class DockerLedgerEvents:
+    """Implements `LedgerEvents`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, cards: Collection[str] | None) -> None:
         self._client = client
-        filters = {"type": ["container"], "label": [labels.MARK], "event": ["die", "destroy"]}
+        self._cards = cards
+        kinds = ["die", "destroy"] if cards is None else ["create", "die", "destroy"]
+        filters = {"type": ["container"], "label": [labels.MARK], "event": kinds}
         with translate_errors("watch the containers"):
             self._response = client.open("GET", "/events", {"filters": filters})
         self._response.socket.settimeout(None)
@@ -88,6 +90,9 @@ class DockerExitEvents:
     def __iter__(self) -> Iterator[None]:
         with translate_errors("watch the containers", is_prompt=False), self._response:
             for event in self._response.json_lines():
+                uuids = labels.read_gpus(event["Actor"]["Attributes"])
+                if self._cards is not None and not any(uuid in self._cards for uuid in uuids):
+                    continue
                 if event["Action"] == "die":
                     # The event comes before the list shows it; inspect waits for the container's lock.
                     try:

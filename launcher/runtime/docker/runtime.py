@@ -4,7 +4,7 @@ import os
 import re
 import socket
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,8 +26,8 @@ from launcher.runtime.docker.client import (
 )
 from launcher.runtime.docker.container import DockerContainer
 from launcher.runtime.docker.endpoint import plain_endpoint
-from launcher.runtime.docker.events import DockerExitEvents
-from launcher.runtime.interface import Container, EngineInfo, ExitEvents, LocalImage, PullProgress
+from launcher.runtime.docker.events import DockerLedgerEvents
+from launcher.runtime.interface import Container, EngineInfo, LedgerEvents, LocalImage, PullProgress
 from launcher.runtime.request import ContainerRequest, EngineTraits, OneShotRequest
 
 _CAP_SYS_RESOURCE = 24
@@ -97,8 +97,8 @@ class DockerRuntime:
             running = self._client.call("GET", "/containers/json")
         return {mount.get("Source", "") for each in running for mount in each["Mounts"] or ()} - {""}
 
-    def exit_events(self) -> ExitEvents:
-        return DockerExitEvents(self._client)
+    def ledger_events(self, cards: Collection[str] | None = None) -> LedgerEvents:
+        return DockerLedgerEvents(self._client, cards)
 
     def create(self, request: ContainerRequest) -> str:
         with translate_errors("create the container"):

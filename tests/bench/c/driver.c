@@ -62,7 +62,6 @@ int nvmlDeviceGetBrand(Device d, unsigned *out) { ENTER(d); return give(uuid, "b
 int nvmlDeviceGetComputeMode(Device d, unsigned *out) { ENTER(d); return give(uuid, "compute_mode", out); }
 int nvmlDeviceGetNumGpuCores(Device d, unsigned *out) { ENTER(d); return give(uuid, "cores", out); }
 int nvmlDeviceGetMaxClockInfo(Device d, int clock, unsigned *out) { ENTER(d); return give(uuid, "clock", out); }
-int nvmlDeviceGetUtilizationRates(Device d, unsigned out[2]) { ENTER(d); out[0] = out[1] = 0; return OK; }
 int nvmlDeviceGetCudaComputeCapability(Device d, unsigned *major, unsigned *minor) {
     ENTER(d);
     return give(uuid, "major", major) ?: give(uuid, "minor", minor);
@@ -112,16 +111,27 @@ int nvmlDeviceGetMemoryInfo(Device d, Memory *out) {
     return error;
 }
 
+/* "GPU busy" and "memory bus busy", as an H100 showed them for GCNs of Cora's size and for full-batch GraphSAGE. */
+int nvmlDeviceGetUtilizationRates(Device d, unsigned out[2]) {
+    ENTER(d);
+    if (d & 255 || number(uuid, "mig")) return NOT_SUPPORTED;
+    Workers on = workers_on(host(), "/proc", uuid);
+    int all = on.light + on.heavy;
+    out[0] = on.heavy ? (all == 1 ? 98 : 100) : all > 2 ? 99 : (unsigned[]){0, 14, 92}[all];
+    out[1] = on.heavy ? (all == 1 ? 77 : all == 2 ? 68 : 66) : all > 2 ? 2 : all == 2;
+    return OK;
+}
+
 /* The versions of this call differ in the size of an entry. */
 static int processes(unsigned *count, char *out, size_t size) {
     if (number(uuid, "mig")) return NO_PERMISSION;
     User users[MAX_USERS];
     unsigned room = *count;
-    *count = number("host", "hidden_pids") ? 0 : users_of(host(), "/proc", uuid, users);
+    *count = number("host", "hidden_pids") ? 0 : users_of(host(), "/proc", "use", uuid, users);
     if (*count > room) return INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < *count; i++, out += size) {
         memset(out, 255, size);
-        *(Process *)out = (Process){users[i].pid, number("host", "process_memory") ? users[i].mib << 20 : -1};
+        *(Process *)out = (Process){users[i].pid, number("host", "process_memory") ? users[i].value << 20 : -1};
     }
     return OK;
 }

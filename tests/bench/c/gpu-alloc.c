@@ -15,14 +15,6 @@ static void out_of_memory(int device, long wanted, long total, long spare, long 
             SIZE(wanted), device, total / 1024.0, SIZE(spare), SIZE(held));
 }
 
-static int hold(const char *uuid, int pid, long mib) {
-    char draft[256], path[256];
-    snprintf(draft, sizeof draft, HOST "/use/%s/draft", uuid);
-    snprintf(path, sizeof path, HOST "/use/%s/%d-%llu", uuid, pid, started(PROC, pid));
-    unlink(draft);
-    return dprintf(creat(draft, 0644), "%ld", mib) < 0 || rename(draft, path);
-}
-
 int main(int argc, char **argv) {
     char self[8192], container[65], uuids[4096], *gpus[96], *end;
     int pid, count = 0;
@@ -46,6 +38,6 @@ int main(int argc, char **argv) {
         return 1;
     }
     for (int i = 0; i < count; i++)
-        if (hold(gpus[i], pid, mib)) return perror("gpu-alloc"), 2;
+        if (enter_in(HOST, PROC, "use", gpus[i], pid, mib)) return perror("gpu-alloc"), 2;
     tell_referee(HOST, "granted", container, uuids, mib);
 }

@@ -1,7 +1,8 @@
-/* A stand-in host is a folder that the driver, the hook and gpu-alloc share:
+/* A stand-in host is a folder that the driver, the hook, gpu-alloc and gpu-work share:
  *
  *   description          lines of "SCOPE KEY VALUE"; SCOPE is "host", a UUID, or a place such as "2" or "2:0"
  *   use/UUID/PID-START   the MiB that a process holds; START tells it from a later one with the same PID
+ *   work/UUID/PID-START  the kind of work that it is doing there, if any: LIGHT or HEAVY
  *   hung                 while it exists, every call to the driver blocks
  *   referee              a JSON line for each container start and each allocation
  */
@@ -20,7 +21,9 @@
 #define INSIDE "/dev/stand-in"
 #define MAX_USERS 512
 
-typedef struct { int pid; long mib; } User;
+enum { LIGHT = 1, HEAVY };
+
+typedef struct { int pid; long value; } User;
 
 /* The whole file, valid until the next call with the same buffer; empty if it cannot be read. */
 __attribute__((format(printf, 3, 4)))
@@ -65,10 +68,10 @@ static inline unsigned long long started(const char *proc, int pid) {
     return rest && sscanf(rest, fields, &state, &ticks) == 2 && state != 'Z' && state != 'X' ? ticks : 0;
 }
 
-/* Lists the living processes on a GPU and forgets the others. */
-static inline int users_of(const char *host, const char *proc, const char *uuid, User *users) {
+/* Lists the living processes in a GPU's folder under "use" or "work", and forgets the others. */
+static inline int users_of(const char *host, const char *proc, const char *table, const char *uuid, User *users) {
     char path[2048], buffer[32];
-    snprintf(path, sizeof path, "%s/use/%s", host, uuid);
+    snprintf(path, sizeof path, "%s/%s/%s", host, table, uuid);
     DIR *folder = opendir(path);
     int count = 0, pid;
     unsigned long long start;
@@ -85,9 +88,30 @@ static inline int users_of(const char *host, const char *proc, const char *uuid,
 static inline long used_mib(const char *host, const char *proc, const char *uuid, int but_pid) {
     User users[MAX_USERS];
     long used = number(uuid, "idle");
-    for (int i = users_of(host, proc, uuid, users); i--;)
-        if (users[i].pid != but_pid) used += users[i].mib;
+    for (int i = users_of(host, proc, "use", uuid, users); i--;)
+        if (users[i].pid != but_pid) used += users[i].value;
     return used;
+}
+
+typedef struct { int light, heavy; } Workers;
+
+static inline Workers workers_on(const char *host, const char *proc, const char *uuid) {
+    User users[MAX_USERS];
+    Workers workers = {0};
+    for (int i = users_of(host, proc, "work", uuid, users); i--;) {
+        workers.light += users[i].value == LIGHT;
+        workers.heavy += users[i].value == HEAVY;
+    }
+    return workers;
+}
+
+/* Writes a process's entry in a GPU's folder under "use" or "work". */
+static inline int enter_in(const char *host, const char *proc, const char *table, const char *uuid, int pid, long value) {
+    char draft[512], path[512];
+    snprintf(draft, sizeof draft, "%s/%s/%s/draft-%d", host, table, uuid, pid);
+    snprintf(path, sizeof path, "%s/%s/%s/%d-%llu", host, table, uuid, pid, started(proc, pid));
+    int file = creat(draft, 0644);
+    return dprintf(file, "%ld", value) < 0 || close(file) || rename(draft, path);
 }
 
 static inline void tell_referee(const char *host, const char *event, const char *container, const char *uuids, long mib) {

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from launcher.backends.local.supervisor import results
 from launcher.backends.local.supervisor.context import Context
-from launcher.backends.local.supervisor.gpu_monitor import GpuMonitor
-from launcher.backends.local.supervisor.gpu_usage import GpuUsage
 from launcher.backends.local.supervisor.loop import Timer, log_failure
+from launcher.backends.local.supervisor.monitor import RunMonitor
 from launcher.backends.local.supervisor.results import Absence, AttemptReport
 from launcher.backends.local.supervisor.terminal import join_terminal
 from launcher.errors import Exit, LaunchError, TransientError, logger
@@ -18,7 +17,7 @@ from launcher.runs.events import Event, Exited, Lost, NotStarted, Started, StopR
 from launcher.runs.log import Excerpt
 from launcher.runs.record import Phase, StopReason
 from launcher.runtime.errors import UNRECOGNISED, ContainerGoneError, EngineTimeoutError
-from launcher.runtime.interface import ContainerExit
+from launcher.runtime.interface import Container, ContainerExit
 from launcher.units import format_duration
 
 T = TypeVar("T")
@@ -44,7 +43,6 @@ class Adoption(Struct, frozen=True):
 
     state: str
     """The container's, as the engine lists it."""
-    output_since: float
     absence: Absence | None
     """Set if it has exited."""
 
@@ -59,21 +57,19 @@ class Attempt:
     def __init__(
         self,
         context: Context,
-        monitor: GpuMonitor,
         run_id: str,
-        usage: GpuUsage,
+        container: Container,
+        monitor: RunMonitor,
         on_end: Callable[[Event], None],
         origin: Session | Adoption | None = None,
     ) -> None:
         self._context = context
         self._monitor = monitor
         self._run_id = run_id
-        self._usage = usage
+        self._container = container
         self._on_end = on_end
         self._session = origin if isinstance(origin, Session) else None
         self._adoption = origin if isinstance(origin, Adoption) else None
-        output_since = self._adoption.output_since if self._adoption else 0.0
-        self._container = context.allocator.runtime.container(usage.container, output_since)
         self._log = context.recorder.log(run_id)
         self._excerpt = Excerpt()
         self._last_traffic = 0.0
@@ -94,7 +90,7 @@ class Attempt:
 
     def _start_and_follow(self) -> ContainerExit | NotStarted:
         """In a thread: see that the container has started, and pass on its output until it exits."""
-        runtime, container_id = self._context.allocator.runtime, self._usage.container
+        runtime, container_id = self._context.allocator.runtime, self._monitor.usage.container
         try:
             doubt = self._adopt() if self._adoption else self._start()
             # A start may go through although it has failed, timed out, or lost its launcher.
@@ -143,9 +139,11 @@ class Attempt:
     def _take_output(self, stream: int, data: bytes) -> None:
         self._log.write(stream, data)
         self._excerpt.add(data)
+        self._monitor.idle.note_activity()
 
     def _note_traffic(self) -> None:
         self._last_traffic = self._context.loop.clock.time()
+        self._monitor.idle.note_activity()
 
     def _on_started(self) -> None:
         run, now = self._context.recorder[self._run_id], self._context.loop.clock.time()
@@ -154,7 +152,7 @@ class Attempt:
         if self._adoption and self._adoption.absence:  # It has exited, and only its output is read.
             return
         self._is_running, self._last_traffic = True, now
-        self._monitor.add(self._run_id, self._usage)
+        self._monitor.start(started_at)
         if self._grace is not None:
             self._send_stop(self._grace)
         if run.job.timeout:
@@ -189,7 +187,7 @@ class Attempt:
 
     def _stop_timers_and_sampling(self) -> None:
         self._is_running = False
-        self._monitor.remove(self._run_id)
+        self._monitor.stop()
         for timer in self._timers.values():
             timer.cancel()
 
@@ -218,7 +216,7 @@ class Attempt:
         event = Exited(ended.code, ended.started_at, ended.finished_at, ended_by, can_retry=recovery is not None)
         output = str(self._excerpt)
         self._report(
-            event, partial(results.report, self._context, run, recovery, event, ended.oom_killed, self._usage, output)
+            event, partial(results.report, self._context, run, recovery, event, ended.oom_killed, self._monitor, output)
         )
 
     def _report(self, event: Event, work: Callable[[], AttemptReport]) -> None:

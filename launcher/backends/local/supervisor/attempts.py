@@ -4,9 +4,9 @@ from functools import partial
 
 from launcher.backends.local.supervisor.attempt import LOG_GAP, Adoption, Attempt, Session
 from launcher.backends.local.supervisor.context import Context
-from launcher.backends.local.supervisor.gpu_monitor import GpuMonitor
-from launcher.backends.local.supervisor.gpu_usage import GpuUsage
 from launcher.backends.local.supervisor.loop import log_failure
+from launcher.backends.local.supervisor.monitor import GpuSampler, GpuUsage, RunMonitor
+from launcher.backends.local.supervisor.next_run import LiveCompute
 from launcher.backends.local.supervisor.results import Absence
 from launcher.backends.local.supervisor.stop_requests import StopRequests
 from launcher.host import Host, as_devices
@@ -26,7 +26,10 @@ class Attempts:
         self._stops = stops
         self._boot_id = boot_id
         self._session = session
-        self._monitor = GpuMonitor(context)
+        self._sampler = GpuSampler(context)
+        self._monitors: dict[str, RunMonitor] = {}
+        self._working_percent: dict[str, int] = {}
+        self._has_shown_compute = False
         self._attempts: dict[str, Attempt] = {}
         self.unjudged: set[str] = set()
         """Runs whose containers had exited before a takeover, and whose results are not in yet."""
@@ -34,7 +37,7 @@ class Attempts:
     def add_new(self, run_id: str, allocation: Allocation) -> None:
         """Take on a container that has just been created. If its run no longer waits, the life cycle has it removed."""
         recorder, placement = self._context.recorder, allocation.placement
-        usage = GpuUsage(allocation.container, placement.gpus, allocation.host, allocation.settings.idle_threshold)
+        usage = GpuUsage(allocation.container, placement, allocation.host, allocation.settings.idle_threshold)
         if recorder[run_id].phase is Phase.QUEUED:
             self._add(run_id, usage, self._session)
             recorder.say(run_id, f"starting {recorder[run_id].name} ({run_id}): {as_devices(usage.gpus)}")
@@ -44,14 +47,14 @@ class Attempts:
     def adopt(self, found: Reservation, logged_until: float, last_heartbeat: float) -> None:
         """Take on a container that an earlier supervisor created."""
         run = self._context.recorder[found.id]
-        usage = GpuUsage(found.container, found.placement.gpus, Host(), idle_threshold=0)
-        usage.resume(run.peak_gpu_memory_mib)
+        usage = GpuUsage(found.container, found.placement, Host(), idle_threshold=0)
+        usage.resume(run)
         absence = Absence(last_heartbeat, run.is_from_earlier_boot(self._boot_id)) if found.has_exited else None
         if absence:
             self.unjudged.add(run.id)
         if found.state != "created":
             self._context.recorder.warn(run.id, [f"its supervisor ended and another took over; {LOG_GAP}"])
-        self._add(run.id, usage, Adoption(found.state, logged_until, absence))
+        self._add(run.id, usage, Adoption(found.state, absence), output_since=logged_until)
         self._context.apply(run.id, Adopted(found.container, found.attempt, found.created, found.placement.share_mib))
 
     def follow(self, run_id: str) -> None:
@@ -82,13 +85,24 @@ class Attempts:
 
         recorder.after_save(remove)
 
-    def _add(self, run_id: str, usage: GpuUsage, origin: Session | Adoption | None) -> None:
-        on_end = partial(self._on_end, run_id)
-        self._attempts[run_id] = Attempt(self._context, self._monitor, run_id, usage, on_end, origin)
+    def live_compute(self) -> LiveCompute:
+        """Return what the attempts so far have shown of their compute."""
+        for run_id, monitor in self._monitors.items():
+            self._has_shown_compute |= not monitor.is_starting_up
+            if (percent := monitor.usage.compute.working_percent) is not None:
+                self._working_percent[run_id] = percent
+        return LiveCompute(dict(self._working_percent), is_unknown=not self._has_shown_compute)
+
+    def _add(self, run_id: str, usage: GpuUsage, origin: Session | Adoption | None, output_since: float = 0.0) -> None:
+        context, on_end = self._context, partial(self._on_end, run_id)
+        container = context.allocator.runtime.container(usage.container, output_since)
+        self._monitors[run_id] = RunMonitor(context, self._sampler, run_id, container, usage)
+        self._attempts[run_id] = Attempt(context, run_id, container, self._monitors[run_id], on_end, origin)
 
     def _on_end(self, run_id: str, event: Event) -> None:
         def finish() -> None:
-            del self._attempts[run_id]
+            del self._attempts[run_id], self._monitors[run_id]
+            self._has_shown_compute |= isinstance(event, Exited)
             self.unjudged.discard(run_id)
             self._context.apply(run_id, event)
 

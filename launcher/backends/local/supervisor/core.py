@@ -52,10 +52,16 @@ class Supervisor:
         self._boot_id = boot_id
         self._stops = StopRequests(context)
         self._preparation = Preparation(context, self._on_prepared, self._fail_waiting_runs)
-        self._dispatcher = Dispatcher(
-            context, watcher, bool(session), self._on_allocated, self._stops.check, self._fail_waiting_runs
-        )
         self._attempts = Attempts(context, self._stops, boot_id, session)
+        self._dispatcher = Dispatcher(
+            context,
+            watcher,
+            bool(session),
+            self._attempts.live_compute,
+            self._on_allocated,
+            self._stops.check,
+            self._fail_waiting_runs,
+        )
         self._code_check = CodeCheck(context)
         # A command in another PID namespace can send no signal, so the requests to cancel are read regularly too.
         self._folder_check = start_folder_check(context, after_each=self._stops.check)

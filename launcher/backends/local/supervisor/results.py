@@ -7,17 +7,22 @@ from msgspec import Struct, structs
 
 from launcher.backends.local.lock import LOCK_HEARTBEAT_S
 from launcher.backends.local.supervisor.context import Context
-from launcher.backends.local.supervisor.gpu_usage import GpuUsage
-from launcher.diagnosis import Evidence, diagnose, oom_needed_mib
+from launcher.backends.local.supervisor.memory_failure import explain_oom, explain_stop, needed_mib
+from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
+from launcher.diagnosis import Evidence, diagnose, last_oom
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.placement import Demand
 from launcher.placement.capacity import describe_process
 from launcher.placement.learning import after_out_of_memory, share_for
+from launcher.placement.limits import describe_holder
 from launcher.runs.events import EndedBy, Event, Exited
 from launcher.runs.lifecycle import step, was_told_to_stop
 from launcher.runs.record import Record, RecoveryInfo, names_of
 from launcher.runtime.interface import ContainerExit
+from launcher.scheduling.activity import Activity
 
+_NEVER_USED = "the job held a GPU and never used it"
+_COMPUTING_CORES = 0.1
 _KILLED_BY_THE_ENGINE = (137, 143, 255)
 _SHUTDOWN_TAKES_S = 2 * LOCK_HEARTBEAT_S
 """From a supervisor's last heartbeat to the engine's SIGTERM, when both go down with the host."""
@@ -57,29 +62,28 @@ def report(
     recovery: RecoveryInfo | None,
     event: Exited,
     oom_killed: bool,
-    usage: GpuUsage,
+    monitor: RunMonitor,
     output: str,
 ) -> AttemptReport:
     """In a thread: add the diagnosis and a larger demand to an exit, and read what the run has written and used."""
-    peak = 0 if usage.was_idle(event.started_at, event.finished_at) else usage.peak_mib
-    changes: dict[str, Any] = {"peak_gpu_memory_mib": peak, "metrics": context.workspace.read_metrics(run)}
+    monitor.finish()
+    usage, span = monitor.usage, (event.started_at, event.finished_at)
+    changes = usage.figures() | {"metrics": context.workspace.read_metrics(run)}
+    if usage.was_unused(*span):
+        changes["peak_gpu_memory_mib"] = 0
     if run.stopping and was_told_to_stop(run, event):
         return AttemptReport(event, changes, [])
 
-    neighbours: list[str] = []
+    holders, outsiders = list[str](), list[str]()
     # The cards have no names yet if the last supervisor ended before it had saved the start.
     if usage.uuids and (event.code or run.stop_reason or not (run.gpus or usage.gpus)):
-        with suppress_and_log("read the job's GPUs and who else is on them", LaunchError):
-            occupancy = context.allocator.snapshot()
-            usage.last = usage.last if usage.gpus else occupancy.host
-            for gpu in occupancy.host.cards(usage.uuids):
-                neighbours += [*map(str, occupancy.holders(gpu)), *map(describe_process, occupancy.outsiders(gpu))]
+        holders, outsiders = _others_on_its_cards(context, monitor)
     evidence = Evidence(
         output=output,
         exit_code=event.code,
         oom_killed=oom_killed,
         gpus=usage.gpus,
-        neighbours=tuple(dict.fromkeys(neighbours)),
+        neighbours=tuple(dict.fromkeys([*holders, *outsiders])),
         share_mib=run.gpu_memory_mib,
         peak_mib=usage.peak_mib,
         ram_mib=run.job.ram_mib,
@@ -88,26 +92,70 @@ def report(
         image=run.image,
         host=usage.last,
     )
-    larger = _larger_demand(run, run.retry_demand or recovery.demand, usage, output) if recovery else None
     is_success = step(run, event, event.finished_at)[0].state == "succeeded"
     changes["gpus"] = run.gpus or names_of(usage.gpus)
-    changes["suggested_gpu_memory_mib"] = _smaller_share(run, peak, usage) if is_success else None
-    warnings = ["the job held a GPU and never used it"] if is_success and peak == 0 else []
-    return AttemptReport(structs.replace(event, diagnosis=diagnose(evidence), larger_demand=larger), changes, warnings)
+    changes["suggested_gpu_memory_mib"] = _smaller_share(run, usage) if is_success else None
+    event = structs.replace(event, diagnosis=diagnose(evidence))
+    demand = (run.retry_demand or recovery.demand) if recovery else None
+    event = _with_memory_failure(context, run, event, monitor, output, outsiders, demand)
+    return AttemptReport(event, changes, _unused_gpu_warnings(monitor, *span) if is_success else [])
 
 
-def _larger_demand(run: Record, demand: Demand, usage: GpuUsage, output: str) -> Demand | None:
-    if not demand.count or not usage.gpus:
-        return None
-    needed = max(oom_needed_mib(output) or 0, usage.peak_mib or 0)
-    card = min(gpu.total_mib or 0 for gpu in usage.gpus)
-    return after_out_of_memory(replace(demand, share_mib=run.gpu_memory_mib), usage.last, card, needed)
+def _others_on_its_cards(context: Context, monitor: RunMonitor) -> tuple[list[str], list[str]]:
+    """Describe the jobs, and the processes of no job, that are on an attempt's cards now."""
+    usage, holders, outsiders = monitor.usage, list[str](), list[str]()
+    with suppress_and_log("read the job's GPUs and who else is on them", LaunchError):
+        occupancy = context.allocator.snapshot()
+        usage.last = usage.last if usage.gpus else occupancy.host
+        monitor.shares.note_neighbours(occupancy, context.loop.clock.time())
+        for gpu in occupancy.host.cards(usage.uuids):
+            holders += [describe_holder(each, gpu) for each in occupancy.holders(gpu)]
+            outsiders += map(describe_process, occupancy.outsiders(gpu))
+    return holders, outsiders
 
 
-def _smaller_share(run: Record, peak_mib: int | None, usage: GpuUsage) -> int | None:
+def _with_memory_failure(
+    context: Context,
+    run: Record,
+    event: Exited,
+    monitor: RunMonitor,
+    output: str,
+    outsiders: list[str],
+    demand: Demand | None,
+) -> Exited:
+    """If the attempt lacked GPU memory, add whose fault that was and what the next one should ask for."""
+    usage, is_strict, oom = monitor.usage, context.allocator.settings().stop_overgrown, last_oom(output)
+    if was_told_to_stop(run, event):
+        failure = explain_stop(monitor, is_strict)
+    elif event.diagnosis and event.diagnosis.cause == "cuda_oom":
+        failure = explain_oom(event.diagnosis, oom, monitor, outsiders, is_strict)
+    else:
+        return event
+    if failure.culprit:  # Our promise has ended with our container, so its supervisor may see no conflict any more.
+        complaint = Activity(usage.container, crowded_out_by=failure.culprit.reservation.container)
+        context.allocator.queue_dir.activity.post(f"{run.id}-crowded-out", complaint)
+    larger = None
+    if demand and demand.count and usage.gpus and failure.would_more_help:
+        card_mib = min(gpu.total_mib or 0 for gpu in usage.gpus)
+        demand = replace(demand, share_mib=run.gpu_memory_mib)
+        larger = after_out_of_memory(demand, usage.last, card_mib, needed_mib(usage, oom))
+    return structs.replace(
+        event, diagnosis=failure.diagnosis, larger_demand=larger, was_crowded_out=failure.was_crowded_out
+    )
+
+
+def _unused_gpu_warnings(monitor: RunMonitor, started_at: float, finished_at: float) -> list[str]:
+    if monitor.usage.was_unused(started_at, finished_at):
+        return [_NEVER_USED]
+    if monitor.usage.had_only_a_context(started_at, finished_at) and (monitor.idle.mean_cores or 0) >= _COMPUTING_CORES:
+        return [f"{_NEVER_USED}: it opened a CUDA context, and computed on the CPU. Is `.to(device)` missing?"]
+    return []
+
+
+def _smaller_share(run: Record, usage: GpuUsage) -> int | None:
     """Return a share that would have done, if the run held far more."""
-    if not peak_mib or run.job.gpus.memory_mib == "auto":
+    if not usage.peak_mib or run.job.gpus.memory_mib == "auto":
         return None
     held = run.gpu_memory_mib or min((gpu.total_mib or 0 for gpu in usage.gpus), default=0)
-    enough = share_for(peak_mib)
+    enough = share_for(usage.needed_mib or usage.peak_mib)
     return enough if held > max(2 * enough, enough + 2048) else None

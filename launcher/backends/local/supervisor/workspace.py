@@ -12,7 +12,9 @@ from launcher.backends.local.cancel_files import StopRequest
 from launcher.backends.local.lock import SupervisorLock
 from launcher.backends.registry import get_backend
 from launcher.errors import LaunchError, logger, suppress_and_log
+from launcher.guard import GuardFolder
 from launcher.job import Job
+from launcher.placement.estimates import Observation
 from launcher.plan import Plan, code
 from launcher.plan.folders import create_folders
 from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream, last_written
@@ -49,7 +51,7 @@ class Workspace:
         self._history_stamp: tuple[int, ...] = ()
 
     def open_log(self, run_id: str) -> LogWriter:
-        """Return a writer for a run's log. This alone does not block."""
+        """Return a writer for a run's log. This does not block."""
         on_write = self._on_output if run_id == self.folder.id else lambda: None
         return LogWriter(self._log_file(run_id), self._log_limit_mib, on_write)
 
@@ -95,11 +97,21 @@ class Workspace:
         """Return the owner's requests to cancel."""
         return cancel_files.read(self.folder)
 
-    def learnt_peak_mib(self, job: Job) -> int | None:
-        """Return the GPU memory that earlier runs of the job have used, if the history knows."""
+    def observations(self, job: Job) -> list[Observation]:
+        """Return what earlier runs of the job were seen to need, as far as the history knows."""
         with suppress_and_log("look up the job's earlier runs", LaunchError):
-            return self._history.peak_mib(job)
-        return None
+            return self._history.observations(job)
+        return []
+
+    def has_run_under_other_name(self, job: Job) -> bool:
+        """Tell whether the history knows runs of the job's file that do not count, because their name differs."""
+        with suppress_and_log("look up the file's earlier runs", LaunchError):
+            return self._history.has_run_under_other_name(job)
+        return False
+
+    def guard_folder(self, run_id: str) -> GuardFolder:
+        """Return the folder that a run shares with its guard. This does not block."""
+        return GuardFolder(RunFolder(self._settings.state_dir, run_id).guard)
 
     def other_job(self, job_id: str) -> Record:
         """Return another of the user's jobs, after seeing that it has a supervisor."""

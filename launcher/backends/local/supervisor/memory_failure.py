@@ -1,0 +1,109 @@
+"""Explains a failure for lack of GPU memory by the job's share: it reached its limit, or another job took its room."""
+
+import math
+
+from msgspec import Struct
+
+from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
+from launcher.backends.local.supervisor.monitor.share_watch import Neighbour
+from launcher.diagnosis import Diagnosis, Oom
+from launcher.placement.learning import share_for
+from launcher.units import format_size
+
+
+class MemoryFailure(Struct, frozen=True):
+    """Why an attempt lacked GPU memory."""
+
+    diagnosis: Diagnosis
+    would_more_help: bool = True
+    was_crowded_out: bool = False
+    culprit: Neighbour | None = None
+
+
+def needed_mib(usage: GpuUsage, oom: Oom | None) -> int:
+    """Return the least that the attempt is known to have needed."""
+    overhead = max((card.overhead_at_last_report for card in usage.tensors.values()), default=0)
+    at_failure = max(oom.needed_mib, oom.tensors_mib + oom.asked_mib + overhead) if oom else 0
+    return math.ceil(max(at_failure, usage.needed_mib or usage.peak_mib or 0))
+
+
+def explain_stop(monitor: RunMonitor, is_strict: bool) -> MemoryFailure:
+    """Explain why the launcher stopped an attempt that had outgrown its share."""
+    usage = monitor.usage
+    advice = _advice(max(needed_mib(usage, None), usage.share_mib or 0))
+    held = f"It held {format_size(usage.peak_mib or 0)} with a share of {format_size(usage.share_mib or 0)}"
+    if is_strict:
+        return MemoryFailure(
+            Diagnosis("over_share", f"{held}. This site stops jobs that outgrow their share.\n{advice}")
+        )
+    others = _names(monitor.shares.recent_neighbours()) or "another job"
+    return MemoryFailure(
+        Diagnosis("over_share", f"{held}, and so took memory that was promised to {others}.\n{advice}")
+    )
+
+
+def explain_oom(
+    found: Diagnosis, oom: Oom | None, monitor: RunMonitor, outsiders: list[str], is_strict: bool
+) -> MemoryFailure:
+    """Improve on the diagnosis `cuda_oom`, which knows only the job's output and the cards."""
+    usage, neighbours = monitor.usage, monitor.shares.recent_neighbours()
+    if oom and oom.total_mib and oom.needed_mib > oom.total_mib:
+        return MemoryFailure(found)
+    if oom and oom.is_at_cap:
+        if usage.share_mib and any(card.is_capped for card in usage.tensors.values()):
+            return _at_limit(oom, monitor, is_strict)
+        hint = (
+            f"torch was allowed {format_size(oom.allowed_mib or 0)} by the job's own `set_per_process_memory_fraction` "
+            f"or PYTORCH_CUDA_ALLOC_CONF, and asked for {format_size(oom.asked_mib)} more than fitted into that.\n"
+            "Raise that limit, or use smaller batches."
+        )
+        return MemoryFailure(Diagnosis(found.cause, hint), would_more_help=False)
+
+    culprits = [each for each in neighbours if each.excess_mib]
+    if oom and sum(each.excess_mib for each in culprits) < oom.asked_mib - (oom.free_mib or 0) and outsiders:
+        culprits = []
+    if not usage.share_mib or not _was_within_share(usage, oom) or not (oom or culprits):
+        return MemoryFailure(found)
+    within = f"The job ran out of GPU memory within its share of {format_size(usage.share_mib)}, so it is not at fault."
+    if culprits:
+        hint = f"{within}\nThe memory was taken by {_names(culprits)}."
+        return MemoryFailure(Diagnosis(found.cause, hint), was_crowded_out=True, culprit=culprits[0])
+    if neighbours and not outsiders:
+        hint = f"{within}\nAnother job must have outgrown its own for a moment. Also on the card: {_names(neighbours)}."
+        return MemoryFailure(Diagnosis(found.cause, hint), was_crowded_out=True)
+    if outsiders:
+        hint = f"{within}\nProcesses that were not started through launch hold the card: {', '.join(outsiders)}."
+        return MemoryFailure(Diagnosis(found.cause, hint))
+    return MemoryFailure(found)
+
+
+def _at_limit(oom: Oom, monitor: RunMonitor, is_strict: bool) -> MemoryFailure:
+    usage, share_mib = monitor.usage, monitor.usage.share_mib or 0
+    limit_mib = min((card.limit_mib for card in monitor.shares.limits if card.limit_mib), default=share_mib)
+    needed = max(needed_mib(usage, oom), limit_mib)
+    if is_strict:
+        why = "this site holds jobs to their share"
+    else:
+        others = _names(monitor.shares.recent_neighbours()) or "other jobs"
+        why = f"its share is {format_size(share_mib)}, and the rest of the card is kept for {others}"
+    hint = f"torch asked for {format_size(oom.asked_mib)} more than fitted into the job's limit"
+    return MemoryFailure(Diagnosis("over_share", f"{hint} of {format_size(limit_mib)}: {why}.\n{_advice(needed)}"))
+
+
+def _was_within_share(usage: GpuUsage, oom: Oom | None) -> bool:
+    """Tell whether all of the job's processes would have fitted into its share with what was refused."""
+    sampled = usage.current_mib
+    if oom is None:
+        return sampled <= (usage.share_mib or 0)
+    overhead = max(card.overhead_at_last_report for card in usage.tensors.values())
+    held = oom.process_mib or (oom.reserved_mib + overhead if overhead else max(oom.reserved_mib, sampled))
+    has_several = any(sum(each.container == usage.container for each in gpu.processes) > 1 for gpu in usage.gpus)
+    return max(held, sampled * has_several) + oom.asked_mib <= (usage.share_mib or 0)
+
+
+def _advice(needed: int) -> str:
+    return f"Ask for `gpus: {{memory: {share_for(needed)}MiB}}` or more, or for `memory: auto`."
+
+
+def _names(neighbours: list[Neighbour]) -> str:
+    return ", ".join(each.description for each in neighbours)

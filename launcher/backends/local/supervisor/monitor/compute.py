@@ -1,0 +1,85 @@
+"""Works out how busy a job keeps its cards. NVML has a figure only for a whole card, so that takes being alone."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from launcher.host import Gpu
+from launcher.placement.compute import load_as_read
+
+_LEAST_ALONE_S, _ENOUGH_ALONE_S = 0.5, 60.0
+_WORK_TO_JUDGE_S = 3.0
+
+
+class Presence(Enum):
+    """Whether a job has a process on a card."""
+
+    ABSENT = auto()
+    ALONE = auto()
+    WITH_OTHERS = auto()
+    """Or it cannot be told."""
+
+
+class ComputeUsage:
+    """The utilisation of one attempt's cards. Times are in seconds, added up over the cards."""
+
+    def __init__(self) -> None:
+        self.may_be_working = True
+        """At the last sample. What cannot be known counts as work."""
+        self.may_have_worked = False
+        self.has_worked = False
+        self._seconds = dict.fromkeys(Presence, 0.0)
+        self._busy_alone = 0.0
+        self._since_first_work = 0.0
+        self._busy_since_first_work = 0.0
+
+    @property
+    def busy_percent(self) -> int | None:
+        """The mean over the whole attempt. The time that it was alone stands for the time that it was not."""
+        absent, alone, shared = (self._seconds[each] for each in Presence)
+        if not alone and not shared:
+            return 0 if absent >= _LEAST_ALONE_S else None
+        if alone < max(min(shared, _ENOUGH_ALONE_S), _LEAST_ALONE_S):
+            return None
+        return round(self._busy_alone / alone * (alone + shared) / (absent + alone + shared))
+
+    @property
+    def working_percent(self) -> int | None:
+        """The mean since its work on the GPU began, once that has gone on for long enough to tell."""
+        is_known = self._since_first_work >= _WORK_TO_JUDGE_S
+        return round(self._busy_since_first_work / self._since_first_work) if is_known else None
+
+    def resume(self, busy_percent: int | None, seconds: float) -> None:
+        """Go on from another supervisor's figure for the time so far."""
+        self.may_have_worked = True
+        self._seconds[Presence.WITH_OTHERS if busy_percent is None else Presence.ALONE] = seconds
+        self._busy_alone = (busy_percent or 0) * seconds
+
+    def sample(self, seconds: float, cards: Sequence[tuple[Gpu, Presence, Gpu | None]]) -> None:
+        """Take in each card, whether the job is on it, and the card as it was before the job started."""
+        self.may_be_working = not cards
+        own_figures = []
+        for gpu, presence, before in cards:
+            self.may_be_working |= presence is not Presence.ABSENT and gpu.busy_percent != 0
+            if gpu.busy_percent is None and presence is Presence.ALONE:
+                presence = Presence.WITH_OTHERS
+            self._seconds[presence] += seconds
+            self._busy_alone += seconds * (gpu.busy_percent or 0) * (presence is Presence.ALONE)
+            if (own := _own_load(gpu, presence, before)) is not None:
+                own_figures.append(own)
+        self.may_have_worked |= self.may_be_working
+        self.has_worked |= any(own_figures)
+        if self.has_worked and own_figures:
+            self._since_first_work += seconds
+            self._busy_since_first_work += seconds * max(own_figures)
+
+
+def _own_load(gpu: Gpu, presence: Presence, before: Gpu | None) -> int | None:
+    """Return the job's part of a card's load. Beside processes that were there before it, that is what it has added."""
+    if gpu.busy_percent is None:
+        return None
+    if presence is not Presence.WITH_OTHERS:
+        return gpu.busy_percent if presence is Presence.ALONE else 0
+    newcomers = {
+        each.container for each in gpu.processes if before and each.pid not in {p.pid for p in before.processes}
+    }
+    return max(load_as_read(gpu) - load_as_read(before), 0) if before and len(newcomers) == 1 else None

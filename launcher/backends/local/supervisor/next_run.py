@@ -1,0 +1,74 @@
+"""Chooses which of a job's queued runs goes next, and what it asks for, from what its other runs have shown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from msgspec import Struct
+
+from launcher.placement import Demand
+from launcher.placement.compute import FILLS_A_CARD_PERCENT
+from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, estimate_busy
+from launcher.runs.record import ATTEMPT_PHASES, Record
+
+_TIME_TO_SHOW_NEED_S = 30.0
+
+
+class LiveCompute(Struct, frozen=True):
+    """What this supervisor has seen of its runs' compute, beyond what their records say."""
+
+    working_percent: Mapping[str, int]
+    """By run: how busy it has kept its card since its work there began."""
+    is_unknown: bool
+    """No run has come far enough to show anything, but one is about to."""
+
+
+def observe(runs: Sequence[Record], live: LiveCompute) -> list[Observation]:
+    """Return what a job's latest runs have shown."""
+    started = [run for run in runs if run.attempts][-MAX_OBSERVATIONS:]
+    has_ended = any(run.state == "succeeded" and run.gpu_busy_percent is not None for run in started)
+    found = []
+    for run in started:
+        memory_mib = run.needed_gpu_memory_mib or run.peak_gpu_memory_mib
+        busy = run.gpu_busy_percent if run.state == "succeeded" else None
+        if busy is None and not has_ended:  # A figure for a whole run is better: it counts the time spent loading.
+            busy = live.working_percent.get(run.id)
+        # A run that has not succeeded may not have reached its peak. It counts if it shows that a share was too small.
+        was_too_small = run.retry_demand or (run.gpu_memory_mib and (memory_mib or 0) > run.gpu_memory_mib)
+        found.append(
+            Observation(run.parameters, memory_mib if run.state == "succeeded" or was_too_small else None, busy)
+        )
+    return found
+
+
+def first_ready(
+    queued: Iterable[Record], runs: Sequence[Record], earlier: Sequence[Observation], now: float
+) -> Record | None:
+    """Under `memory: auto`, return the first queued run that need not wait for another to measure for it.
+
+    The first run with some value of a parameter may need far more than those before it. Others with that value wait
+    until it has succeeded or has run for a while, so that they do not all start with too little.
+    """
+    measured = {item for each in earlier for item in each.parameters.items()}
+    being_measured: set[tuple[str, str]] = set()
+    for run in runs:
+        is_under_way = run.phase in ATTEMPT_PHASES
+        if run.state == "succeeded" or (is_under_way and now >= (run.started_at or now) + _TIME_TO_SHOW_NEED_S):
+            measured.update(run.parameters.items())
+        elif is_under_way:
+            being_measured.update(run.parameters.items())
+    being_measured -= measured
+    return next((run for run in queued if run.attempts or being_measured.isdisjoint(run.parameters.items())), None)
+
+
+def without_stacking(
+    demand: Demand, under_way: Sequence[Record], observations: Sequence[Observation], live: LiveCompute
+) -> Demand:
+    """Leave out the cards on which the run would only take turns with another of its sweep."""
+    if demand.busy_percent is None:
+        taken = under_way if live.is_unknown else []
+    elif demand.busy_percent >= FILLS_A_CARD_PERCENT:
+        taken = [run for run in under_way if (estimate_busy(run.parameters, observations) or 0) >= FILLS_A_CARD_PERCENT]
+    else:
+        taken = []
+    uuids = {gpu.uuid for run in taken for gpu in run.gpus}
+    return replace(demand, pool=tuple(uuid for uuid in demand.pool if uuid not in uuids))

@@ -1,0 +1,135 @@
+"""One try to start a queued run: it works out the demand, and then reserves GPUs or posts the job's ticket."""
+
+from dataclasses import replace
+from functools import partial
+
+from msgspec import Struct
+
+from launcher.backends.local.admission import Admission, ticket_for
+from launcher.backends.local.supervisor.context import Context
+from launcher.backends.local.supervisor.monitor.share_watch import first_limits
+from launcher.backends.local.supervisor.next_run import LiveCompute, observe, without_stacking
+from launcher.backends.local.supervisor.wait_limit import WaitLimit
+from launcher.errors import Exit, TransientError, suppress_and_log
+from launcher.guard import with_guard
+from launcher.placement import Demand, Placement
+from launcher.placement.capacity import Occupancy
+from launcher.placement.estimates import Observation
+from launcher.plan import Plan
+from launcher.runs.record import ATTEMPT_PHASES, Record
+from launcher.runtime.request import request_for
+from launcher.scheduling.allocator import Allocation, busy_error
+from launcher.scheduling.policy import Ticket
+
+_UNTIL_IT_SHOWS = "its first runs to show how busy they keep a GPU"
+
+
+class Try(Struct):
+    """What a try's thread needs to know, and what it shares with the loop."""
+
+    admission: Admission
+    root: Record
+    run: Record
+    runs: list[Record]
+    """All of the job's, where it shares cards."""
+    queued: int
+    under_way: int
+    live: LiveCompute
+    next_in_line_since: float | None
+    may_start: bool
+    expired: WaitLimit | None
+    is_abandoned: bool = False
+    is_creating: bool = False
+    earlier: list[Observation] = []
+    """From the history, once the thread has read it."""
+    other_names_ran: bool = False
+    """`memory: auto` knows nothing, although the job's file has run before."""
+
+
+class Waiting(Struct, frozen=True):
+    """The run must wait for the host, with a ticket."""
+
+    ticket: Ticket
+    reason: str | None
+    """None during a pause."""
+    cards: list[str]
+    is_posted: bool
+    is_watched: bool
+
+
+class Deferred(Struct, frozen=True):
+    """The run must wait for the job's own runs, and so needs no ticket."""
+
+    waiting_for: str | None = None
+    """None if it is just that as many run as may."""
+    is_brief: bool = False
+
+
+def try_to_start(context: Context, try_: Try, interactive: bool) -> Allocation | Waiting | Deferred:
+    """In a thread: reserve GPUs for the run, or post the job's ticket, or withdraw it."""
+    allocator, queue_dir = context.allocator, context.allocator.queue_dir
+    wanted = _demand_and_count(context, try_)
+    if isinstance(wanted, Deferred):
+        queue_dir.withdraw(try_.root.id)
+        return wanted
+    ticket = replace(ticket_for(try_.root, *wanted), next_in_line_since=try_.next_in_line_since)
+    if not try_.may_start:
+        return Waiting(ticket, None, [], queue_dir.post(ticket), is_watched=False)
+    result = allocator.reserve(ticket, partial(_create, context, try_, interactive))
+    if isinstance(result, Allocation):
+        return result
+    decision, occupancy = result
+    if try_.expired:
+        raise busy_error(decision, occupancy, try_.expired.waited)
+    since = (try_.next_in_line_since or context.loop.clock.time()) if decision.next_in_line else None
+    ticket = replace(ticket, next_in_line_since=since)
+    is_watched = try_.admission.sees_gpus or queue_dir.is_watched()
+    return Waiting(ticket, decision.reason, occupancy.describe(ticket.demand.pool), queue_dir.post(ticket), is_watched)
+
+
+def _demand_and_count(context: Context, try_: Try) -> tuple[Demand, int] | Deferred:
+    """Return the run's demand, and how many runs would start now if there were room."""
+    admission, job = try_.admission, try_.root.job
+    try_.earlier = context.workspace.observations(job) if admission.shares_cards else []
+    observations = [*try_.earlier, *observe(try_.runs, try_.live)]
+    demand = try_.run.retry_demand or admission.demand_given(try_.run.parameters, observations)
+
+    count = try_.queued
+    if admission.learns_share and demand.share_mib is None and not any(run.state == "succeeded" for run in try_.runs):
+        count = min(count, 1 - try_.under_way)  # The first run measures for the rest.
+        try_.other_names_ran = not try_.earlier and context.workspace.has_run_under_other_name(job)
+    elif job.parallel or not (demand.count or demand.cpus):
+        count = min(count, (job.parallel or context.allocator.runtime.info.cpus) - try_.under_way)
+    elif demand.share_mib and try_.under_way:
+        under_way = [run for run in try_.runs if run.phase in ATTEMPT_PHASES]
+        if (apart := without_stacking(demand, under_way, observations, try_.live)).pool != demand.pool:
+            demand, count = apart, min(count, len(apart.pool) // demand.count)
+            if not count:
+                return _for_compute(demand.busy_percent)
+    return (demand, count) if count > 0 else Deferred()
+
+
+def _for_compute(busy_percent: int | None) -> Deferred:
+    if busy_percent is None:
+        return Deferred(_UNTIL_IT_SHOWS, is_brief=True)
+    return Deferred("a GPU without another of its runs, since each keeps a GPU busy; `parallel` would stack them")
+
+
+def _create(context: Context, try_: Try, interactive: bool, placement: Placement, occupancy: Occupancy) -> str:
+    # Set before the check, as the loop sets its flag before it reads this: one of the two sees the other.
+    try_.is_creating = True
+    if try_.is_abandoned:
+        raise TransientError(Exit.TERMINATED, "cancelled", f"{try_.run.id} no longer waits")
+    runtime, plan, now = context.allocator.runtime, try_.admission.plan(try_.run), context.loop.clock.time()
+    context.workspace.create_folders(plan)
+    if try_.admission.has_guard:
+        with suppress_and_log("set up the guard, so the run goes without", OSError):
+            plan = _with_guard(context, try_.admission, plan, placement, occupancy)
+    return runtime.create(request_for(plan, placement, runtime.traits(), try_.run.attempts + 1, now, interactive))
+
+
+def _with_guard(context: Context, admission: Admission, plan: Plan, placement: Placement, occupancy: Occupancy) -> Plan:
+    folder = context.workspace.guard_folder(plan.id)
+    folder.install(plan.job.user)
+    folder.publish(first_limits(placement, occupancy), context.loop.clock.time())
+    return with_guard(plan, folder.path, admission.image.env if admission.image else {})

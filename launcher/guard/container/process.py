@@ -1,0 +1,151 @@
+"""The guard of one process that has started CUDA: it caps torch's allocator, empties its cache, and reports."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import exchange
+from .allowance import allowance
+
+LIMITS_EXPIRE_S = 15.0
+
+_MIB = 2**20
+_EMPTY_CACHE_EVERY_S = 1.0
+
+
+class _Card:
+    """A card that the process uses."""
+
+    def __init__(self, uuid: str, total_mib: float) -> None:
+        self.uuid = uuid
+        self.total_mib = total_mib
+        self.figures: dict[str, Any] = {"peak_tensors_mib": 0.0, "peak_reserved_mib": 0.0, "is_capped": False}
+        self.fraction: float | None = None
+        """What we last told torch."""
+        self.reserved_at_expiry_mib: float | None = None
+
+
+class ProcessGuard:
+    """Follows the limits that the supervisor publishes. The caller sees that no two methods run at once."""
+
+    def __init__(self, torch: Any, set_fraction: Callable[[float, int], None]) -> None:
+        self.uses_graphs = False
+        self._torch = torch
+        self._set_fraction = set_fraction
+        self._reports = exchange.Reports()
+        self._limits = exchange.read_limits() or {"cards": [], "renewed_at": 0.0}
+        self._uuids = visible_cards([card["uuid"] for card in self._limits["cards"]], os.environ)
+        self._cards: dict[int, _Card] = {}
+        self._own_fractions: dict[int, float] = {}
+        self._emptied_at = -_EMPTY_CACHE_EVERY_S
+
+    @property
+    def card_count(self) -> int:
+        """The number of the job's cards that this process can see."""
+        return len(self._uuids)
+
+    def use_card(self, index: int) -> bool:
+        """Note that the process uses a card, and tell whether that is news. To touch any other would open a context."""
+        if index in self._cards or not 0 <= index < len(self._uuids):
+            return False
+        total_mib = self._torch.cuda.get_device_properties(index).total_memory / _MIB
+        self._cards[index] = _Card(self._uuids[index], total_mib)
+        return True
+
+    def find_cards(self) -> None:
+        """Note the cards on which the process has opened a context."""
+        for index in range(min(len(self._uuids), self._torch._C._cuda_getDeviceCount())):
+            if self._torch._C._cuda_hasPrimaryContext(index):
+                self.use_card(index)
+
+    def note_own_fraction(self, index: int, fraction: float) -> None:
+        """Note that the job has set a limit of its own, and so replaced ours."""
+        self._own_fractions[index] = fraction
+        self.use_card(index)
+        if index in self._cards:
+            self._cards[index].fraction = fraction
+
+    def update(self) -> None:
+        """Bring the caps up to date, and report."""
+        self.find_cards()
+        if not self._cards:
+            return
+        self.measure()
+        self._limits = exchange.read_limits() or self._limits
+        limits, others = {card["uuid"]: card for card in self._limits["cards"]}, self._reports.others()
+        for index, card in self._cards.items():
+            on_card = [each[card.uuid] for each in others if card.uuid in each]
+            self._cap(index, card, self._allowed_mib(card, limits[card.uuid], on_card))
+        self.report()
+
+    def measure(self) -> None:
+        """Read torch's statistics. The peaks are kept here, since a job may reset torch's."""
+        for index, card in self._cards.items():
+            statistics = self._torch._C._cuda_memoryStats(index)
+            for ours, theirs in (("tensors_mib", "allocated_bytes"), ("reserved_mib", "reserved_bytes")):
+                found = statistics[theirs]["all"]
+                card.figures[ours] = found["current"] / _MIB
+                card.figures[f"peak_{ours}"] = max(card.figures[f"peak_{ours}"], found["peak"] / _MIB)
+
+    def report(self, has_ended: bool = False) -> None:
+        """Write down the figures as they were last measured."""
+        if self._cards:
+            self._reports.write({card.uuid: card.figures for card in self._cards.values()}, self.uses_graphs, has_ended)
+
+    def lift_caps(self) -> None:
+        """Leave only the job's own limits in force."""
+        for index, card in self._cards.items():
+            self._cap(index, card, None)
+
+    def _allowed_mib(self, card: _Card, published: dict[str, Any], others: list[dict[str, Any]]) -> float | None:
+        """Return the cap, if any. A limit that nobody has renewed falls to the share, but not below the present use."""
+        if published["share_mib"] is None:
+            return None
+        if abs(time.time() - self._limits["renewed_at"]) < LIMITS_EXPIRE_S:
+            card.reserved_at_expiry_mib, limit_mib = None, published["limit_mib"]
+            return None if limit_mib is None else allowance(published, limit_mib, card.figures, others)
+        if card.reserved_at_expiry_mib is None:
+            card.reserved_at_expiry_mib = float(card.figures["reserved_mib"])
+        return max(allowance(published, published["share_mib"], card.figures, others), card.reserved_at_expiry_mib)
+
+    def _cap(self, index: int, card: _Card, allowed_mib: float | None) -> None:
+        if allowed_mib is None and not card.figures["is_capped"]:
+            return
+        with self._torch.cuda.device(index):  # Setting the fraction selects the card, and this undoes that.
+            own = self._own_fraction(index)
+            fraction = own if allowed_mib is None else min(own, allowed_mib / card.total_mib)
+            if fraction != card.fraction:
+                self._set_fraction(fraction, index)
+            card.fraction, card.figures["is_capped"] = fraction, fraction < own
+            if allowed_mib is not None and card.figures["reserved_mib"] > max(allowed_mib, card.figures["tensors_mib"]):
+                self._empty_cache()
+
+    def _own_fraction(self, index: int) -> float:
+        """Return the job's own limit. Recent releases of torch also take one from PYTORCH_CUDA_ALLOC_CONF."""
+        if index not in self._own_fractions:
+            get_fraction = getattr(self._torch._C, "_cuda_getMemoryFraction", None)
+            self._own_fractions[index] = get_fraction(index) if get_fraction else 1.0
+        return self._own_fractions[index]
+
+    def _empty_cache(self) -> None:
+        """Give back what is cached: torch looks at its cap only when it asks the driver for more."""
+        if not self.uses_graphs and time.monotonic() >= self._emptied_at + _EMPTY_CACHE_EVERY_S:
+            self._emptied_at = time.monotonic()
+            self._torch.cuda.empty_cache()
+            self.measure()
+
+
+def visible_cards(uuids: list[str], environment: Mapping[str, str]) -> list[str]:
+    """Return the UUIDs of cuda:0, cuda:1 and so on, given the container's cards in the order of the bus."""
+    if "CUDA_VISIBLE_DEVICES" not in environment:
+        return uuids
+    visible = []
+    for entry in map(str.strip, environment["CUDA_VISIBLE_DEVICES"].split(",")):
+        found = [uuid for number, uuid in enumerate(uuids) if entry == str(number) or uuid.startswith(entry or "?")]
+        if len(found) != 1:  # As for CUDA, the first invalid entry ends the list.
+            break
+        visible += found
+    return visible

@@ -1,0 +1,158 @@
+"""Shares, compute and idleness over long times, on the real supervisor."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from launcher.backends.local.supervisor.monitor.run_monitor import STALL_WARNING_AFTER_S
+from launcher.runs.lifecycle import MAX_FREE_RETRIES
+from tests.simulation.engine import Program
+from tests.simulation.host import CARD_MIB, SimulatedHost
+from tests.simulation.test_supervisor import ENDLESS, outcome, running
+
+OUT_OF_MEMORY = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB. GPU 0 has a total capacity of 39.06 GiB "
+    "of which 4.00 GiB is free. Including non-PyTorch memory, this process has 500.00 MiB memory in use."
+)
+
+
+@pytest.fixture
+def host():
+    with closing(SimulatedHost(cards=1)) as host:
+        yield host
+
+
+def grow(host, job, mib):
+    [execution] = host.executions(job)
+    execution.program = replace(execution.program, mib=mib)
+
+
+def test_the_limit_follows_the_neighbours_and_is_renewed(host):
+    job = running(host, ENDLESS, mib=4000)
+    limits = [host.guards[job].limits[0].limit_mib]
+    running(host, Program(seconds=100), mib=30_000)
+    limits.append(host.guards[job].limits[0].limit_mib)
+    host.run(100)
+    assert [*limits, host.guards[job].limits[0].limit_mib] == [None, CARD_MIB - 30_000, None]
+    host.run(100)
+    assert host.clock.now - host.guards[job].renewed_at < 6
+
+
+@pytest.mark.parametrize("accident", ["none", "takeover"])
+def test_the_job_that_cuts_into_a_promise_is_stopped(host, accident):
+    greedy, neighbour = running(host, ENDLESS, mib=4000), running(host, Program(seconds=100), mib=30_000)
+    grow(host, greedy, 9000)
+    host.run(10)
+    assert host.record(greedy).state == "running"
+    if accident == "takeover":
+        host.kill(greedy)
+    grow(host, greedy, 35_000)
+    host.recover()
+    host.run_to_the_end()
+    assert [outcome(host, job) for job in (greedy, neighbour)] == [("failed", 1, "over_share"), ("succeeded", 0, None)]
+    assert f"promised to {neighbour}" in host.record(greedy).diagnosis.hint
+
+
+def test_a_victim_that_fails_between_two_samples_is_tried_again_and_the_culprit_pays(host):
+    greedy = running(host, ENDLESS, mib=4000)
+    host.run(100)
+    victim = running(host, Program(10, 1, OUT_OF_MEMORY), Program(), mib=30_000)
+    host.run(20, until=lambda: host.executions(victim)[0].finished_at)
+    grow(host, greedy, 35_000)
+    host.run_to_the_end()
+    assert [outcome(host, job) for job in (greedy, victim)] == [("failed", 1, "over_share"), ("succeeded", 0, None)]
+    assert "holding 34.2 GiB with a share of 3.9 GiB" in host.record(victim).attempt_results[0].diagnosis.hint
+
+
+def test_free_retries_have_an_end(host):
+    running(host, ENDLESS, mib=4000)
+    victim = host.submit(Program(1, 1, OUT_OF_MEMORY), mib=30_000)
+    host.run(100)
+    assert (outcome(host, victim), host.record(victim).attempts) == (("failed", 1, "cuda_oom"), 1 + MAX_FREE_RETRIES)
+
+
+def test_a_job_that_asks_for_more_than_its_share_gets_no_free_retry(host):
+    running(host, ENDLESS, mib=4000)
+    job = host.submit(Program(1, 1, OUT_OF_MEMORY), mib=10_000)
+    host.run(100)
+    assert (outcome(host, job), host.record(job).attempts) == (("failed", 1, "cuda_oom"), 1)
+
+
+@pytest.mark.parametrize(
+    ("program", "keys", "at_once"),
+    [
+        (Program(30, busy_percent=98), {}, 2),
+        (Program(30, busy_percent=98), {"parallel": 6}, 6),
+        (Program(30, busy_percent=14), {}, 6),
+        (Program(30), {}, 6),
+        (Program(300, cores=1), {}, 6),
+    ],
+    ids=["busy", "busy with parallel", "light", "asleep", "on the CPU"],
+)
+def test_a_sweep_does_not_stack_runs_that_each_fill_a_card(program, keys, at_once):
+    with closing(SimulatedHost(cards=2)) as host:
+        sweep = host.submit(program, runs=6, mib=1000, **keys)
+        host.run_to_the_end()
+        spans = [(each.started_at, each.finished_at) for each in host.engine.executions]
+        assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) == at_once
+        assert host.record(sweep).state == "succeeded"
+
+
+def test_a_sweep_that_keeps_apart_says_so_and_holds_no_other_job_back(host):
+    sweep = running(host, Program(100, busy_percent=98), runs=2, mib=1000)
+    host.run(10)
+    assert "`parallel` would stack them" in host.record(sweep).waiting_for
+    running(host, Program(10, busy_percent=98), mib=1000)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (Program(1000), ("timed_out", 124, "stalled")),
+        (Program(1000, cores=0.01), ("timed_out", 124, "stalled")),
+        (Program(1000, cores=0.5), ("succeeded", 0, None)),
+        (Program(1000, busy_percent=3), ("succeeded", 0, None)),
+    ],
+)
+def test_idle_timeout(host, program, expected):
+    job = host.submit(program, idle_timeout=300, retries=1)
+    host.run_to_the_end()
+    assert outcome(host, job) == expected
+    assert host.record(job).finished_at - host.record(job).started_at >= 300
+
+
+@pytest.mark.parametrize("unknown", ["shared card", "hung driver", "frozen engine"])
+def test_a_job_of_which_it_cannot_be_known_is_not_idle(host, unknown):
+    job = running(host, Program(400), mib=1000, idle_timeout=120)
+    if unknown == "shared card":
+        running(host, Program(400, busy_percent=14), mib=1000)
+    elif unknown == "hung driver":
+        host.cards.hung_until = host.clock.now + 350
+    else:
+        host.engine.freeze(350)
+    host.run_to_the_end()
+    assert outcome(host, job) == ("succeeded", 0, None)
+
+
+@pytest.mark.parametrize(("idle_timeout", "warnings"), [(None, 1), (0, 0)])
+def test_a_long_stall_gets_a_warning_and_no_more(host, idle_timeout, warnings):
+    job = host.submit(Program(STALL_WARNING_AFTER_S + 100), idle_timeout=idle_timeout)
+    host.run_to_the_end()
+    assert outcome(host, job) == ("succeeded", 0, None)
+    assert sum("`idle_timeout` stops such a job" in each for each in host.record(job).warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    ("program", "is_warned"),
+    [
+        (Program(10, cores=1), True),
+        (Program(10, cores=1, busy_percent=5), False),
+        (Program(10, cores=1, mib=5000), False),
+        (Program(10), False),
+    ],
+)
+def test_the_warning_for_a_job_that_only_opened_a_context(host, program, is_warned):
+    job = host.submit(program)
+    host.run_to_the_end()
+    assert any("computed on the CPU" in each for each in host.record(job).warnings) == is_warned
