@@ -54,7 +54,7 @@ def explain_oom(
             return _at_limit(oom, monitor, is_strict)
         hint = (
             f"torch was allowed {format_size(oom.allowed_mib or 0)} by the job's own `set_per_process_memory_fraction` "
-            f"or PYTORCH_CUDA_ALLOC_CONF, and asked for {format_size(oom.asked_mib)} more than fitted into that.\n"
+            f"or PYTORCH_CUDA_ALLOC_CONF, and another {format_size(oom.asked_mib)} did not fit into that.\n"
             "Raise that limit, or use smaller batches."
         )
         return MemoryFailure(Diagnosis(found.cause, hint), would_more_help=False)
@@ -86,7 +86,7 @@ def _at_limit(oom: Oom, monitor: RunMonitor, is_strict: bool) -> MemoryFailure:
     else:
         others = _names(monitor.shares.recent_neighbours()) or "other jobs"
         why = f"its share is {format_size(share_mib)}, and the rest of the card is kept for {others}"
-    hint = f"torch asked for {format_size(oom.asked_mib)} more than fitted into the job's limit"
+    hint = f"torch asked for another {format_size(oom.asked_mib)}, which did not fit into the job's limit"
     return MemoryFailure(Diagnosis("over_share", f"{hint} of {format_size(limit_mib)}: {why}.\n{_advice(needed)}"))
 
 
