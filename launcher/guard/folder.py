@@ -64,7 +64,8 @@ class ProcessReport(Struct, frozen=True):
     written_at: float
     cards: dict[str, CardReport]
     has_ended: bool = False
-    uses_graphs: bool = False
+    keeps_cache: bool = False
+    """The guard may not empty its cache, as where it uses CUDA graphs."""
 
 
 def with_guard(plan: Plan, folder: Path, image_env: Mapping[str, str]) -> Plan:

@@ -170,8 +170,25 @@ def test_a_limit_in_the_allocators_settings_wins_too(job):
     assert job.allowed_mib("take(5000)", **env) == 2017
 
 
-def test_the_limit_moves_while_the_job_runs(job):
-    process = job.start("take(1); step('small'); until(lambda: torch._C.cards[0].fraction == 1); take(39_000)")
+FAILED_CAPTURE = """
+graph = torch.cuda.CUDAGraph()
+graph.capture_begin()
+torch._C.capture["is_spoilt"] = True
+try:
+    graph.capture_end()
+except RuntimeError:
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "env"),
+    [("", {}), (FAILED_CAPTURE, {}), ("", {"STAND_IN_TORCH": "newest", "STAND_IN_ALLOCATOR": "async"})],
+    ids=["plain", "after a failed capture", "cudaMallocAsync"],
+)
+def test_the_limit_moves_while_the_job_runs(job, before, env):
+    text = f"take(1)\n{before}\nstep('small'); until(lambda: torch._C.cards[0].fraction == 1); take(39_000)"
+    process = job.start(text, **env)
     read_until(process.stdout, "small")
     job.allow(None)
     job.go("small")
@@ -211,7 +228,13 @@ def test_a_process_with_cuda_graphs_keeps_its_cache_and_its_capture(job):
     job.allow(4000)
     job.go("capturing")
     assert process.communicate(timeout=90) == ("7642\n", "")
-    assert job.reports()[0].uses_graphs
+    assert job.reports()[0].keeps_cache
+
+
+def test_a_process_on_several_cards_keeps_its_cache(job):
+    job.allow(10_000, cards=2)
+    job.succeeds("take(1, 'cuda:0'); take(1, 'cuda:1')")
+    assert job.reports()[0].keeps_cache
 
 
 def test_two_processes_on_a_card_divide_the_limit(job):
@@ -293,7 +316,7 @@ def test_an_error_in_the_next_sitecustomize_is_shown_as_usual(job):
 @pytest.mark.parametrize(("added", "finds_it"), [(":src", True), ("", False)])
 def test_a_script_that_extends_an_unset_pythonpath_still_finds_the_working_folder(job, added, finds_it):
     env = {"PYTHONPATH": f"{job.guard.path}{added}", "LAUNCH_PYTHONPATH_WAS_UNSET": "1"}
-    (job.dir / "show.py").write_text("import sys; print('' in sys.path)")
+    (job.dir / "show.py").write_text("import sys; import os; print(sys.path[1] == os.getcwd())")
     assert subprocess.check_output([PYTHON, job.dir / "show.py"], env=env, text=True) == f"{finds_it}\n"
 
 
@@ -318,7 +341,8 @@ def test_a_new_attempt_starts_without_the_last_ones_reports(job):
 
 
 def process(tensors, peak_reserved=None):
-    return {"tensors_mib": tensors, "peak_reserved_mib": peak_reserved or tensors}
+    peak_reserved = peak_reserved or tensors
+    return {"tensors_mib": tensors, "reserved_mib": peak_reserved if tensors else 0, "peak_reserved_mib": peak_reserved}
 
 
 @pytest.mark.parametrize(
@@ -328,6 +352,7 @@ def process(tensors, peak_reserved=None):
         (30_000, process(0), [process(0), process(0)], 10_000),
         (10_000, process(0), [process(100)], 9900),  # A helper does not halve the share.
         (10_000, process(0), [process(8000)], 2000),
+        (10_000, process(0), [process(0, 8000)], 10_000),  # The other has let go of all that it had.
         (10_000, process(0), [process(2000, 8000)], 5000),  # The other has to give up some of its cache.
         (10_000, process(2000, 8000), [process(4000)], 6000),
         (30_000, process(12_000), [process(2000)], 20_000),

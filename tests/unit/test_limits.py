@@ -140,7 +140,7 @@ def test_tensors_beyond_the_limit_get_no_time(job):
     ids=["nobody waits", "as far as needed", "never below the share", "CUDA graphs", "more than cache"],
 )
 def test_giving_back(job, tensors, graphs, wanted, limit):
-    job.sample(card(ours=8382), tensors, 7642, ledger=[OURS], wanted=wanted, uses_graphs=graphs, times=3)
+    job.sample(card(ours=8382), tensors, 7642, ledger=[OURS], wanted=wanted, keeps_cache=graphs, times=3)
     assert job.watch.limits[0].limit_mib == limit
 
 

@@ -24,6 +24,6 @@ def allowance(
     def kept(process: Mapping[str, Any]) -> float:
         return float(max(process["tensors_mib"], min(process["peak_reserved_mib"], budget / count)))
 
-    kept_by_others = sum(map(kept, others))
-    divided = kept(own) + (budget - kept(own) - kept_by_others) / count
-    return float(max(divided, card["share_mib"] - overhead - kept_by_others, 0))
+    divided = kept(own) + (budget - kept(own) - sum(map(kept, others))) / count
+    held_by_others = sum(min(kept(other), other["reserved_mib"]) for other in others)
+    return float(max(divided, card["share_mib"] - overhead - held_by_others, 0))

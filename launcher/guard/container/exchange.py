@@ -51,10 +51,10 @@ class Reports:
         self._started_at = time.time()
         self._others: dict[str, dict[str, Any]] = {}
 
-    def write(self, cards: dict[str, dict[str, Any]], uses_graphs: bool, has_ended: bool) -> None:
+    def write(self, cards: dict[str, dict[str, Any]], keeps_cache: bool, has_ended: bool) -> None:
         """Overwrite the report in place: renaming a new file over it would go to the disk every time."""
         times = {"started_at": self._started_at, "written_at": time.time(), "has_ended": has_ended}
-        text = json.dumps({"pid": os.getpid(), "cards": cards, "uses_graphs": uses_graphs, **times}).encode()
+        text = json.dumps({"pid": os.getpid(), "cards": cards, "keeps_cache": keeps_cache, **times}).encode()
         try:
             file = os.open(os.path.join(_REPORTS, self._name), os.O_WRONLY | os.O_CREAT)
             try:

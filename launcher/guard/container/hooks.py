@@ -19,7 +19,8 @@ from typing import Any
 from . import exchange
 from .process import ProcessGuard
 
-_UPDATE_EVERY_S = 0.25
+_UPDATE_EVERY_S, _UPDATE_IN_COMPANY_EVERY_S = 0.25, 0.05
+"""Beside another of the job's processes, the cap must rise as soon as that has let its memory go."""
 _LOCK_TIMEOUT_S = 5.0
 
 
@@ -41,7 +42,7 @@ class _Hooks:
         self._guard: ProcessGuard | None = None
         self._lock = threading.Lock()
         self._lock_holder: int | None = None
-        self._captures = 0
+        self._capturing: set[int] = set()
         self._has_stopped = False
 
     def install(self) -> None:
@@ -51,8 +52,9 @@ class _Hooks:
         self._wrap(native, "_cuda_setMemoryFraction", after=self._after_own_fraction)
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             self._wrap(native, name, before=lambda guard, *_: guard.measure())
-        self._wrap(cuda.CUDAGraph, "capture_begin", before=self._before_capture)
-        self._wrap(cuda.CUDAGraph, "capture_end", after=self._after_capture)
+        self._wrap(cuda.CUDAGraph, "capture_begin", before=self._before_capture, failed=self._after_capture)
+        for name in ("capture_end", "capture_end_pre"):
+            self._wrap(cuda.CUDAGraph, name, after=self._after_capture, failed=self._after_capture)
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(self._finish)
 
@@ -62,6 +64,7 @@ class _Hooks:
         name: str,
         before: Callable[..., None] | None = None,
         after: Callable[..., None] | None = None,
+        failed: Callable[..., None] | None = None,
     ) -> None:
         if (original := getattr(owner, name, None)) is None:
             return
@@ -70,7 +73,12 @@ class _Hooks:
         def wrapper(*arguments: object, **options: object) -> object:
             if before:
                 self._run(before, *arguments)
-            result = original(*arguments, **options)
+            try:
+                result = original(*arguments, **options)
+            except BaseException:
+                if failed:
+                    self._run(failed, *arguments)
+                raise
             if after:
                 self._run(after, *arguments)
             return result
@@ -78,6 +86,11 @@ class _Hooks:
         setattr(owner, name, wrapper)
 
     def _run(self, step: Callable[..., None], *arguments: object) -> None:
+        """Run a step, out of the sight of `torch.compile`, which would trace it if the job's call is being compiled."""
+        hide = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+        (hide(self._run_locked) if hide else self._run_locked)(step, *arguments)
+
+    def _run_locked(self, step: Callable[..., None], *arguments: object) -> None:
         """Run a step under the lock, once CUDA has started. After an error the guard stops, and the job goes on."""
         is_own_call = self._lock_holder == threading.get_ident()
         if self._has_stopped or is_own_call or not self._torch.cuda.is_initialized():
@@ -104,11 +117,11 @@ class _Hooks:
 
     def _keep_updating(self) -> None:
         while not self._has_stopped:
-            time.sleep(_UPDATE_EVERY_S)
-            self._run(self._update)
+            time.sleep(_UPDATE_IN_COMPANY_EVERY_S if self._guard and self._guard.has_company else _UPDATE_EVERY_S)
+            self._run_locked(self._update)
 
     def _update(self, guard: ProcessGuard) -> None:
-        if self._captures:  # A call to CUDA from any thread can spoil the capture of a graph.
+        if self._capturing:  # A call to CUDA from any thread can spoil the capture of a graph.
             guard.report()
         else:
             guard.update()
@@ -130,12 +143,12 @@ class _Hooks:
         guard.note_own_fraction(index, fraction)
         self._update(guard)
 
-    def _before_capture(self, guard: ProcessGuard, *_: object) -> None:
+    def _before_capture(self, guard: ProcessGuard, graph: object, *_: object) -> None:
         guard.uses_graphs = True
-        self._captures += 1
+        self._capturing.add(id(graph))
 
-    def _after_capture(self, guard: ProcessGuard, *_: object) -> None:
-        self._captures = max(self._captures - 1, 0)
+    def _after_capture(self, guard: ProcessGuard, graph: object, *_: object) -> None:
+        self._capturing.discard(id(graph))
 
     def _finish(self) -> None:
         """Report the last figures, and call torch no more: the interpreter is about to go down."""
@@ -146,7 +159,7 @@ class _Hooks:
             guard.report(has_ended=True)
 
         if self._guard:
-            self._run(report)
+            self._run_locked(report)
         self._has_stopped = True
 
     def _give_up(self) -> None:

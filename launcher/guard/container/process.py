@@ -13,7 +13,8 @@ from .allowance import allowance
 LIMITS_EXPIRE_S = 15.0
 
 _MIB = 2**20
-_EMPTY_CACHE_EVERY_S = 1.0
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 60.0
+"""Between two times of emptying the cache. It grows while that does not help, as when the cache is fragmented."""
 
 
 class _Card:
@@ -23,6 +24,7 @@ class _Card:
         self.uuid = uuid
         self.total_mib = total_mib
         self.figures: dict[str, Any] = {"peak_tensors_mib": 0.0, "peak_reserved_mib": 0.0, "is_capped": False}
+        self.has_context = False
         self.fraction: float | None = None
         """What we last told torch."""
         self.reserved_at_expiry_mib: float | None = None
@@ -33,6 +35,8 @@ class ProcessGuard:
 
     def __init__(self, torch: Any, set_fraction: Callable[[float, int], None]) -> None:
         self.uses_graphs = False
+        self.has_company = False
+        """Another of the job's processes is on one of its cards."""
         self._torch = torch
         self._set_fraction = set_fraction
         self._reports = exchange.Reports()
@@ -40,12 +44,21 @@ class ProcessGuard:
         self._uuids = visible_cards([card["uuid"] for card in self._limits["cards"]], os.environ)
         self._cards: dict[int, _Card] = {}
         self._own_fractions: dict[int, float] = {}
-        self._emptied_at = -_EMPTY_CACHE_EVERY_S
+        self._empty_again_at, self._pause = 0.0, _SHORTEST_PAUSE_S
 
     @property
     def card_count(self) -> int:
         """The number of the job's cards that this process can see."""
         return len(self._uuids)
+
+    @property
+    def keeps_cache(self) -> bool:
+        """Whether it is unsafe to empty the cache behind the job's back.
+
+        Graphs use memory by its address. With several cards, torch can free what another card's kernels are yet to
+        write: https://github.com/pytorch/pytorch/issues/196257 and 196258.
+        """
+        return self.uses_graphs or len(self._cards) > 1
 
     def use_card(self, index: int) -> bool:
         """Note that the process uses a card, and tell whether that is news. To touch any other would open a context."""
@@ -60,6 +73,7 @@ class ProcessGuard:
         for index in range(min(len(self._uuids), self._torch._C._cuda_getDeviceCount())):
             if self._torch._C._cuda_hasPrimaryContext(index):
                 self.use_card(index)
+                self._cards[index].has_context = True
 
     def note_own_fraction(self, index: int, fraction: float) -> None:
         """Note that the job has set a limit of its own, and so replaced ours."""
@@ -76,9 +90,11 @@ class ProcessGuard:
         self.measure()
         self._limits = exchange.read_limits() or self._limits
         limits, others = {card["uuid"]: card for card in self._limits["cards"]}, self._reports.others()
+        self.has_company = any(card.uuid in each for each in others for card in self._cards.values())
         for index, card in self._cards.items():
             on_card = [each[card.uuid] for each in others if card.uuid in each]
             self._cap(index, card, self._allowed_mib(card, limits[card.uuid], on_card))
+        self.find_cards()  # Setting a cap may have opened one.
         self.report()
 
     def measure(self) -> None:
@@ -92,8 +108,8 @@ class ProcessGuard:
 
     def report(self, has_ended: bool = False) -> None:
         """Write down the figures as they were last measured."""
-        if self._cards:
-            self._reports.write({card.uuid: card.figures for card in self._cards.values()}, self.uses_graphs, has_ended)
+        if cards := {card.uuid: card.figures for card in self._cards.values() if card.has_context}:
+            self._reports.write(cards, self.keeps_cache, has_ended)
 
     def lift_caps(self) -> None:
         """Leave only the job's own limits in force."""
@@ -121,26 +137,32 @@ class ProcessGuard:
                 self._set_fraction(fraction, index)
             card.fraction, card.figures["is_capped"] = fraction, fraction < own
             if allowed_mib is not None and card.figures["reserved_mib"] > max(allowed_mib, card.figures["tensors_mib"]):
-                self._empty_cache()
+                self._empty_cache(card, allowed_mib)
 
     def _own_fraction(self, index: int) -> float:
-        """Return the job's own limit. Recent releases of torch also take one from PYTORCH_CUDA_ALLOC_CONF."""
+        """Return the job's own limit. Recent releases of torch also take one from PYTORCH_CUDA_ALLOC_CONF.
+
+        Where there is none, cudaMallocAsync gives a huge number.
+        """
         if index not in self._own_fractions:
             get_fraction = getattr(self._torch._C, "_cuda_getMemoryFraction", None)
-            self._own_fractions[index] = get_fraction(index) if get_fraction else 1.0
+            self._own_fractions[index] = min(get_fraction(index), 1.0) if get_fraction else 1.0
         return self._own_fractions[index]
 
-    def _empty_cache(self) -> None:
+    def _empty_cache(self, card: _Card, allowed_mib: float) -> None:
         """Give back what is cached: torch looks at its cap only when it asks the driver for more."""
-        if not self.uses_graphs and time.monotonic() >= self._emptied_at + _EMPTY_CACHE_EVERY_S:
-            self._emptied_at = time.monotonic()
+        if not self.keeps_cache and time.monotonic() >= self._empty_again_at:
             self._torch.cuda.empty_cache()
             self.measure()
+            has_helped = card.figures["reserved_mib"] <= allowed_mib
+            self._pause = _SHORTEST_PAUSE_S if has_helped else min(2 * self._pause, _LONGEST_PAUSE_S)
+            self._empty_again_at = time.monotonic() + self._pause
 
 
 def visible_cards(uuids: list[str], environment: Mapping[str, str]) -> list[str]:
     """Return the UUIDs of cuda:0, cuda:1 and so on, given the container's cards in the order of the bus."""
-    if "CUDA_VISIBLE_DEVICES" not in environment:
+    # With one card the variable is not needed, and a script may have changed it after the driver had read it.
+    if "CUDA_VISIBLE_DEVICES" not in environment or len(uuids) == 1:
         return uuids
     visible = []
     for entry in map(str.strip, environment["CUDA_VISIBLE_DEVICES"].split(",")):

@@ -71,11 +71,9 @@ def _log_error(text: str) -> None:
 
 
 def _restore_path() -> None:
-    sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     # `PYTHONPATH=$PYTHONPATH:src` also names the working folder where the variable was unset, and scripts rely on that.
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    if "LAUNCH_PYTHONPATH_WAS_UNSET" in os.environ and len(entries) > 1:
-        sys.path.append("")
+    was_extended = "LAUNCH_PYTHONPATH_WAS_UNSET" in os.environ and os.pathsep in os.environ.get("PYTHONPATH", "")
+    sys.path[:] = [os.getcwd() if entry == _FOLDER else entry for entry in sys.path if was_extended or entry != _FOLDER]
 
 
 def _run_next_sitecustomize() -> None:

@@ -212,4 +212,5 @@ if IS_NEWEST:
     _accelerator_resetPeakStats = _cuda_resetPeakMemoryStats
 
     def _cuda_getMemoryFraction(index):
-        return 1.0 if cards[index].fraction is None else cards[index].fraction
+        unset = 2**64 / cards[index].total_memory if os.environ.get("STAND_IN_ALLOCATOR") == "async" else 1.0
+        return unset if cards[index].fraction is None else cards[index].fraction

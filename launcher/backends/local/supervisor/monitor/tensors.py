@@ -26,7 +26,7 @@ class TensorUsage:
         self.needed = 0.0
         """The peak of the tensors, the overhead, and room for fragmentation."""
         self.is_capped = False
-        self.uses_graphs = False
+        self.keeps_cache = False
         self.overhead_at_last_report = 0.0
         self.running: list[ProcessReport] = []
         self.is_exiting = False
@@ -92,7 +92,7 @@ class TensorUsage:
         if reports:
             self.has_reported, self.overhead_at_last_report = True, self._overhead_of(len(reports))
             self.is_capped = any(each.cards[self.uuid].is_capped for each in reports)
-            self.uses_graphs = any(each.uses_graphs for each in reports)
+            self.keeps_cache = any(each.keeps_cache for each in reports)
 
     def _overhead_of(self, processes: int) -> float:
         return self.measured_overhead + USUAL_CONTEXT_MIB * max(processes - self.measured_processes, 0)
