@@ -38,13 +38,12 @@ def estimate_busy(parameters: Parameters, observations: Sequence[Observation]) -
 def _estimate(parameters: Parameters, figures: _Figures, differ: Callable[[int, int], bool]) -> int | None:
     """Return the highest figure of the runs that agree in each parameter that has been seen to matter.
 
-    A value that no run has had rules none out, so the estimate errs upwards.
+    Where there is no such run, those count that agree in any such parameter, or else all.
     """
-    alike = figures
-    for name, value in parameters.items():
-        if _matters(name, figures, differ):
-            alike = [(theirs, figure) for theirs, figure in alike if theirs.get(name) == value] or alike
-    return max((figure for _, figure in alike), default=None)
+    relevant = [(name, value) for name, value in parameters.items() if _matters(name, figures, differ)]
+    in_all = [figure for theirs, figure in figures if all(item in theirs.items() for item in relevant)]
+    in_any = [figure for theirs, figure in figures if any(item in theirs.items() for item in relevant)]
+    return max(in_all or in_any or [figure for _, figure in figures], default=None)
 
 
 def _matters(name: str, figures: _Figures, differ: Callable[[int, int], bool]) -> bool:

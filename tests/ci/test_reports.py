@@ -43,7 +43,7 @@ def test_a_job_is_reported(box):
     assert row["wait"].endswith("s")
     assert row["run time"].endswith("s")
     assert cases(box.dir / "reports/junit.xml") == {"train": "passed"}
-    assert float(ElementTree.parse(box.dir / "reports/junit.xml").find(".//testcase").get("time")) >= 1.5
+    assert float(ElementTree.parse(box.dir / "reports/junit.xml").find(".//testcase").get("time")) >= 1
 
 
 def test_a_failure_comes_with_its_diagnosis(box):

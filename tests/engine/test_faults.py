@@ -128,6 +128,7 @@ def test_random_kills_leak_nothing(box):
         command: gpu-alloc 30000 && sleep 1 && touch /workspace/output/done && exit 3
         gpus: {memory: 30000MiB}
     """)
+    detach(box, job, "--set", "name=free")  # On a slow machine, the kills can come before any other is recorded.
     for _ in range(16):
         is_tied = chance.random() < 0.5
         box.start(job, "--set", f"name={'tied' if is_tied else 'free'}", env={"CI": "true" if is_tied else None})

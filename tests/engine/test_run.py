@@ -170,7 +170,7 @@ def test_the_dry_run_line_works_and_asks_for_the_same(box):
 
     def essence(seen):
         text = json.dumps(seen).replace(seen["Config"]["Labels"]["pyg-launch.id"], "ID")
-        seen = json.loads(text.replace("dry-run", "runs/ID/output"))
+        seen = json.loads(text.replace("dry-run-guard", "runs/ID/guard").replace("dry-run", "runs/ID/output"))
         host = ("IpcMode", "Init", "Memory", "MemorySwap", "Ulimits", "LogConfig", "GroupAdd")
         return (
             [seen["HostConfig"][key] for key in host],

@@ -43,6 +43,7 @@ def test_every_user_sees_for_how_long_a_job_has_been_idle(box):
         return [job["idle_seconds"] for job in box.launch("status", "--json", user=OTHER_USER).json["running"]]
 
     until(lambda: (idle_seconds()[0] or 0) >= 5, 90)
+    until(lambda: idle_seconds()[1] is not None)
     assert idle_seconds()[1] == 0
     assert box.launch("status").stdout.count("idle for") == 1
     box.launch("cancel", "--all")

@@ -35,6 +35,7 @@ class Cards:
 
     def __init__(self, host, count):
         self.hung_until = -math.inf
+        self.outsider_mib = 0
         self._host, self._count = host, count
 
     def read(self):
@@ -49,6 +50,7 @@ class Cards:
     def _card(self, index):
         on_it = [each for each in self._host.engine.running() if f"GPU-{index}" in each.reservation.placement.gpus]
         processes = tuple(GpuProcess(id(each), each.program.mib, each.reservation.container) for each in on_it)
+        processes += tuple(GpuProcess(0, mib, None, "eve") for mib in [self.outsider_mib] if mib)
         used, busy = sum(process.used_mib for process in processes), sum(each.program.busy_percent for each in on_it)
         card = Gpu(index, f"GPU-{index}", "A100", (8, 0), CARD_MIB, CARD_MIB - used, used, processes, data_centre=True)
         return replace(card, busy_percent=min(busy, 100))
@@ -205,7 +207,7 @@ class QueueFolder:
         return True
 
     def is_watched(self):
-        return False
+        return self._host.is_watched
 
     def cancel_requests(self):
         return []
@@ -228,6 +230,7 @@ class SimulatedHost:
         self.environment = {"TOKEN"}
         self.disk_full_until = -math.inf
         self.git_takes = 0.01
+        self.is_watched = False
         self.saved = {}
         self.logs = defaultdict(partial(Log, self.clock))
         self.guards, self.activities = defaultdict(Guard), Activities()

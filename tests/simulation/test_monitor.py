@@ -65,6 +65,59 @@ def test_a_victim_that_fails_between_two_samples_is_tried_again_and_the_culprit_
     assert "holding 34.2 GiB with a share of 3.9 GiB" in host.record(victim).attempt_results[0].diagnosis.hint
 
 
+@pytest.mark.parametrize(
+    ("said", "outsider_mib"),
+    [("RuntimeError: CUDA error: out of memory", 0), (OUT_OF_MEMORY, 28_000)],
+    ids=["nobody", "an outsider"],
+)
+def test_a_harmlessly_overgrown_job_does_not_pay_for_what_it_has_not_caused(host, said, outsider_mib):
+    harmless = running(host, Program(200, mib=9000), mib=4000)
+    other = running(host, Program(20, 1, said), mib=30_000)
+    host.run(10)
+    host.cards.outsider_mib = outsider_mib
+    host.run_to_the_end()
+    assert (outcome(host, harmless), host.record(other).attempts) == (("succeeded", 0, None), 1)
+    assert ("not started through launch" in host.record(other).diagnosis.hint) == bool(outsider_mib)
+
+
+def test_the_victim_blames_the_job_that_grew_and_not_the_largest(host):
+    steady, greedy = running(host, Program(300, mib=14_000), mib=2000), running(host, ENDLESS, mib=2000)
+    victim = running(host, Program(100, 1, OUT_OF_MEMORY), Program(), mib=22_000)
+    host.run(200, until=lambda: host.executions(victim)[0].finished_at)
+    grow(host, greedy, 10_000)
+    host.run_to_the_end()
+    assert [host.record(job).state for job in (steady, greedy, victim)] == ["succeeded", "failed", "succeeded"]
+
+
+def test_a_takeover_does_not_stop_a_job_that_has_not_grown(host):
+    job = running(host, Program(200, mib=9000), mib=4000)
+    running(host, Program(200), mib=30_000)
+    host.run(10)
+    host.cards.outsider_mib = 3000
+    host.run(20)
+    host.kill(job)
+    host.recover()
+    host.run_to_the_end()
+    assert outcome(host, job) == ("succeeded", 0, None)
+
+
+def test_a_light_sweep_fills_its_own_card_soon_although_it_waits_for_another():
+    with closing(SimulatedHost(cards=2)) as host:
+        host.is_watched = True
+        running(host, ENDLESS)
+        sweep = host.submit(Program(100, busy_percent=14), runs=2, mib=1000)
+        host.run(6)
+        assert host.executions(f"{sweep}-2")
+
+
+def test_a_jump_of_the_clock_does_not_make_a_working_job_idle(host):
+    job = running(host, Program(1000, cores=1), count=0, idle_timeout=300)
+    host.run(100)
+    host.clock.time = lambda: host.clock.now + 3600
+    host.run_to_the_end()
+    assert outcome(host, job) == ("succeeded", 0, None)
+
+
 def test_free_retries_have_an_end(host):
     running(host, ENDLESS, mib=4000)
     victim = host.submit(Program(1, 1, OUT_OF_MEMORY), mib=30_000)

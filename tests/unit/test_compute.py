@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from launcher.backends.local.supervisor.monitor import GpuUsage
+from launcher.backends.local.supervisor.next_run import LiveCompute, observe
 from launcher.cli.chart import chart
 from launcher.cli.describe import closing_line
 from launcher.host import GpuProcess, Host
@@ -99,6 +100,18 @@ def test_sweep_points_that_need_different_amounts_are_kept_apart(points, asked, 
     parameters = dict(zip(("mib", "seed"), asked, strict=True))
     assert estimate_memory(parameters, seen(*points)) == expected
     assert estimate_busy(parameters, seen(*points)) == (expected and expected // 250)
+
+
+def test_a_point_that_is_large_in_two_ways_gets_the_larger_of_what_they_needed():
+    points = seen(("small", "64", 1000), ("small", "512", 16_000), ("big", "64", 3000))
+    assert estimate_memory({"mib": "big", "seed": "512"}, points) == 16_000
+
+
+def test_a_retry_that_is_still_loading_stands_for_the_share_that_it_was_given():
+    retried = Record(
+        "a", "a", JOB, 0, "running", attempts=2, peak_gpu_memory_mib=520, retry_demand=Demand(ALL, 1, 28_000)
+    )
+    assert observe([retried], LiveCompute({}, is_unknown=False))[0].memory_mib == 28_000
 
 
 OURS, THEIRS = GpuProcess(1, 1000, "ours"), GpuProcess(2, 1000, "theirs")

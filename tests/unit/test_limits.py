@@ -69,7 +69,7 @@ def test_caches_are_wanted_back_only_if_that_lets_a_waiter_start(share, shrinkin
 
 
 def report(at, tensors, reserved, peak_tensors=None, peak_reserved=None, pid=7, started_at=0, **more):
-    figures = CardReport(tensors, reserved, peak_tensors or tensors, peak_reserved or reserved)
+    figures = CardReport(tensors, reserved, peak_tensors or tensors, peak_reserved or reserved, is_capped=True)
     return ProcessReport(pid, started_at, at, {"GPU-0": figures}, **more)
 
 
@@ -87,6 +87,7 @@ class Watched:
             self.now += 1
             state = occupancy([gpu_now], ledger, **site or {})
             self.usage.sample(state.host, [report(self.now - 0.1, *figures, **more)] if figures else [], self.now, 0)
+            self.watch.sample(state, self.now)
             self.watch.set_limits(state, {"GPU-0": wanted})
             must_stop = self.watch.must_stop(state, self.now, self.now - ledger_age)
         return must_stop
@@ -112,6 +113,28 @@ def test_it_is_not_stopped_for_a_conflict_that_another_has_caused(job, intruder)
     job.sample(card(ours=15_000), ledger=ledger, times=10)
     assert not job.sample(card(ours=15_000, **intruder), ledger=ledger, times=10)
     assert job.sample(card(ours=15_500, **intruder), ledger=ledger)
+
+
+def test_of_two_that_have_grown_only_the_one_that_grew_most_is_stopped(job):
+    ledger = [OURS, held("other", 0, 4000), held("third", 0, 10_000)]
+    job.sample(card(ours=9000, other=500), ledger=ledger, times=10)
+    assert not job.sample(card(ours=9100, other=25_000), ledger=ledger, times=2)
+    job.sample(card(ours=9100, other=500), ledger=ledger, times=10)
+    assert job.sample(card(ours=25_000, other=9000), ledger=ledger)
+
+
+def test_anothers_growth_takes_a_jobs_cache_but_not_what_it_was_needing(job):
+    job.sample(card(ours=15_740), 8000, 15_000, times=10)
+    assert not job.sample(card(ours=15_740, outside=17_000), 8000, 15_000, times=10)
+    assert job.watch.limits[0].limit_mib == 8000 * 1.15 + 740
+
+
+def test_a_job_beyond_its_limit_although_torch_keeps_to_the_cap_gets_a_lower_cap(job):
+    ledger = [OURS, held("other", 0, 33_500)]
+    assert not job.sample(card(ours=5988 + 1500), 2193, 5988, 2193, 7642, ledger=ledger, times=3)
+    assert (job.watch.limits[0].limit_mib, job.watch.limits[0].overhead_mib) == (6500, 1500)
+    job.sample(card(ours=5000 + 740), 2193, 5000, 2193, 7642, ledger=ledger, times=2)
+    assert job.watch.limits[0].overhead_mib == 740
 
 
 def test_it_is_stopped_if_it_grew_while_the_promise_was_being_made(job):

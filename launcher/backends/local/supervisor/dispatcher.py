@@ -179,6 +179,8 @@ class Dispatcher:
         assert try_
         if isinstance(result, Waiting):
             self._on_waiting(result, try_.admission)
+            if try_.avoids_own_runs:
+                self._trying.request_later(_POLL_S if try_.live.is_unknown else _POLL_OWN_RUNS_S)
             return
         if try_.queued == 1:  # Otherwise a sweep keeps its ticket from one start to the next.
             self._presence.set_withdrawn()

@@ -5,6 +5,7 @@ import math
 from msgspec import Struct
 
 from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
+from launcher.backends.local.supervisor.monitor.conflicts import TOLERANCE_MIB
 from launcher.backends.local.supervisor.monitor.share_watch import Neighbour
 from launcher.diagnosis import Diagnosis, Oom
 from launcher.placement.learning import share_for
@@ -18,6 +19,7 @@ class MemoryFailure(Struct, frozen=True):
     would_more_help: bool = True
     was_crowded_out: bool = False
     culprit: Neighbour | None = None
+    """The job that must be stopped for it."""
 
 
 def needed_mib(usage: GpuUsage, oom: Oom | None) -> int:
@@ -31,7 +33,8 @@ def explain_stop(monitor: RunMonitor, is_strict: bool) -> MemoryFailure:
     """Explain why the launcher stopped an attempt that had outgrown its share."""
     usage = monitor.usage
     advice = _advice(max(needed_mib(usage, None), usage.share_mib or 0))
-    held = f"It held {format_size(usage.peak_mib or 0)} with a share of {format_size(usage.share_mib or 0)}"
+    held_mib = monitor.held_when_stopped_mib or usage.peak_mib or 0
+    held = f"It held {format_size(held_mib)} with a share of {format_size(usage.share_mib or 0)}"
     if is_strict:
         return MemoryFailure(
             Diagnosis("over_share", f"{held}. This site stops jobs that outgrow their share.\n{advice}")
@@ -59,15 +62,16 @@ def explain_oom(
         )
         return MemoryFailure(Diagnosis(found.cause, hint), would_more_help=False)
 
-    culprits = [each for each in neighbours if each.excess_mib]
-    if oom and sum(each.excess_mib for each in culprits) < oom.asked_mib - (oom.free_mib or 0) and outsiders:
-        culprits = []
+    growers = [each for each in neighbours if each.growth_mib > TOLERANCE_MIB]
+    culprits = growers or [each for each in neighbours if each.excess_mib and not outsiders]
     if not usage.share_mib or not _was_within_share(usage, oom) or not (oom or culprits):
         return MemoryFailure(found)
     within = f"The job ran out of GPU memory within its share of {format_size(usage.share_mib)}, so it is not at fault."
     if culprits:
         hint = f"{within}\nThe memory was taken by {_names(culprits)}."
-        return MemoryFailure(Diagnosis(found.cause, hint), was_crowded_out=True, culprit=culprits[0])
+        return MemoryFailure(
+            Diagnosis(found.cause, hint), was_crowded_out=True, culprit=growers[0] if growers else None
+        )
     if neighbours and not outsiders:
         hint = f"{within}\nAnother job must have outgrown its own for a moment. Also on the card: {_names(neighbours)}."
         return MemoryFailure(Diagnosis(found.cause, hint), was_crowded_out=True)
@@ -83,8 +87,10 @@ def _at_limit(oom: Oom, monitor: RunMonitor, is_strict: bool) -> MemoryFailure:
     needed = max(needed_mib(usage, oom), limit_mib)
     if is_strict:
         why = "this site holds jobs to their share"
+    elif not any(card.limit_mib for card in monitor.shares.limits):
+        why = "a limit falls to the share while no supervisor renews it"
     else:
-        others = _names(monitor.shares.recent_neighbours()) or "other jobs"
+        others = _names(monitor.shares.recent_neighbours()) or "a waiting job"
         why = f"its share is {format_size(share_mib)}, and the rest of the card is kept for {others}"
     hint = f"torch asked for another {format_size(oom.asked_mib)}, which did not fit into the job's limit"
     return MemoryFailure(Diagnosis("over_share", f"{hint} of {format_size(limit_mib)}: {why}.\n{_advice(needed)}"))

@@ -10,6 +10,7 @@ from launcher.placement.compute import FILLS_A_CARD_PERCENT
 from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, estimate_busy
 from launcher.runs.record import ATTEMPT_PHASES, Record
 
+_MORE_THAN_ANY_CARD_MIB = 2**30
 _TIME_TO_SHOW_NEED_S = 30.0
 
 
@@ -28,16 +29,21 @@ def observe(runs: Sequence[Record], live: LiveCompute) -> list[Observation]:
     has_ended = any(run.state == "succeeded" and run.gpu_busy_percent is not None for run in started)
     found = []
     for run in started:
-        memory_mib = run.needed_gpu_memory_mib or run.peak_gpu_memory_mib
         busy = run.gpu_busy_percent if run.state == "succeeded" else None
         if busy is None and not has_ended:  # A figure for a whole run is better: it counts the time spent loading.
             busy = live.working_percent.get(run.id)
-        # A run that has not succeeded may not have reached its peak. It counts if it shows that a share was too small.
-        was_too_small = run.retry_demand or (run.gpu_memory_mib and (memory_mib or 0) > run.gpu_memory_mib)
-        found.append(
-            Observation(run.parameters, memory_mib if run.state == "succeeded" or was_too_small else None, busy)
-        )
+        found.append(Observation(run.parameters, _memory_needed(run), busy))
     return found
+
+
+def _memory_needed(run: Record) -> int | None:
+    """A run that has not succeeded may not have reached its peak, so it counts only if a share was too small for it."""
+    seen_mib = run.needed_gpu_memory_mib or run.peak_gpu_memory_mib
+    if run.state == "succeeded":
+        return seen_mib
+    if run.retry_demand:
+        return max(seen_mib or 0, run.retry_demand.share_mib or _MORE_THAN_ANY_CARD_MIB)
+    return seen_mib if run.gpu_memory_mib and (seen_mib or 0) > run.gpu_memory_mib else None
 
 
 def first_ready(

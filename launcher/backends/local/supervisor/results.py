@@ -107,7 +107,8 @@ def _others_on_its_cards(context: Context, monitor: RunMonitor) -> tuple[list[st
     with suppress_and_log("read the job's GPUs and who else is on them", LaunchError):
         occupancy = context.allocator.snapshot()
         usage.last = usage.last if usage.gpus else occupancy.host
-        monitor.shares.note_neighbours(occupancy, context.loop.clock.time())
+        if usage.share_mib:
+            monitor.shares.sample(occupancy, context.loop.clock.time())
         for gpu in occupancy.host.cards(usage.uuids):
             holders += [describe_holder(each, gpu) for each in occupancy.holders(gpu)]
             outsiders += map(describe_process, occupancy.outsiders(gpu))

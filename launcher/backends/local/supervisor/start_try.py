@@ -42,6 +42,8 @@ class Try(Struct):
     is_creating: bool = False
     earlier: list[Observation] = []
     """From the history, once the thread has read it."""
+    avoids_own_runs: bool = False
+    """Some cards are left out for the compute of the job's other runs, of which no watcher knows."""
     other_names_ran: bool = False
     """`memory: auto` knows nothing, although the job's file has run before."""
 
@@ -104,6 +106,7 @@ def _demand_and_count(context: Context, try_: Try) -> tuple[Demand, int] | Defer
         under_way = [run for run in try_.runs if run.phase in ATTEMPT_PHASES]
         if (apart := without_stacking(demand, under_way, observations, try_.live)).pool != demand.pool:
             demand, count = apart, min(count, len(apart.pool) // demand.count)
+            try_.avoids_own_runs = True
             if not count:
                 return _for_compute(demand.busy_percent)
     return (demand, count) if count > 0 else Deferred()

@@ -62,7 +62,11 @@ class IdleWatch:
         if not self._is_running:
             return
         now, self.cores = self._loop.clock.time(), None
-        if cpu_seconds is not None and now > max(self._read_at, self._started_at):
+        # A longer gap means that the clock has jumped, or that the host has slept.
+        if (
+            cpu_seconds is not None
+            and max(self._read_at, self._started_at) < now < self._read_at + 2 * _LONGEST_INTERVAL_S
+        ):
             self.mean_cores = cpu_seconds / (now - self._started_at)
             if self._cpu_seconds is not None:
                 self.cores = (cpu_seconds - self._cpu_seconds) / (now - self._read_at)

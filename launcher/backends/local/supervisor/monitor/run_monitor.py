@@ -36,6 +36,7 @@ class RunMonitor:
         self.usage = usage
         self.shares = ShareWatch(usage)
         self.idle = IdleWatch(context.loop, container, usage, self._on_cpu_reading)
+        self.held_when_stopped_mib: int | None = None
         self._context = context
         self._sampler = sampler
         self._run_id = run_id
@@ -96,7 +97,7 @@ class RunMonitor:
             self.idle.note_activity()
         self._record(sample.at)
         if sample.ledger_read_at >= self._watched_since and self.usage.share_mib:
-            self.shares.note_neighbours(sample.occupancy, sample.at)
+            self.shares.sample(sample.occupancy, sample.at)
             self.shares.set_limits(sample.occupancy, sample.wanted)
             self._check_share(sample)
             self._publish_if_due()
@@ -126,6 +127,7 @@ class RunMonitor:
             self._run_id, [f"the job has outgrown its share of {format_size(usage.share_mib)}; {then}"]
         )
         if must_stop or usage.container in sample.culprits:
+            self.held_when_stopped_mib = usage.current_mib
             self._stop_run(
                 StopReason.OVER_SHARE, f"it holds {format_size(usage.current_mib)}, which is beyond its limit"
             )

@@ -1,11 +1,11 @@
 """Works out an attempt's limits of GPU memory, and whether it must be stopped for cutting into another's promise."""
 
 import math
-from collections import deque
 from collections.abc import Mapping
 
 from msgspec import Struct
 
+from launcher.backends.local.supervisor.monitor.conflicts import OUTSIDERS, TOLERANCE_MIB, CardConflicts
 from launcher.backends.local.supervisor.monitor.usage import GpuUsage
 from launcher.guard import CardLimit
 from launcher.host import Gpu
@@ -13,10 +13,10 @@ from launcher.placement import Placement, Reservation
 from launcher.placement.capacity import Occupancy, used_by
 from launcher.placement.limits import describe_holder, limit_for, neighbours
 
-_TOLERANCE_MIB = 64
+_GROWTH_IN_A_CONFLICT_MIB = 256
+"""A job that has not caused a conflict is stopped all the same if it goes on growing."""
 _TIME_TO_SHRINK_S = 5.0
 """For a job's guard to learn of a lower limit, and to empty torch's cache."""
-_RECENT_S = 3.0
 _REMEMBER_NEIGHBOURS_S = 10.0
 """From a job's out-of-memory error to the end of its container."""
 
@@ -26,9 +26,19 @@ class Neighbour(Struct, frozen=True):
 
     reservation: Reservation
     description: str
+    growth_mib: int
+    """What it had added beyond its share, at a time when the card could not keep its promises.
+
+    It is 0 if outside processes had added more.
+    """
     excess_mib: int
-    """What it held beyond its share."""
+    """All that it held beyond its share at such a time."""
     seen_at: float
+
+    @property
+    def blame(self) -> tuple[int, int]:
+        """A key to sort by."""
+        return self.growth_mib, self.excess_mib
 
 
 def first_limits(placement: Placement, occupancy: Occupancy) -> list[CardLimit]:
@@ -37,11 +47,11 @@ def first_limits(placement: Placement, occupancy: Occupancy) -> list[CardLimit]:
     return [CardLimit(gpu.uuid, share_mib, share_mib and limit_for("", share_mib, gpu, occupancy)) for gpu in cards]
 
 
-class _CardWatch:
-    def __init__(self) -> None:
-        self.over_since: float | None = None
-        self.harmless: deque[tuple[float, int]] = deque()
-        """The job's use at the latest samples at which every promise could be kept."""
+class _Excess(Struct, frozen=True):
+    """When a job was first seen beyond its limit on a card, and what it held then."""
+
+    since: float
+    mib: int
 
 
 class ShareWatch:
@@ -50,7 +60,11 @@ class ShareWatch:
     def __init__(self, usage: GpuUsage) -> None:
         self.limits: list[CardLimit] = []
         self._usage = usage
-        self._cards = {uuid: _CardWatch() for uuid in usage.uuids}
+        self._conflicts = {
+            uuid: CardConflicts(usage.container, usage.share_mib or 0, usage.before.get(uuid), usage.peak_mib or 0)
+            for uuid in usage.uuids
+        }
+        self._excess: dict[str, _Excess] = {}
         self._neighbours: dict[str, Neighbour] = {}
 
     @property
@@ -71,55 +85,59 @@ class ShareWatch:
     @property
     def over_limit_since(self) -> float | None:
         """Since when it has been seen beyond its limit on some card."""
-        return min((card.over_since for card in self._cards.values() if card.over_since is not None), default=None)
+        return min((each.since for each in self._excess.values()), default=None)
 
     def recent_neighbours(self) -> list[Neighbour]:
-        """Return the jobs that have lately shared a card with it, the most overgrown first."""
-        return sorted(self._neighbours.values(), key=lambda each: -each.excess_mib)
+        """Return the jobs that have lately shared a card with it, the most to blame first."""
+        return sorted(self._neighbours.values(), key=lambda each: each.blame, reverse=True)
+
+    def sample(self, occupancy: Occupancy, now: float) -> None:
+        """Take in the host and the ledger, and remember who else is on its cards in case it runs out of memory."""
+        self._neighbours = {key: n for key, n in self._neighbours.items() if n.seen_at > now - _REMEMBER_NEIGHBOURS_S}
+        for gpu in occupancy.host.cards(self._usage.uuids):
+            (conflicts := self._conflicts[gpu.uuid]).sample(gpu, occupancy, now)
+            for other in neighbours(self._usage.container, gpu, occupancy):
+                excess_mib = max(used_by(other.container, gpu) - (other.placement.share_mib or math.inf), 0)
+                is_outdone = conflicts.growth.get(OUTSIDERS, 0) > (
+                    growth_mib := conflicts.growth.get(other.container, 0)
+                )
+                blame = 0 if is_outdone else growth_mib, int(excess_mib) if conflicts.has_conflict else 0
+                seen = Neighbour(other, describe_holder(other, gpu), *blame, now)
+                if seen.blame >= self._neighbours.get(other.id, seen).blame:
+                    self._neighbours[other.id] = seen
 
     def set_limits(self, occupancy: Occupancy, wanted: Mapping[str, int]) -> None:
         """Work out the limits for the guard. `wanted` is what waiting jobs would take of each card."""
-        usage, limits = self._usage, []
-        for gpu in (gpu for gpu in occupancy.host.gpus if gpu.uuid in usage.uuids):
-            for_waiters = wanted.get(gpu.uuid, 0) if self.can_give_back else 0
-            limit_mib = usage.share_mib and limit_for(usage.container, usage.share_mib, gpu, occupancy, for_waiters)
-            tensors = usage.tensors[gpu.uuid]
-            overhead = math.ceil(tensors.measured_overhead), tensors.measured_processes
-            limits.append(CardLimit(gpu.uuid, usage.share_mib, limit_mib, *overhead))
-        if len(limits) == len(usage.uuids):
-            self.limits = limits
-
-    def note_neighbours(self, occupancy: Occupancy, now: float) -> None:
-        """Remember who else is on its cards, in case it runs out of memory."""
-        self._neighbours = {key: n for key, n in self._neighbours.items() if n.seen_at > now - _REMEMBER_NEIGHBOURS_S}
-        for gpu in occupancy.host.cards(self._usage.uuids):
-            for other in neighbours(self._usage.container, gpu, occupancy):
-                used = used_by(other.container, gpu)
-                seen = Neighbour(
-                    other, describe_holder(other, gpu), max(used - (other.placement.share_mib or used), 0), now
-                )
-                if seen.excess_mib >= self._neighbours.get(other.container, seen).excess_mib:
-                    self._neighbours[other.container] = seen
+        cards = [gpu for gpu in occupancy.host.gpus if gpu.uuid in self._usage.uuids]
+        if len(cards) == len(self._usage.uuids):
+            self.limits = [self._card_limit(gpu, occupancy, wanted.get(gpu.uuid, 0)) for gpu in cards]
 
     def must_stop(self, occupancy: Occupancy, now: float, ledger_read_at: float) -> bool:
-        """Take in a sample, and tell whether the job has grown beyond its limit and is not about to shrink."""
-        cards = occupancy.host.cards(self._usage.uuids)
-        return any([self._must_leave(gpu, occupancy, now, ledger_read_at) for gpu in cards])  # noqa: C419
+        """Tell whether the job has grown beyond its limit and is not about to shrink."""
+        verdicts = [self._judge(gpu, occupancy, now, ledger_read_at) for gpu in occupancy.host.cards(self._usage.uuids)]
+        return any(verdicts)
 
-    def _must_leave(self, gpu: Gpu, occupancy: Occupancy, now: float, ledger_read_at: float) -> bool:
-        usage, card, is_strict = self._usage, self._cards[gpu.uuid], occupancy.settings.stop_overgrown
+    def _card_limit(self, gpu: Gpu, occupancy: Occupancy, wanted_mib: int) -> CardLimit:
+        usage, tensors, conflicts = self._usage, self._usage.tensors[gpu.uuid], self._conflicts[gpu.uuid]
+        for_waiters = wanted_mib if self.can_give_back else 0
+        limit_mib = usage.share_mib and limit_for(usage.container, usage.share_mib, gpu, occupancy, for_waiters)
+        if limit_mib and conflicts.has_conflict and not occupancy.settings.stop_overgrown:
+            # Another's growth takes its cache, but not what it had been needing without harm.
+            limit_mib = max(limit_mib, min(conflicts.use_before_mib, math.ceil(tensors.needed)))
+        published = next((each.limit_mib for each in self.limits if each.uuid == gpu.uuid), None)
+        tensors.check_overhead(used_by(usage.container, gpu), published)
+        return CardLimit(gpu.uuid, usage.share_mib, limit_mib, math.ceil(tensors.overhead), len(tensors.running))
+
+    def _judge(self, gpu: Gpu, occupancy: Occupancy, now: float, ledger_read_at: float) -> bool:
+        usage, is_strict = self._usage, occupancy.settings.stop_overgrown
         used = used_by(usage.container, gpu)
         limit = usage.share_mib and limit_for(usage.container, usage.share_mib, gpu, occupancy)
-        if limit is None or used <= limit + (0 if is_strict else _TOLERANCE_MIB):
-            card.over_since = None
-            card.harmless.append((now, used))
-            while len(card.harmless) > 1 and card.harmless[1][0] < now - _RECENT_S:
-                card.harmless.popleft()
+        if limit is None or used <= limit + (0 if is_strict else TOLERANCE_MIB):
+            self._excess.pop(gpu.uuid, None)
             return False
-        card.over_since = card.over_since or now
-        tensors = usage.tensors[gpu.uuid]
-        if (tensors.could_shrink_to(limit) or tensors.is_exiting) and now < card.over_since + _TIME_TO_SHRINK_S:
+        excess, tensors = self._excess.setdefault(gpu.uuid, _Excess(now, used)), usage.tensors[gpu.uuid]
+        if (tensors.could_shrink_to(limit) or tensors.is_exiting) and now < excess.since + _TIME_TO_SHRINK_S:
             return False
-        # If it has not grown, the conflict is another's doing. And the promise may have ended since we last looked.
-        has_grown = used > min((mib for _, mib in card.harmless), default=0) + _TOLERANCE_MIB
-        return is_strict or (has_grown and ledger_read_at >= card.over_since)
+        is_at_fault = self._conflicts[gpu.uuid].grew_most or used > excess.mib + _GROWTH_IN_A_CONFLICT_MIB
+        # The promise may have ended since we last looked.
+        return is_strict or (is_at_fault and ledger_read_at >= excess.since)

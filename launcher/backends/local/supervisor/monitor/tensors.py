@@ -1,5 +1,6 @@
 """Combines the guard's reports with NVML's figures, to tell what a job needs of a card from what it only caches."""
 
+import math
 from collections import deque
 from collections.abc import Collection, Sequence
 
@@ -31,9 +32,12 @@ class TensorUsage:
         self.running: list[ProcessReport] = []
         self.is_exiting = False
         """A process that reports no more still holds its memory."""
-        self.measured_overhead = 0.0
-        self.measured_processes = 0
+        self._measured_overhead = 0.0
+        self._measured_processes = 0
         self._contexts = 0.0
+        self._least_overhead = 0.0
+        self._kept_to: int | None = None
+        self._last_reserved = 0.0
         self._unresolved: deque[tuple[float, int]] = deque(maxlen=_MAX_UNRESOLVED)
         self._gone: set[tuple[int, float]] = set()
         self._pids_when_one_went: set[int] = set()
@@ -47,6 +51,19 @@ class TensorUsage:
         """Tell whether the guard can bring the job's use down to that, by emptying torch's cache."""
         return bool(self.running) and self.overhead + sum(p.cards[self.uuid].tensors_mib for p in self.running) <= mib
 
+    def check_overhead(self, used_mib: int, limit_mib: int | None) -> None:
+        """Raise the overhead if torch keeps to its cap and the job is beyond its limit all the same.
+
+        `_measure_overhead` sees too little once a cap keeps torch below an earlier peak.
+        """
+        reserved = sum(each.cards[self.uuid].reserved_mib for each in self.running)
+        if reserved == self._last_reserved:
+            self._least_overhead = min(self._least_overhead, used_mib - reserved)
+        is_kept = limit_mib and self.running and self.is_capped and reserved + self.overhead <= limit_mib
+        if limit_mib and is_kept and (self._kept_to or math.inf) <= limit_mib < used_mib:
+            self._least_overhead = self.overhead + used_mib - limit_mib
+        self._kept_to, self._last_reserved = limit_mib if is_kept else None, reserved
+
     def sample(self, now: float, used_mib: int, pids: Collection[int], reports: Sequence[ProcessReport]) -> None:
         """Take in what NVML has just shown of the job, and the reports that were read after that."""
         reports = [each for each in reports if self.uuid in each.cards]
@@ -59,7 +76,8 @@ class TensorUsage:
         if len(news) > len(self.running):
             self._pids_when_one_went = set(pids)
             self._unresolved.clear()
-            self.measured_overhead, self.measured_processes, self._contexts = 0.0, 0, 0.0
+            self._measured_overhead, self._measured_processes, self._contexts = 0.0, 0, 0.0
+            self._least_overhead = 0.0
         self.is_exiting = len(self._pids_when_one_went.intersection(pids)) > len(self.running)
         if not self.is_exiting:
             self._unresolved.append((now, used_mib))
@@ -77,7 +95,7 @@ class TensorUsage:
             self._contexts = min(max(self._contexts, overhead), LARGEST_CONTEXT_MIB * len(reports))
             overhead = max(overhead, self._contexts)
             is_plausible = overhead >= LEAST_CONTEXT_MIB * len(reports)
-            self.measured_overhead, self.measured_processes = (overhead, len(reports)) if is_plausible else (0.0, 0)
+            self._measured_overhead, self._measured_processes = (overhead, len(reports)) if is_plausible else (0.0, 0)
             self.needed = max(self.needed, overhead)
 
     def _note_peaks(self, reports: Sequence[ProcessReport]) -> None:
@@ -95,7 +113,8 @@ class TensorUsage:
             self.keeps_cache = any(each.keeps_cache for each in reports)
 
     def _overhead_of(self, processes: int) -> float:
-        return self.measured_overhead + USUAL_CONTEXT_MIB * max(processes - self.measured_processes, 0)
+        unmeasured = USUAL_CONTEXT_MIB * max(processes - self._measured_processes, 0)
+        return max(self._measured_overhead + unmeasured, self._least_overhead)
 
 
 def _key(report: ProcessReport) -> tuple[int, float]:

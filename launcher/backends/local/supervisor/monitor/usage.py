@@ -32,7 +32,7 @@ class GpuUsage:
         self.is_resumed = False
         self.tensors = {uuid: TensorUsage(uuid) for uuid in self.uuids}
         self.compute = ComputeUsage()
-        self._before = {gpu.uuid: gpu for gpu in before.gpus}
+        self.before = {gpu.uuid: gpu for gpu in before.gpus}
         self._idle_threshold = idle_threshold
         self._samples = SampleCollector()
         self._sampled_peak_mib = 0
@@ -98,7 +98,7 @@ class GpuUsage:
         """Take in a snapshot of the host, and the guard's reports that were read after it."""
         since_last = 0 if self.sampled_at is None else max(now - self.sampled_at, 0)
         self.last, self.sampled_at = host, now
-        cards = [(gpu, self._presence(gpu), self._before.get(gpu.uuid)) for gpu in self.gpus]
+        cards = [(gpu, self._presence(gpu), self.before.get(gpu.uuid)) for gpu in self.gpus]
         self._has_gap |= not cards or since_last > LONGEST_GAP_S
         self._was_always_absent &= all(presence is Presence.ABSENT for _, presence, _ in cards)
 
@@ -132,7 +132,7 @@ class GpuUsage:
 
     def _is_absent(self, gpu: Gpu) -> bool:
         """Tell whether all that is on the card is known not to be ours."""
-        earlier = self._before.get(gpu.uuid)
+        earlier = self.before.get(gpu.uuid)
         old = {process.pid for process in earlier.processes} if earlier else ()
         others = all(process.pid in old or process.container not in (None, self.container) for process in gpu.processes)
         floor = min(untraced_mib(earlier or gpu), self._idle_threshold)
