@@ -54,6 +54,8 @@ class CardReport(Struct, frozen=True):
     peak_reserved_mib: _Mib
     is_capped: bool = False
     """Our limit is in force, and is lower than any of the job's own."""
+    has_context: bool = True
+    """Only a process that has opened the card takes a part of the limit."""
 
 
 class ProcessReport(Struct, frozen=True):

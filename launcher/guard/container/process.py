@@ -23,8 +23,8 @@ class _Card:
     def __init__(self, uuid: str, total_mib: float) -> None:
         self.uuid = uuid
         self.total_mib = total_mib
-        self.figures: dict[str, Any] = {"peak_tensors_mib": 0.0, "peak_reserved_mib": 0.0, "is_capped": False}
-        self.has_context = False
+        self.figures: dict[str, Any] = {"peak_tensors_mib": 0.0, "peak_reserved_mib": 0.0}
+        self.figures.update(is_capped=False, has_context=False)
         self.fraction: float | None = None
         """What we last told torch."""
         self.reserved_at_expiry_mib: float | None = None
@@ -73,7 +73,7 @@ class ProcessGuard:
         for index in range(min(len(self._uuids), self._torch._C._cuda_getDeviceCount())):
             if self._torch._C._cuda_hasPrimaryContext(index):
                 self.use_card(index)
-                self._cards[index].has_context = True
+                self._cards[index].figures["has_context"] = True
 
     def note_own_fraction(self, index: int, fraction: float) -> None:
         """Note that the job has set a limit of its own, and so replaced ours."""
@@ -92,7 +92,7 @@ class ProcessGuard:
         limits, others = {card["uuid"]: card for card in self._limits["cards"]}, self._reports.others()
         self.has_company = any(card.uuid in each for each in others for card in self._cards.values())
         for index, card in self._cards.items():
-            on_card = [each[card.uuid] for each in others if card.uuid in each]
+            on_card = [each[card.uuid] for each in others if each.get(card.uuid, {}).get("has_context")]
             self._cap(index, card, self._allowed_mib(card, limits[card.uuid], on_card))
         self.find_cards()  # Setting a cap may have opened one.
         self.report()
@@ -108,7 +108,7 @@ class ProcessGuard:
 
     def report(self, has_ended: bool = False) -> None:
         """Write down the figures as they were last measured."""
-        if cards := {card.uuid: card.figures for card in self._cards.values() if card.has_context}:
+        if cards := {card.uuid: card.figures for card in self._cards.values()}:
             self._reports.write(cards, self.keeps_cache, has_ended)
 
     def lift_caps(self) -> None:

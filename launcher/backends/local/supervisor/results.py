@@ -9,6 +9,7 @@ from launcher.backends.local.lock import LOCK_HEARTBEAT_S
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.memory_failure import explain_oom, explain_stop, needed_mib
 from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
+from launcher.backends.local.supervisor.monitor.run_monitor import outgrown_warning
 from launcher.diagnosis import Evidence, diagnose, last_oom
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.placement import Demand
@@ -98,7 +99,10 @@ def report(
     event = structs.replace(event, diagnosis=diagnose(evidence))
     demand = (run.retry_demand or recovery.demand) if recovery else None
     event = _with_memory_failure(context, run, event, monitor, output, outsiders, demand)
-    return AttemptReport(event, changes, _unused_gpu_warnings(monitor, *span) if is_success else [])
+    warnings = _unused_gpu_warnings(monitor, *span) if is_success else []
+    if usage.share_mib and (usage.needed_mib or usage.peak_mib or 0) > usage.share_mib:  # A spike, or a short job.
+        warnings.append(outgrown_warning(usage.share_mib, context.allocator.settings()))
+    return AttemptReport(event, changes, warnings)
 
 
 def _others_on_its_cards(context: Context, monitor: RunMonitor) -> tuple[list[str], list[str]]:

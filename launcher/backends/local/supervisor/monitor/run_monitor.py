@@ -15,6 +15,7 @@ from launcher.runs.events import StopRequested
 from launcher.runs.record import Phase, Record, StopReason, names_of
 from launcher.runtime.interface import Container
 from launcher.scheduling.activity import Activity
+from launcher.settings import Settings
 from launcher.units import format_duration, format_size
 
 STALL_WARNING_AFTER_S = 30 * 60.0
@@ -25,6 +26,16 @@ _PEAK_GROWTH_TO_SAVE = 1.05
 _SAVE_AT_LEAST_AFTER_S, _SAVE_AT_MOST_AFTER_S = 2.0, 60.0
 _LONGEST_START_UP_S = 60.0
 _LOADING_CORES = 0.2
+
+
+def outgrown_warning(share_mib: int, settings: Settings) -> str:
+    """Return the warning for a job that needs more than its share."""
+    then = (
+        "this site stops such jobs"
+        if settings.stop_overgrown
+        else "it fails if it reaches for what others were promised"
+    )
+    return f"the job has outgrown its share of {format_size(share_mib)}; {then}"
 
 
 class RunMonitor:
@@ -121,11 +132,7 @@ class RunMonitor:
             return
         if not must_stop and usage.needed_mib is not None and usage.needed_mib <= usage.share_mib:
             return  # It is only torch's cache.
-        is_strict = sample.occupancy.settings.stop_overgrown
-        then = "this site stops such jobs" if is_strict else "it fails if it reaches for what others were promised"
-        self._context.recorder.warn(
-            self._run_id, [f"the job has outgrown its share of {format_size(usage.share_mib)}; {then}"]
-        )
+        self._context.recorder.warn(self._run_id, [outgrown_warning(usage.share_mib, sample.occupancy.settings)])
         if must_stop or usage.container in sample.culprits:
             self.held_when_stopped_mib = usage.current_mib
             self._stop_run(
