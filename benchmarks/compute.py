@@ -7,6 +7,7 @@ Kinds, shares, lengths and the order are drawn independently, and no job has run
 import json
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
@@ -35,25 +36,33 @@ class Load(NamedTuple):
 
 
 def measure(quick: bool) -> list[Figure]:
-    singles, runs = (2, 2) if quick else (12, 12)
-    mixes = [_mix(seed, singles, runs) for seed in SEEDS[: 1 if quick else None]]
-    name = f"mean time to completion of {singles} jobs and 2 sweeps of {runs}, half light and half busy"
-    without_sweeps = [[load for load in mix if load.runs == 1] for mix in mixes]
-    return [_compare(name, mixes, TARGET), _compare("the same without the sweeps", without_sweeps, None)]
+    seeds, part = (SEEDS[:1], 4) if quick else (SEEDS, 1)
+    singles = [("light", 1)] * (8 // part) + [("heavy", 1)] * (4 // part)
+    sweeps = {kind: (kind, 16 // part) for kind in ("light", "heavy")}
+    rows = [
+        ("8 light jobs, 4 busy ones and a busy sweep of 16, of 2 to 6 GB", [*singles, sweeps["heavy"]], 6000, TARGET),
+        ("the same without the sweep", singles, 6000, None),
+        ("the same with a light sweep too, and 2 to 12 GB", [*singles, *sweeps.values()], 12_000, None),
+    ]
+    return [_compare(name, [_mix(seed, jobs, mib) for seed in seeds], target) for name, jobs, mib, target in rows]
 
 
-def _mix(seed: int, singles: int, runs: int) -> list[Load]:
+def _mix(seed: int, jobs: list[tuple[str, int]], most_mib: int) -> list[Load]:
     chance = random.Random(seed)
-    shapes = [(kind, count) for kind in ("light", "heavy") for count in [1] * (singles // 2) + [runs]]
-    chance.shuffle(shapes)
-    return [Load(kind, chance.randint(2000, 12_000), round(chance.uniform(8, 12), 1), count) for kind, count in shapes]
+    shuffled = chance.sample(jobs, len(jobs))
+    return [
+        Load(kind, chance.randint(2000, most_mib), round(chance.uniform(8, 12), 1), runs) for kind, runs in shuffled
+    ]
 
 
 def _compare(name: str, mixes: list[list[Load]], target: float | None) -> Figure:
-    ours, theirs = ([_mean_time(launch, mix) for mix in mixes] for launch in (LAUNCH, released.install()))
+    """Both versions play each mix at the same time, on cards of their own."""
+    versions = LAUNCH, released.install()
+    with ThreadPoolExecutor(len(versions)) as pool:
+        ours, theirs = zip(*[list(pool.map(_mean_time, versions, [mix, mix])) for mix in mixes], strict=True)
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
     return Figure(
-        name,
+        f"mean time to completion: {name}",
         duration(ours),
         f"version 0.1: {duration(theirs)}",
         f"{median(ratios):.2f} times ({', '.join(f'{each:.2f}' for each in ratios)})",

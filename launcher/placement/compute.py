@@ -20,10 +20,12 @@ _BUSY_PER_BUS_PERCENT = 100 / 70
 
 def load_as_read(gpu: Gpu) -> int:
     """Return the load that NVML's figures show, which is 100 at most; 0 if it has none."""
-    busy, count = gpu.busy_percent or 0, len(gpu.processes)
-    if count == 1 or gpu.memory_bus_percent is None:
-        return busy
-    return min(busy, round(_LIGHT_PROCESS_PERCENT * max(count, 1) + _BUSY_PER_BUS_PERCENT * gpu.memory_bus_percent))
+    return _load(gpu, light_processes=max(len(gpu.processes), 1))
+
+
+def has_busy_process(gpu: Gpu) -> bool:
+    """Tell whether some one process may be filling the card's time, as opposed to several light ones."""
+    return _load(gpu, light_processes=1) >= FILLS_A_CARD_PERCENT
 
 
 def load_of(gpu: Gpu, holders: Sequence[Reservation]) -> int:
@@ -40,3 +42,10 @@ def count_unknown(gpu: Gpu, holders: Sequence[Reservation]) -> int:
     """Count the jobs on a card that `load_of` knows nothing about."""
     present = {process.container for process in gpu.processes}
     return sum(each.placement.busy_percent is None and each.container not in present for each in holders)
+
+
+def _load(gpu: Gpu, light_processes: int) -> int:
+    busy = gpu.busy_percent or 0
+    if len(gpu.processes) == 1 or gpu.memory_bus_percent is None:
+        return busy
+    return min(busy, round(_LIGHT_PROCESS_PERCENT * light_processes + _BUSY_PER_BUS_PERCENT * gpu.memory_bus_percent))

@@ -1,12 +1,11 @@
 """A run's GPU memory and utilisation over time, in a fixed amount of space."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 MAX_POINTS = 60
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(Struct, frozen=True):
     """One point for each interval since the attempt's start. A point is None where nothing was sampled."""
 
     interval_s: float = 1.0
@@ -42,8 +41,7 @@ class SampleCollector:
         return Samples(self._interval_s, tuple(each.memory_mib for each in self._points), busy) if busy else None
 
 
-@dataclass(frozen=True)
-class _Point:
+class _Point(Struct, frozen=True):
     memory_mib: int | None = None
     busy_sum: float = 0.0
     seconds: float = 0.0

@@ -152,6 +152,16 @@ def test_a_sweep_does_not_stack_runs_that_each_fill_a_card(program, keys, at_onc
         assert host.record(sweep).state == "succeeded"
 
 
+@pytest.mark.parametrize(("busy_percent", "at_once"), [(98, 1), (14, 3)])
+def test_a_sweep_beside_a_busy_job_stacks_only_once_it_is_seen_to_be_light(host, busy_percent, at_once):
+    running(host, Program(50, busy_percent=98), mib=1000)
+    host.submit(Program(100, busy_percent=busy_percent), runs=3, mib=1000)
+    host.run(45)
+    assert len(host.engine.running()) == 2
+    host.run(20)
+    assert len(host.engine.running()) == at_once
+
+
 def test_a_sweep_that_keeps_apart_says_so_and_holds_no_other_job_back(host):
     sweep = running(host, Program(100, busy_percent=98), runs=2, mib=1000)
     host.run(10)

@@ -146,8 +146,8 @@ def test_a_jobs_own_utilisation(periods, expected):
     assert after(*periods).compute.busy_percent == expected
 
 
-@pytest.mark.parametrize(("busy", "expected"), [(100, 100), (14, 14)])
-def test_beside_an_idle_process_the_load_that_a_job_adds_is_its_own(busy, expected):
+@pytest.mark.parametrize(("busy", "expected"), [(100, 100), (14, None)])
+def test_beside_an_idle_process_heavy_work_is_the_newcomers(busy, expected):
     assert after((5, [OURS, THEIRS], busy), before=[THEIRS]).compute.working_percent == expected
 
 

@@ -88,10 +88,11 @@ class Attempts:
     def live_compute(self) -> LiveCompute:
         """Return what the attempts so far have shown of their compute."""
         for run_id, monitor in self._monitors.items():
-            self._has_shown_compute |= not monitor.is_starting_up
+            self._has_shown_compute |= monitor.has_shown_compute
             if (percent := monitor.usage.compute.working_percent) is not None:
                 self._working_percent[run_id] = percent
-        return LiveCompute(dict(self._working_percent), is_unknown=not self._has_shown_compute)
+        is_obscured = any(monitor.usage.compute.is_obscured for monitor in self._monitors.values())
+        return LiveCompute(dict(self._working_percent), not self._has_shown_compute, is_obscured)
 
     def _add(self, run_id: str, usage: GpuUsage, origin: Session | Adoption | None, output_since: float = 0.0) -> None:
         context, on_end = self._context, partial(self._on_end, run_id)
@@ -101,8 +102,9 @@ class Attempts:
 
     def _on_end(self, run_id: str, event: Event) -> None:
         def finish() -> None:
-            del self._attempts[run_id], self._monitors[run_id]
-            self._has_shown_compute |= isinstance(event, Exited)
+            del self._attempts[run_id]
+            compute = self._monitors.pop(run_id).usage.compute
+            self._has_shown_compute |= isinstance(event, Exited) and not compute.was_obscured
             self.unjudged.discard(run_id)
             self._context.apply(run_id, event)
 

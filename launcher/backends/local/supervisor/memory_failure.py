@@ -32,17 +32,12 @@ def needed_mib(usage: GpuUsage, oom: Oom | None) -> int:
 def explain_stop(monitor: RunMonitor, is_strict: bool) -> MemoryFailure:
     """Explain why the launcher stopped an attempt that had outgrown its share."""
     usage = monitor.usage
-    advice = _advice(max(needed_mib(usage, None), usage.share_mib or 0))
-    held_mib = monitor.held_when_stopped_mib or usage.peak_mib or 0
+    held_mib, needed = monitor.held_when_stopped_mib or usage.peak_mib or 0, needed_mib(usage, None)
+    advice = _advice(needed if needed > (usage.share_mib or 0) else held_mib)  # It could not give its cache back.
     held = f"It held {format_size(held_mib)} with a share of {format_size(usage.share_mib or 0)}"
-    if is_strict:
-        return MemoryFailure(
-            Diagnosis("over_share", f"{held}. This site stops jobs that outgrow their share.\n{advice}")
-        )
     others = _names(monitor.shares.recent_neighbours()) or "another job"
-    return MemoryFailure(
-        Diagnosis("over_share", f"{held}, and so took memory that was promised to {others}.\n{advice}")
-    )
+    why = "this site stops jobs that outgrow their share" if is_strict else f"so took what was promised to {others}"
+    return MemoryFailure(Diagnosis("over_share", f"{held}, and {why}.\n{advice}"))
 
 
 def explain_oom(

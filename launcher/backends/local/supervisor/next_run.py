@@ -20,7 +20,9 @@ class LiveCompute(Struct, frozen=True):
     working_percent: Mapping[str, int]
     """By run: how busy it has kept its card since its work there began."""
     is_unknown: bool
-    """No run has come far enough to show anything, but one is about to."""
+    """No run has shown anything yet."""
+    is_obscured: bool = False
+    """One is on a busy card, and it cannot be told whose work that is."""
 
 
 def observe(runs: Sequence[Record], live: LiveCompute) -> list[Observation]:

@@ -113,6 +113,8 @@ def _others_on_its_cards(context: Context, monitor: RunMonitor) -> tuple[list[st
         usage.last = usage.last if usage.gpus else occupancy.host
         if usage.share_mib:
             monitor.shares.sample(occupancy, context.loop.clock.time())
+        if usage.share_mib and not monitor.shares.limits and not usage.is_resumed:  # It ended before the first sample.
+            monitor.shares.set_limits(occupancy, {})
         for gpu in occupancy.host.cards(usage.uuids):
             holders += [describe_holder(each, gpu) for each in occupancy.holders(gpu)]
             outsiders += map(describe_process, occupancy.outsiders(gpu))

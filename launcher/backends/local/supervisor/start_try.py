@@ -21,8 +21,6 @@ from launcher.runtime.request import request_for
 from launcher.scheduling.allocator import Allocation, busy_error
 from launcher.scheduling.policy import Ticket
 
-_UNTIL_IT_SHOWS = "its first runs to show how busy they keep a GPU"
-
 
 class Try(Struct):
     """What a try's thread needs to know, and what it shares with the loop."""
@@ -108,14 +106,15 @@ def _demand_and_count(context: Context, try_: Try) -> tuple[Demand, int] | Defer
             demand, count = apart, min(count, len(apart.pool) // demand.count)
             try_.avoids_own_runs = True
             if not count:
-                return _for_compute(demand.busy_percent)
+                return _for_compute(demand.busy_percent, try_.live)
     return (demand, count) if count > 0 else Deferred()
 
 
-def _for_compute(busy_percent: int | None) -> Deferred:
-    if busy_percent is None:
-        return Deferred(_UNTIL_IT_SHOWS, is_brief=True)
-    return Deferred("a GPU without another of its runs, since each keeps a GPU busy; `parallel` would stack them")
+def _for_compute(busy_percent: int | None, live: LiveCompute) -> Deferred:
+    if busy_percent is None and not live.is_obscured:
+        return Deferred("its first runs to show how busy they keep a GPU", is_brief=True)
+    why = "theirs are busy" if busy_percent is None else "each keeps a GPU busy"
+    return Deferred(f"a GPU without another of its runs, since {why}; `parallel` would stack them")
 
 
 def _create(context: Context, try_: Try, interactive: bool, placement: Placement, occupancy: Occupancy) -> str:

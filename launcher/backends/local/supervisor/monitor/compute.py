@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from launcher.host import Gpu
-from launcher.placement.compute import load_as_read
+from launcher.placement.compute import has_busy_process
 
 _LEAST_ALONE_S, _ENOUGH_ALONE_S = 0.5, 60.0
 _WORK_TO_JUDGE_S = 3.0
@@ -27,6 +27,9 @@ class ComputeUsage:
         """At the last sample. What cannot be known counts as work."""
         self.may_have_worked = False
         self.has_worked = False
+        self.is_obscured = False
+        """At the last sample a card was kept busy, and it cannot be told by whom."""
+        self.was_obscured = False
         self._seconds = dict.fromkeys(Presence, 0.0)
         self._busy_alone = 0.0
         self._since_first_work = 0.0
@@ -56,7 +59,7 @@ class ComputeUsage:
 
     def sample(self, seconds: float, cards: Sequence[tuple[Gpu, Presence, Gpu | None]]) -> None:
         """Take in each card, whether the job is on it, and the card as it was before the job started."""
-        self.may_be_working = not cards
+        self.may_be_working, self.is_obscured = not cards, False
         own_figures = []
         for gpu, presence, before in cards:
             self.may_be_working |= presence is not Presence.ABSENT and gpu.busy_percent != 0
@@ -66,7 +69,9 @@ class ComputeUsage:
             self._busy_alone += seconds * (gpu.busy_percent or 0) * (presence is Presence.ALONE)
             if (own := _own_load(gpu, presence, before)) is not None:
                 own_figures.append(own)
+            self.is_obscured |= own is None and has_busy_process(gpu)
         self.may_have_worked |= self.may_be_working
+        self.was_obscured |= self.is_obscured
         self.has_worked |= any(own_figures)
         if self.has_worked and own_figures:
             self._since_first_work += seconds
@@ -74,12 +79,11 @@ class ComputeUsage:
 
 
 def _own_load(gpu: Gpu, presence: Presence, before: Gpu | None) -> int | None:
-    """Return the job's part of a card's load. Beside processes that were there before it, that is what it has added."""
-    if gpu.busy_percent is None:
-        return None
+    """Return the job's part of a card's load. Beside others, that is known only if it alone can have made it busy."""
     if presence is not Presence.WITH_OTHERS:
         return gpu.busy_percent if presence is Presence.ALONE else 0
-    newcomers = {
-        each.container for each in gpu.processes if before and each.pid not in {p.pid for p in before.processes}
-    }
-    return max(load_as_read(gpu) - load_as_read(before), 0) if before and len(newcomers) == 1 else None
+    if not before or has_busy_process(before) or not has_busy_process(gpu):
+        return None
+    earlier = {process.pid for process in before.processes}
+    newcomers = {process.container for process in gpu.processes if process.pid not in earlier}
+    return gpu.busy_percent if len(newcomers) == 1 else None

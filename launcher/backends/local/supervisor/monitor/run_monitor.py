@@ -20,6 +20,10 @@ from launcher.units import format_duration, format_size
 
 STALL_WARNING_AFTER_S = 30 * 60.0
 
+_STALL_WARNING = (
+    f"the job had no output, no CPU time and no GPU work for {format_duration(STALL_WARNING_AFTER_S)}, so it may hang; "
+    "`idle_timeout` stops such a job"
+)
 _RENEW_EVERY_S = 4.0
 """Limits and the activity both expire after 15 s."""
 _PEAK_GROWTH_TO_SAVE = 1.05
@@ -60,14 +64,14 @@ class RunMonitor:
         self._publishing = BackgroundTask(context.loop, "publish the job's limits", self._begin_publishing)
 
     @property
-    def is_starting_up(self) -> bool:
-        """Whether it has yet to show how busy it will keep its card. One that just sleeps has shown that."""
+    def has_shown_compute(self) -> bool:
+        """Whether there is no more to wait for, to know how busy it keeps its card. One that sleeps has shown that."""
         compute, age = self.usage.compute, self._context.loop.clock.time() - self._started_at
-        is_measurable = not self.usage.is_resumed and all(gpu.busy_percent is not None for gpu in self.usage.gpus)
-        if not is_measurable or compute.working_percent is not None or age > _LONGEST_START_UP_S:
-            return False
+        if compute.working_percent is not None or any(gpu.busy_percent is None for gpu in self.usage.gpus):
+            return True
         cores = self.idle.mean_cores if self.idle.cores is None else self.idle.cores
-        return compute.has_worked or not self.idle.has_reading or (cores or 0) >= _LOADING_CORES
+        is_asleep = self.idle.has_reading and (cores or 0) < _LOADING_CORES and not compute.has_worked
+        return not compute.is_obscured and (is_asleep or age > _LONGEST_START_UP_S)
 
     @property
     def _run(self) -> Record:
@@ -117,9 +121,8 @@ class RunMonitor:
         recorder, run, usage = self._context.recorder, self._run, self.usage
         interval = min(max((now - self._started_at) / 4, _SAVE_AT_LEAST_AFTER_S), _SAVE_AT_MOST_AFTER_S)
         peaks = (usage.peak_mib, run.peak_gpu_memory_mib), (usage.needed_mib, run.needed_gpu_memory_mib)
-        if now >= self._saved_at + interval or any(
-            (new or 0) > _PEAK_GROWTH_TO_SAVE * (old or 0) for new, old in peaks
-        ):
+        has_grown = any((new or 0) > _PEAK_GROWTH_TO_SAVE * (old or 0) for new, old in peaks)
+        if has_grown or now >= self._saved_at + interval:
             self._saved_at = now
             recorder.update(run.id, **usage.figures())
         if not run.gpus:  # Its last supervisor died before it had saved them.
@@ -135,9 +138,7 @@ class RunMonitor:
         self._context.recorder.warn(self._run_id, [outgrown_warning(usage.share_mib, sample.occupancy.settings)])
         if must_stop or usage.container in sample.culprits:
             self.held_when_stopped_mib = usage.current_mib
-            self._stop_run(
-                StopReason.OVER_SHARE, f"it holds {format_size(usage.current_mib)}, which is beyond its limit"
-            )
+            self._stop_run(StopReason.OVER_SHARE, f"it holds {format_size(usage.current_mib)}, beyond its limit")
 
     def _on_cpu_reading(self) -> None:
         run, now = self._run, self._context.loop.clock.time()
@@ -145,10 +146,7 @@ class RunMonitor:
         if run.job.idle_timeout and idle_for >= run.job.idle_timeout and run.phase is Phase.RUNNING:
             self._stop_run(StopReason.STALLED, f"idle for {format_duration(run.job.idle_timeout)}")
         elif run.job.idle_timeout is None and not run.job.session and idle_for >= STALL_WARNING_AFTER_S:
-            quiet = f"no output, no CPU time and no GPU work for {format_duration(STALL_WARNING_AFTER_S)}"
-            self._context.recorder.warn(
-                run.id, [f"the job had {quiet}, so it may hang; `idle_timeout` stops such a job"]
-            )
+            self._context.recorder.warn(run.id, [_STALL_WARNING])
         self._publish_if_due()
 
     def _stop_run(self, reason: StopReason, why: str) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from launcher.backends.local.supervisor.monitor.compute import ComputeUsage, Presence
-from launcher.backends.local.supervisor.monitor.tensors import LARGEST_CONTEXT_MIB, LEAST_CONTEXT_MIB, TensorUsage
+from launcher.backends.local.supervisor.monitor.overhead import LARGEST_CONTEXT_MIB, LEAST_CONTEXT_MIB
+from launcher.backends.local.supervisor.monitor.tensors import TensorUsage
 from launcher.guard import ProcessReport
 from launcher.host import Gpu, Host
 from launcher.placement import Placement
