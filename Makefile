@@ -26,11 +26,13 @@ pytest: lint
 	nice $(PYTEST) -n 4 --dist loadgroup --no-loadscope-reorder
 
 # The tests' other users write their measurements too, so the folder is open to all.
+# Only the simulation is traced with greenlets: that mode can hang a process in which a thread ends.
 coverage: export COVERAGE_FILE := $(CURDIR)/.bench/coverage/data
 coverage: export SCHEDULES ?= 200
 coverage: .venv/.installed ## `make test` with the branch coverage of launcher, subprocesses included (as root)
 	rm -rf .bench/coverage && install -d -m 1777 .bench/coverage
-	$(MAKE) test PYTEST='$(BIN)/coverage run -m pytest'
+	$(MAKE) test PYTEST='$(BIN)/coverage run -m pytest --ignore tests/simulation'
+	$(BIN)/coverage run --parallel-mode --concurrency thread,greenlet -m pytest tests/simulation
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
