@@ -3,7 +3,7 @@
 from launcher.diagnosis.engine import diagnose_engine
 from launcher.diagnosis.evidence import Diagnosis, Evidence
 from launcher.diagnosis.job import RETRYABLE, diagnose
-from launcher.diagnosis.oom import Oom, last_oom, oom_needed_mib
+from launcher.diagnosis.oom import Oom, last_oom
 from launcher.diagnosis.scripts import device_warnings, spawns_workers
 
 __all__ = [
@@ -15,6 +15,5 @@ __all__ = [
     "diagnose",
     "diagnose_engine",
     "last_oom",
-    "oom_needed_mib",
     "spawns_workers",
 ]

@@ -38,14 +38,8 @@ class Oom(Struct, frozen=True):
 
     @property
     def needed_mib(self) -> int:
-        """What the process held plus what it asked for."""
+        """What the process held plus what it asked for, which is a lower bound of its need."""
         return math.ceil(self.held_mib + self.asked_mib)
-
-
-def oom_needed_mib(output: str) -> int | None:
-    """Return a lower bound of what the process needed when it last ran out of memory."""
-    oom = last_oom(output)
-    return oom.needed_mib if oom else None
 
 
 def last_oom(output: str) -> Oom | None:

@@ -32,15 +32,15 @@ def neighbours(container: str, gpu: Gpu, occupancy: Occupancy) -> list[Reservati
     return [each for each in occupancy.holders(gpu) if each.container != container]
 
 
-def is_overgrown(reservation: Reservation, gpu: Gpu) -> bool:
-    """Tell whether a job holds more of a card than its share."""
+def excess_mib(reservation: Reservation, gpu: Gpu) -> int:
+    """Return what a job holds of a card beyond its share."""
     share_mib = reservation.placement.share_mib
-    return share_mib is not None and used_by(reservation.container, gpu) > share_mib
+    return 0 if share_mib is None else max(used_by(reservation.container, gpu) - share_mib, 0)
 
 
 def describe_holder(reservation: Reservation, gpu: Gpu) -> str:
     """Name a job on a card, with what it really holds if that is more than its share."""
-    if not is_overgrown(reservation, gpu):
+    if not excess_mib(reservation, gpu):
         return str(reservation)
     held, share = format_size(used_by(reservation.container, gpu)), format_size(reservation.placement.share_mib or 0)
     return f"{reservation.name} ({reservation.id}, {reservation.user}, holding {held} with a share of {share})"

@@ -17,7 +17,6 @@ from launcher.diagnosis import (
     diagnose_engine,
     engine,
     last_oom,
-    oom_needed_mib,
     signatures,
 )
 from launcher.host import Gpu, Host
@@ -38,6 +37,11 @@ COMPLAINT = (
 NVML_GONE = "Failed to initialize NVML: Unknown Error\n"
 NCCL_SHM = "box:9:9 [0] NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 9637888)\n"
 TRAINING = "".join(f"Epoch: {epoch:03}, Loss: 0.5\n" for epoch in range(3))
+
+
+def oom_needed_mib(output):
+    oom = last_oom(output)
+    return oom.needed_mib if oom else None
 
 
 def traceback(error, file="train.py", function="<module>", prefix=""):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, TransientError
+from launcher.guard import CardLimit, GuardFolder, with_guard
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.job import Job
@@ -107,6 +108,12 @@ class Admission:
             code_dir=run.code_dir,
             output_dir=run.output_dir,
         )
+
+    def add_guard(self, plan: Plan, folder: GuardFolder, limits: Sequence[CardLimit], now: float) -> Plan:
+        """Set the guard's folder up with these limits, and return the plan that uses it. This blocks."""
+        folder.install(plan.job.user)
+        folder.publish(limits, now)
+        return with_guard(plan, folder.path, self.image.env if self.image else {})
 
 
 def ticket_for(root: Record, demand: Demand, runs: int = 1) -> Ticket:

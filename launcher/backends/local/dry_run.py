@@ -5,7 +5,7 @@ from pathlib import Path
 
 from launcher.backends.local.admission import admit, queue_warnings, ticket_for
 from launcher.errors import folder_error
-from launcher.guard import GuardFolder, with_guard
+from launcher.guard import GuardFolder
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import choose_hold
@@ -38,10 +38,7 @@ def dry_run(submission: Submission) -> Preview:
     plan = replace(admission.plan(record), image=image)
     try:
         if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
-            guard = GuardFolder(Path(settings.state_dir, "dry-run-guard"))
-            guard.install(job.user)
-            guard.publish([], now=0)
-            plan = with_guard(plan, guard.path, admission.image.env if admission.image else {})
+            plan = admission.add_guard(plan, GuardFolder(Path(settings.state_dir, "dry-run-guard")), [], now=0)
         create_folders(plan)
     except OSError as error:
         raise folder_error(error) from None

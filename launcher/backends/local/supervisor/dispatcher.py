@@ -10,7 +10,7 @@ from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.loop import BackgroundTask, Timer, log_failure
 from launcher.backends.local.supervisor.next_run import LiveCompute, first_ready
 from launcher.backends.local.supervisor.queue_presence import QueuePresence
-from launcher.backends.local.supervisor.start_try import Deferred, Try, Waiting, try_to_start
+from launcher.backends.local.supervisor.start_try import Deferred, Try, Waiting, defer, try_to_start
 from launcher.backends.local.supervisor.wait_limit import wait_limit
 from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.placement.estimates import Observation
@@ -132,12 +132,12 @@ class Dispatcher:
         while self._order and recorder[self._order[0]].phase is not Phase.QUEUED:
             self._order.popleft()
         if not self._order or not self._admission:
-            return partial(self._defer, Deferred()) if self._presence.may_have_ticket else None
+            return partial(defer, self._context, recorder.id, Deferred()) if self._presence.may_have_ticket else None
         runs = recorder.runs if self._admission.shares_cards else []
         queued = (recorder[run_id] for run_id in self._order if recorder[run_id].phase is Phase.QUEUED)
         run = first_ready(queued, runs, self._earlier, clock.time()) if self._admission.learns_share else next(queued)
         if run is None:
-            return partial(self._defer, _FOR_A_MEASUREMENT)
+            return partial(defer, self._context, recorder.id, _FOR_A_MEASUREMENT)
         limit = wait_limit(recorder)
         expired = limit if limit and limit.ends_at <= clock.time() else None
         self._current = Try(
@@ -154,11 +154,6 @@ class Dispatcher:
         )
         self._presence.may_have_ticket = True
         return partial(try_to_start, self._context, self._current, self._interactive)
-
-    def _defer(self, deferred: Deferred) -> Deferred:
-        """In a thread: withdraw the ticket."""
-        self._context.allocator.queue_dir.withdraw(self._context.recorder.id)
-        return deferred
 
     def _end_try(self) -> Try | None:
         try_, self._current = self._current, None

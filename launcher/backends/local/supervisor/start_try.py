@@ -11,11 +11,9 @@ from launcher.backends.local.supervisor.monitor.share_watch import first_limits
 from launcher.backends.local.supervisor.next_run import LiveCompute, observe, without_stacking
 from launcher.backends.local.supervisor.wait_limit import WaitLimit
 from launcher.errors import Exit, TransientError, suppress_and_log
-from launcher.guard import with_guard
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.estimates import Observation
-from launcher.plan import Plan
 from launcher.runs.record import ATTEMPT_PHASES, Record
 from launcher.runtime.request import request_for
 from launcher.scheduling.allocator import Allocation, busy_error
@@ -70,8 +68,7 @@ def try_to_start(context: Context, try_: Try, interactive: bool) -> Allocation |
     allocator, queue_dir = context.allocator, context.allocator.queue_dir
     wanted = _demand_and_count(context, try_)
     if isinstance(wanted, Deferred):
-        queue_dir.withdraw(try_.root.id)
-        return wanted
+        return defer(context, try_.root.id, wanted)
     ticket = replace(ticket_for(try_.root, *wanted), next_in_line_since=try_.next_in_line_since)
     if not try_.may_start:
         return Waiting(ticket, None, [], queue_dir.post(ticket), is_watched=False)
@@ -85,6 +82,12 @@ def try_to_start(context: Context, try_: Try, interactive: bool) -> Allocation |
     ticket = replace(ticket, next_in_line_since=since)
     is_watched = try_.admission.sees_gpus or queue_dir.is_watched()
     return Waiting(ticket, decision.reason, occupancy.describe(ticket.demand.pool), queue_dir.post(ticket), is_watched)
+
+
+def defer(context: Context, job_id: str, deferred: Deferred) -> Deferred:
+    """In a thread: withdraw the job's ticket, and pass on why."""
+    context.allocator.queue_dir.withdraw(job_id)
+    return deferred
 
 
 def _demand_and_count(context: Context, try_: Try) -> tuple[Demand, int] | Deferred:
@@ -126,12 +129,6 @@ def _create(context: Context, try_: Try, interactive: bool, placement: Placement
     context.workspace.create_folders(plan)
     if try_.admission.has_guard:
         with suppress_and_log("set up the guard, so the run goes without", OSError):
-            plan = _with_guard(context, try_.admission, plan, placement, occupancy)
+            folder, limits = context.workspace.guard_folder(plan.id), first_limits(placement, occupancy)
+            plan = try_.admission.add_guard(plan, folder, limits, context.loop.clock.time())
     return runtime.create(request_for(plan, placement, runtime.traits(), try_.run.attempts + 1, now, interactive))
-
-
-def _with_guard(context: Context, admission: Admission, plan: Plan, placement: Placement, occupancy: Occupancy) -> Plan:
-    folder = context.workspace.guard_folder(plan.id)
-    folder.install(plan.job.user)
-    folder.publish(first_limits(placement, occupancy), context.loop.clock.time())
-    return with_guard(plan, folder.path, admission.image.env if admission.image else {})

@@ -129,7 +129,8 @@ def _first_record(
 
 def _refuse_if_busy(record: Record, admission: Admission, allocator: Allocator, workspace: Workspace) -> None:
     """Under --no-wait, refuse before a pull of many gigabytes, and before --detach has returned."""
-    demand = admission.demand_given(record.job.parameters, workspace.observations(record.job))
+    earlier = workspace.observations(record.job) if admission.shares_cards else []
+    demand = admission.demand_given(record.job.parameters, earlier)
     occupancy = allocator.reconcile()
     decision = allocator.decide(ticket_for(record, demand), occupancy)
     if not decision.placements:

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 
 from launcher.host import Gpu
-from launcher.placement.capacity import Occupancy, used_by
+from launcher.placement.capacity import Occupancy
 from launcher.placement.limits import neighbours
 
 TOLERANCE_MIB = 64
@@ -50,7 +50,7 @@ class CardConflicts:
             least = {key: max(min(then[key] for _, then in history), shares.get(key, 0)) for key in uses}
             self.growth = {key: uses[key] - least[key] for key in uses if uses[key] > least[key]}
             return
-        self.growth, self.use_before_mib = {}, used_by(self._container, gpu)
+        self.growth, self.use_before_mib = {}, uses[self._container]
         history.append((now, uses))
         while len(history) > 1 and history[1][0] < now - _LOOK_BACK_S:
             history.popleft()

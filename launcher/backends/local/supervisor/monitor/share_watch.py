@@ -11,7 +11,7 @@ from launcher.guard import CardLimit
 from launcher.host import Gpu
 from launcher.placement import Placement, Reservation
 from launcher.placement.capacity import Occupancy, used_by
-from launcher.placement.limits import describe_holder, limit_for, neighbours
+from launcher.placement.limits import describe_holder, excess_mib, limit_for, neighbours
 
 _GROWTH_IN_A_CONFLICT_MIB = 256
 """A job that has not caused a conflict is stopped all the same if it goes on growing."""
@@ -97,12 +97,11 @@ class ShareWatch:
         for gpu in occupancy.host.cards(self._usage.uuids):
             (conflicts := self._conflicts[gpu.uuid]).sample(gpu, occupancy, now)
             for other in neighbours(self._usage.container, gpu, occupancy):
-                excess_mib = max(used_by(other.container, gpu) - (other.placement.share_mib or math.inf), 0)
-                is_outdone = conflicts.growth.get(OUTSIDERS, 0) > (
-                    growth_mib := conflicts.growth.get(other.container, 0)
-                )
-                blame = 0 if is_outdone else growth_mib, int(excess_mib) if conflicts.has_conflict else 0
-                seen = Neighbour(other, describe_holder(other, gpu), *blame, now)
+                growth = conflicts.growth.get(other.container, 0)
+                if growth < conflicts.growth.get(OUTSIDERS, 0):
+                    growth = 0
+                excess = excess_mib(other, gpu) if conflicts.has_conflict else 0
+                seen = Neighbour(other, describe_holder(other, gpu), growth, excess, now)
                 if seen.blame >= self._neighbours.get(other.id, seen).blame:
                     self._neighbours[other.id] = seen
 
