@@ -11,8 +11,11 @@ from launcher.errors import usage_error
 from launcher.job import Job
 from launcher.job.load import with_overrides
 from launcher.job.overrides import Override
+from launcher.runs.files.submitted import has_stored_code
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import StoredCode
+from launcher.settings.load import load_settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -27,7 +30,7 @@ def rerun(
     same_code: bool = False,
     **options: "Unpack[Options]",
 ) -> Handle:
-    """Submit the recorded job again, with the code as it is now, or with `same_code` as its snapshot has it.
+    """Submit the recorded job again, with the code as it is now, or with `same_code` as it was submitted.
 
     `resume` keeps the output folder. `failed` takes only those runs of a sweep that did not succeed. `overrides` are
     `KEY=VALUE` as for `--set`.
@@ -41,10 +44,10 @@ def rerun(
     if record.active and (resume or failed):
         raise usage_error(f"{record.id} is still {record.state}", f"Wait for it, or `launch cancel {record.id}`.")
     stored = _stored_code(record) if same_code else None
-    job = record.job if not stored or os.path.isdir(record.job.code) else replace(record.job, code=record.code_dir)
+    job = _with_project(record) if stored else record.job
     job = with_overrides(job, overrides) if overrides else job
-    if stored and not job.snapshot:
-        raise usage_error("--same-code runs a snapshot", "Drop --same-code, or keep `snapshot: true`.")
+    if stored:
+        job = replace(job, in_place=False)
     numbers = _run_numbers(record, job, failed, resume)
     options["on"] = options.get("on") or record.backend
     options["output"] = options.get("output") or (record.output_dir if resume else None)
@@ -75,11 +78,19 @@ def _run_numbers(record: Record, job: Job, failed: bool, resume: bool) -> tuple[
     return tuple(range(1, job.grid_size + 1))
 
 
+def _with_project(record: Record) -> Job:
+    """Return the job, and if its project is gone, give it an empty one: its code alone is stored."""
+    if os.path.isdir(record.job.code):
+        return record.job
+    empty = RunFolder(load_settings().state_dir, record.root).path / "project"
+    empty.mkdir(exist_ok=True)
+    return replace(record.job, code=str(empty), snapshot=True)
+
+
 def _stored_code(record: Record) -> StoredCode:
-    if record.job.snapshot and os.path.isdir(record.code_dir):
+    if has_stored_code(record, load_settings().state_dir):
         return StoredCode(record.root, record.git_commit, record.git_dirty)
-    why = "its snapshot has been removed" if record.job.snapshot else "it ran without `snapshot: true`"
     hint = "Drop --same-code to run the code as it is now."
     if record.git_commit:
         hint += f" It ran commit {record.git_commit}{', with changes' * bool(record.git_dirty)}."
-    raise usage_error(f"the code of {record.id} is not stored: {why}", hint)
+    raise usage_error(f"the code of {record.id} is not stored", hint)

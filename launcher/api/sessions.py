@@ -71,6 +71,7 @@ def _session(job: Job, kind: Literal["shell", "notebook"], command: tuple[str, .
         retries=0,
         idle_timeout=None,
         snapshot=False,
+        in_place=True,
         nodes=1,
         metrics=None,
         preemptible=False,

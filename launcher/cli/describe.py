@@ -180,6 +180,7 @@ def details(record: Record) -> str:
         "image": f"{record.image} {record.image_digest or ''}".strip(),
         "packages": len(record.built_images) > bool(job.build) and record.built_images[-1],
         "commit": record.git_commit and record.git_commit + " (dirty)" * bool(record.git_dirty),
+        "code": record.code_hash,
         "Slurm job": record.slurm_id,
         "driver": record.driver,
         "GPUs": record.started_at and not record.runs and cards(record),
@@ -196,7 +197,7 @@ def details(record: Record) -> str:
         "inputs": "\n".join(f"{mount.target} is {mount.source}" for mount in job.inputs),
         "rerun of": record.rerun_of,
         "metrics": " ".join(f"{name}={value}" for name, value in record.metrics.items()),
-        "snapshot": job.snapshot and record.code_dir,
+        "snapshot" if job.snapshot else "files": record.code_dir != job.code and record.code_dir,
         "output": record.output_dir,
         "to repeat": not job.session and _command_line(record),
     }

@@ -59,7 +59,7 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
 @options.job_id
 @click.option("--resume", is_flag=True, help="Keep the output folder, and any checkpoint in it.")
 @click.option("--failed", is_flag=True, help="Of a sweep, only the runs that did not succeed.")
-@click.option("--same-code", is_flag=True, help="Run the job's snapshot, and not the code as it is now.")
+@click.option("--same-code", is_flag=True, help="Run the code as it was submitted, and not as it is now.")
 @options.changing_keys
 @options.submitting
 def rerun(name: str, resume: bool, failed: bool, same_code: bool, **flags: Any) -> int:

@@ -166,6 +166,14 @@ def permission(evidence: Evidence, text: str) -> str:
     job, found = evidence.job, re.search(r"(?:denied|file system): '([^'\n]{1,4096})'", text)
     path = PurePosixPath(normpath(join(job.workdir if job else PROJECT_DIR, found[1]))) if found else None
     places = f"A job may write in {OUTPUT_DIR}, {DATA_DIR}, its code's folder, /tmp and its `mounts`."
+    is_in_project = (
+        path and path.is_relative_to(PROJECT_DIR) and not (job and any(each.read_only for each in job.mounts))
+    )
+    if "Read-only file system" in text and (is_in_project or not path):
+        return (
+            "The job wrote to something read-only, such as a file of the project that is too large for its view to copy.\n"
+            f"Move old checkpoints and logs out of the project, write to {OUTPUT_DIR}, or set `snapshot: false`."
+        )
     if "Read-only file system" in text:
         return f"The job wrote to a folder that is mounted read-only.\n{places}"
     mounted = (PROJECT_DIR, DATA_DIR, OUTPUT_DIR, *(mount.target for mount in (job.mounts if job else ())))

@@ -1,9 +1,12 @@
 """The folder that a run shares with its guard, which the container sees at `GUARD_DIR`:
 
-    *.py                the guard's code: a copy, so that an upgrade of the launcher leaves running jobs alone
+    *.py, *.sh          the guard's code: a copy, so that an upgrade of the launcher leaves running jobs alone
     limits.json         what the supervisor allows the job on each of its cards
     reports/*.report    what each process has allocated; the only part that the job can write
     reports/*.error     an error that the guard has outlived
+    reports/*.files     the project's files that a process has used
+    reports/ending      how the command ended
+    reports/no-gpu      why torch could not use the job's GPU
 
 A supervisor of a later version may take over the run, so a field is never renamed and a new one has a default.
 """
@@ -18,12 +21,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from launcher.errors import logger, suppress_and_log
-from launcher.guard.container import exchange
+from launcher.guard.container import exchange, reporting
+from launcher.guard.notes import Ending, FileUse, parse_ending, parse_file_use
 from launcher.host.folders import remove_tree
 from launcher.job import GUARD_DIR, Mount
 from launcher.plan import Plan
 
 _CODE = Path(exchange.__file__).parent
+_MAX_FILE_USE_BYTES = 4 * 2**20
 _FORGET_AFTER_S = 60.0
 """A process that has been silent for so long has ended. If not, it writes its report again."""
 
@@ -74,7 +79,7 @@ def with_guard(plan: Plan, folder: Path, image_env: Mapping[str, str]) -> Plan:
     """Return the plan with the guard mounted, and first on the PYTHONPATH that the job would have had."""
     own = plan.env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
     env = {"PYTHONPATH": f"{GUARD_DIR}:{own}"} if own else {"PYTHONPATH": GUARD_DIR, "LAUNCH_PYTHONPATH_WAS_UNSET": "1"}
-    reports = Mount(str(folder / exchange.REPORTS_FOLDER), f"{GUARD_DIR}/{exchange.REPORTS_FOLDER}")
+    reports = Mount(str(folder / reporting.REPORTS_FOLDER), f"{GUARD_DIR}/{reporting.REPORTS_FOLDER}")
     mounts = (*plan.mounts, Mount(str(folder), GUARD_DIR, read_only=True), reports)
     return replace(plan, env=plan.env | env, mounts=mounts)
 
@@ -84,7 +89,7 @@ class GuardFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._reports = path / exchange.REPORTS_FOLDER
+        self._reports = path / reporting.REPORTS_FOLDER
         self._latest: dict[str, ProcessReport] = {}
 
     def install(self, user: str) -> None:
@@ -92,13 +97,14 @@ class GuardFolder:
         for folder, mode in ((self.path, 0o755), (self._reports, 0o1777 if ":" in user else 0o755)):
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(mode)
-        for file in _CODE.glob("*.py"):
+        for file in (*_CODE.glob("*.py"), *_CODE.glob("*.sh")):
             self._write(file.name, file.read_bytes())
+        (self.path / exchange.LIMITS_FILE).unlink(missing_ok=True)
         for name in os.listdir(self._reports):
             self._remove(name)
 
     def remove(self) -> None:
-        """Remove the folder, once the attempt has ended."""
+        """Remove the folder, once the job has ended."""
         remove_tree(self.path)
 
     def publish(self, cards: Sequence[CardLimit], now: float) -> None:
@@ -110,7 +116,7 @@ class GuardFolder:
         found = {}
         for name in os.listdir(self._reports):
             with suppress_and_log(f"read the guard's file {name!r}", OSError, msgspec.MsgspecError):
-                if name.endswith(exchange.ERROR_SUFFIX):
+                if name.endswith(reporting.ERROR_SUFFIX):
                     logger.warning("in the job: %s", self._read(name).decode(errors="replace"))
                     self._remove(name)
                 elif name.endswith(exchange.REPORT_SUFFIX) and (report := self._read_report(name)):
@@ -120,15 +126,37 @@ class GuardFolder:
         self._latest = found
         return list(found.values())
 
+    def ending(self) -> Ending | None:
+        """Return how the last attempt's command ended, if its container could record that."""
+        with suppress_and_log("read how the command ended", OSError):
+            at = (self._reports / reporting.ENDING_FILE).stat().st_mtime
+            return parse_ending(self._read(reporting.ENDING_FILE).decode(errors="replace"), at)
+        return None
+
+    def why_no_gpu(self) -> str | None:
+        """Return why torch could not use the job's GPU, if the guard has ended a process for that."""
+        if os.path.exists(self._reports / reporting.NO_GPU_FILE):
+            with suppress_and_log("read why the job had no GPU", OSError):
+                return self._read(reporting.NO_GPU_FILE).decode(errors="replace").partition("\n")[0]
+        return None
+
+    def file_use(self) -> FileUse:
+        """Return what the last attempt has done to the project's files, so far."""
+        texts = []
+        for file in self._reports.glob(f"*{reporting.FILE_USE_SUFFIX}"):
+            with suppress_and_log(f"read the guard's file {file.name!r}", OSError):
+                texts.append(os.fsdecode(self._read(file.name, _MAX_FILE_USE_BYTES)))
+        return parse_file_use(texts)
+
     def _read_report(self, name: str) -> ProcessReport | None:
         text = exchange.unpack_report(self._read(name))
         return msgspec.json.decode(text, type=ProcessReport) if text else self._latest.get(name)
 
-    def _read(self, name: str) -> bytes:
+    def _read(self, name: str, most: int = exchange.MAX_REPORT_BYTES) -> bytes:
         """Read a file that the job has made, which may be a link, a FIFO or huge."""
         file = os.open(self._reports / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            return os.read(file, exchange.MAX_REPORT_BYTES)
+            return os.read(file, most)
         finally:
             os.close(file)
 

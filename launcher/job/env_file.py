@@ -3,6 +3,7 @@
 The format is Compose's: https://github.com/compose-spec/compose-spec/blob/main/05-services.md#env_file-format
 """
 
+import hashlib
 import io
 import os
 import re
@@ -21,6 +22,7 @@ from launcher.job.variables import expand
 
 _MAX_VALUE_BYTES = 120 * 1024
 """Linux starts no program with a variable of more than 128 KiB."""
+_DIGEST_ROUNDS = 100_000
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'((?:\\.|[^'\\])*)'", re.DOTALL)
 _DOUBLE_QUOTED = re.compile(r'[^=]*=\s*"')
 
@@ -35,6 +37,11 @@ class FileVariables:
     suits_docker: bool = True
     """Whether `docker run --env-file`, which knows neither quotes nor `export`, would find the same values."""
     warnings: list[str] = field(default_factory=list)
+
+    def digest(self, job_id: str) -> str:
+        """Return a text that changes with the values. It is stored, so it is salted and slow, as a password's is."""
+        values = ascii(sorted(self.values.items())).encode()
+        return hashlib.pbkdf2_hmac("sha256", values, job_id.encode(), _DIGEST_ROUNDS).hex()
 
 
 class _Line(NamedTuple):

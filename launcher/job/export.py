@@ -71,6 +71,7 @@ def as_keys(job: Job) -> dict[str, Any]:
         {key: value for key, value in keys.items() if value}
         | {key: _duration(changed[key]) for key in _DURATIONS if key in changed}
         | {key: changed[key] for key in _AS_THEY_ARE if key in changed}
+        | ({"snapshot": False} if job.in_place else {})
     )
 
 

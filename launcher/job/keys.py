@@ -279,7 +279,9 @@ JOB = keys(
     image=either(_IMAGE, _BUILD).about("An NGC PyG release such as 23.11, any image, or a Dockerfile to build."),
     command=_WORDS.then(_command).about("A string runs in bash with pipefail; a list runs as it is."),
     code=LINE.about("The folder mounted at /workspace/project. Default: the job file's."),
-    snapshot=BOOLEAN.about("Run a copy of git's tracked and unignored files, taken at submission."),
+    snapshot=BOOLEAN.about(
+        "true keeps what a run writes out of the project; false puts every run in the project as it is."
+    ),
     workdir=LINE.then(lambda path: posixpath.normpath(posixpath.join(PROJECT_DIR, path))).about(
         "The working folder in the container."
     ),

@@ -189,7 +189,7 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
 
     file = path if has_file else path / program_name(values["command"])
     values = {"file": str(file), "name": file.stem if has_file else file.name, "has_file": has_file} | values
-    values["args"] = tuple(map(str, args))
+    values |= {"args": tuple(map(str, args)), "in_place": values.get("snapshot") is False}
     with _at(nodes, "code", root):
         values["code"] = _locate_expanded(values.get("code", "."), file.parent)
     for key, field in (("mounts", "source"), ("env_file", "path")):

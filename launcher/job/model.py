@@ -18,6 +18,7 @@ PROJECT_DIR = "/workspace/project"
 DATA_DIR = "/workspace/data"
 OUTPUT_DIR = "/workspace/output"
 CACHE_DIR = "/workspace/cache"
+HOME_DIR = "/workspace/home"
 INPUT_DIR = "/workspace/input"
 GUARD_DIR = "/.pyg-launch"
 WORKSPACE_DIR = "/workspace"
@@ -57,7 +58,7 @@ class Mount:
 
 @dataclass(frozen=True)
 class EnvFile:
-    """A file of variables. Only its path is stored, and it is read whenever a container is created."""
+    """A file of variables. Only its path is stored."""
 
     path: str
     required: bool = True
@@ -154,6 +155,7 @@ class Job:
     args: tuple[str, ...] = ()
     image: str = DEFAULT_IMAGE
     snapshot: bool = False
+    """Each run has a view of the project, and what it writes stays there."""
     workdir: str = PROJECT_DIR
     gpus: Gpus = Gpus()
     cpu_fallback: str | None = None
@@ -206,6 +208,8 @@ class Job:
     tmpfs: dict[str, str] = field(default_factory=dict)
     """The mount options of each path."""
     ulimits: dict[str, Ulimit] = field(default_factory=dict)
+    in_place: bool = False
+    """Every run works in the project as it is: `snapshot: false` was typed."""
 
     @property
     def source(self) -> str:
@@ -225,7 +229,13 @@ class Job:
         """Return the places in that folder which the launcher's own mounts cover."""
         if not (folder := self.workspace_folder):
             return []
-        own = [PROJECT_DIR, DATA_DIR, OUTPUT_DIR, *[CACHE_DIR] * (self.user == "caller")]
+        own = [
+            PROJECT_DIR,
+            DATA_DIR,
+            OUTPUT_DIR,
+            *[CACHE_DIR] * (self.user == "caller"),
+            *[HOME_DIR] * (self.user != "root"),
+        ]
         targets = [*own, *(mount.target for mount in self.inputs)]
         return [folder / Path(target).relative_to(WORKSPACE_DIR) for target in targets]
 

@@ -54,7 +54,7 @@ def demand_for(job: Job, host: Host, verdict: Verdict, settings: Settings, mask:
 
     share = None if wanted.exclusive else memory
     demand = Demand(tuple(gpu.uuid for gpu in pool), count, share, wanted.order)
-    _check_user_limit(demand, usable, settings)
+    check_user_limit(demand, usable, settings)
     return demand
 
 
@@ -96,6 +96,11 @@ def with_time_limit(job: Job, settings: Settings) -> Job:
     return replace(job, timeout=longest) if longest and job.timeout is None else job
 
 
+def within_site_limit(timeout: float | None, settings: Settings) -> float | None:
+    """Return a waiting job's time limit, cut to a `max_timeout` that the site has set since its submission."""
+    return min(timeout or settings.max_timeout, settings.max_timeout) if settings.max_timeout else timeout
+
+
 def fraction(share_mib: int | None, gpu: Gpu) -> float:
     """Return how much of a card a share is, for fairness and the per-user limit."""
     return min(share_mib / gpu.total_mib, 1.0) if share_mib and gpu.total_mib else 1.0
@@ -110,7 +115,8 @@ def _excluded(host: Host, settings: Settings) -> list[Gpu]:
     return [gpu for each in settings.exclude_gpus for gpu in _matching(each, host.gpus)]
 
 
-def _check_user_limit(demand: Demand, pool: list[Gpu], settings: Settings) -> None:
+def check_user_limit(demand: Demand, pool: Sequence[Gpu], settings: Settings) -> None:
+    """Raise if a demand alone is more than the site allows a user."""
     least = sum(sorted(fraction(demand.share_mib, gpu) for gpu in pool)[: demand.count])
     if settings.gpus_per_user and least > settings.gpus_per_user:
         message = f"the job needs {demand}, and the site allows each user {settings.gpus_per_user}"

@@ -10,7 +10,13 @@ from launcher.plan.model import Plan
 
 
 def create_folders(plan: Plan) -> None:
-    """Make, as the caller, each folder that the engine would otherwise make as root inside a mount."""
+    """Make the folders that a plan mounts, and its mount points."""
+    create_sources(plan)
+    create_mount_points(plan)
+
+
+def create_sources(plan: Plan) -> None:
+    """Make the launcher's own folders among a plan's mounts. Raise if one of the job's is gone."""
     for mount in plan.mounts:
         if mount.target == OUTPUT_DIR:
             make_output_dir(mount.source, plan.job)
@@ -19,6 +25,10 @@ def create_folders(plan: Plan) -> None:
         elif not Path(mount.source).exists():
             message = f"{mount.source} was moved or removed while the job waited"
             raise LaunchError(Exit.JOB_FILE, "job_file", message, "Launch the job from where it is now.")
+
+
+def create_mount_points(plan: Plan) -> None:
+    """Make, as the caller, each folder that the engine would otherwise make as root inside a mount."""
     for mount in plan.mounts:
         if point := _on_host(plan, mount.target, apart_from=mount):
             point.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """The plan of one run: what to start, whatever starts it and on whichever cards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,14 @@ from launcher.settings import Settings
 
 # Port 0 lets the kernel choose, so that two jobs on the host's network never meet.
 _ONE_NODE = ("--nnodes=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1")
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """The project, which is to show through the folder that is mounted in its place."""
+
+    project: str
+    work_folder: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Plan:
     mounts: tuple[Mount, ...]
     ports: tuple[Port, ...] = ()
     """Each with the host's number, which the back end chooses at the last moment."""
+    overlay: Overlay | None = None
 
     def env_for(self, attempt: int) -> dict[str, str]:
         """Return the variables of one attempt."""
@@ -64,11 +73,11 @@ def make_plan(
     code_dir: str,
     output_dir: str,
     rendezvous: Sequence[str] = _ONE_NODE,
-    image_path: str | None = None,
+    image_env: Mapping[str, str] = {},
 ) -> Plan:
     """Build the plan for one of `Job.runs()`. `rendezvous` holds torchrun's options for finding its peers.
 
-    `image_path` is the image's PATH, to which the folder of an ordinary user's `pip install` is added.
+    The folder of an ordinary user's `pip install` is added to the PATH of `image_env`.
     """
     values = {**job.parameters, "job.id": run_id}
     torchrun: tuple[str, ...] = ()
@@ -82,8 +91,9 @@ def make_plan(
     if job.user == "caller":
         env["XDG_CACHE_HOME"] = CACHE_DIR
         mounts.append(Mount(str(Path(settings.state_dir, "cache")), CACHE_DIR))
-    if image_path and job.user != "root":
-        user_base = job.env.get("PYTHONUSERBASE") or f"{job.env.get('HOME', '/tmp')}/.local"
+    if (image_path := image_env.get("PATH")) and job.user != "root":
+        user_base = {**image_env, **job.env}.get("PYTHONUSERBASE") or f"{job.env.get('HOME', '/tmp')}/.local"
+        env["PYTHONUSERBASE"] = fill(user_base, values)
         env["PATH"] = f"{image_path}:{fill(user_base, values)}/bin"
     if job.cpus:
         env["OMP_NUM_THREADS"] = str(max(1, job.cpus // processes) if torchrun else job.cpus)

@@ -75,14 +75,11 @@ class EndedBy(Enum):
 
     PROGRAM = auto()
     SIGNAL = auto()
-    """Somebody stopped or killed it through the engine."""
+    """Somebody stopped or killed it."""
     WAITER = auto()
     """It is preemptible, and was stopped while it had no supervisor, as a waiting job's launcher does."""
     ENGINE = auto()
     """The engine or the host went down."""
-    PROGRAM_OR_ENGINE = auto()
-    """Nobody was watching, and the engine may have gone down at that time."""
-    UNKNOWN = auto()
 
 
 class Exited(Event, frozen=True):
@@ -99,6 +96,8 @@ class Exited(Event, frozen=True):
     can_retry: bool = True
     was_crowded_out: bool = False
     """It ran out of GPU memory within its share, because another launched job had taken that."""
+    why_no_gpu: str | None = None
+    """Set if it was given a GPU, and the guard has ended a process that could not use it."""
 
 
 class Lost(Event, frozen=True):

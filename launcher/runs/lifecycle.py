@@ -37,9 +37,13 @@ _NOT_MEASURED_YET: dict[str, Any] = dict.fromkeys(
 )
 _CAUSES = {
     EndedBy.ENGINE: ("engine_restart", "Docker or the host went down under the job."),
-    EndedBy.PROGRAM_OR_ENGINE: ("engine_restart", "Docker or the host went down under the job, or soon after its end."),
     EndedBy.SIGNAL: ("stopped_outside", "Somebody stopped its container, as with `docker stop`."),
 }
+_CAUSES_OF_NO_GPU = ("driver", "gpu_access_lost", "gpu_fault")
+_NO_GPU_HINT = (
+    "`launch doctor` shows whether a GPU arrives in a container. The image needs a CUDA build of torch, and the script "
+    "must leave CUDA_VISIBLE_DEVICES alone. To run on the CPU, set `gpus: 0`."
+)
 _DRIVER_FAILURE = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
 
 
@@ -158,8 +162,7 @@ def _why_stopped(run: Record, event: ev.Exited) -> StopReason | None:
     is_overdue = event.finished_at >= (replace(run, started_at=event.started_at).ends_by or math.inf)
     if event.ended_by is EndedBy.WAITER:
         return StopReason.TIME_LIMIT if is_overdue else StopReason.PREEMPTED
-    was_killed = event.ended_by is EndedBy.SIGNAL or (event.ended_by is EndedBy.UNKNOWN and event.code != 0)
-    return StopReason.TIME_LIMIT if is_overdue and was_killed else None
+    return StopReason.TIME_LIMIT if is_overdue and event.ended_by is EndedBy.SIGNAL else None
 
 
 def _cause(run: Record, event: ev.Exited) -> Diagnosis | None:
@@ -173,6 +176,8 @@ def _cause(run: Record, event: ev.Exited) -> Diagnosis | None:
     if run.stop_reason is StopReason.CHECKPOINT_FAILED:
         hint = f"The driver could not suspend or restore it. `launch rerun {run.id} --resume` runs it again."
         return Diagnosis("checkpoint_failed", hint)
+    if event.why_no_gpu and not (event.diagnosis and event.diagnosis.cause in _CAUSES_OF_NO_GPU):
+        return Diagnosis("driver", _NO_GPU_HINT)
     if event.ended_by not in _CAUSES:
         return event.diagnosis
     cause, what = _CAUSES[event.ended_by]
@@ -190,19 +195,18 @@ def _stall(run: Record) -> Diagnosis:
 
 
 def _judge(run: Record, event: ev.Exited, now: float) -> Transition:
-    """Finish a run by its last exit. Exit code 0 is a success only if the program is known to have ended by itself."""
+    """Finish a run by its last exit. Exit code 0 is a success only if the program has ended by itself."""
     driver_failure = run.diagnosis if run.diagnosis and run.diagnosis.cause == "driver" else None
+    if event.why_no_gpu and run.diagnosis:
+        message = f"the job was given a GPU, and {event.why_no_gpu}"
+        return _fail(run, LaunchError(Exit.UNFIT, "driver", message, run.diagnosis.hint), now), []
     if driver_failure and run.require_gpu:
         return _fail(run, LaunchError(Exit.UNFIT, "driver", _DRIVER_FAILURE, driver_failure.hint), now), []
     if event.code or run.stop_reason:
         return _finish(run, "failed", event.code or 1, now, exit_source="job"), []
     if event.ended_by is EndedBy.PROGRAM:
         return _finish(run, "succeeded", 0, now, exit_source="job"), [ev.Warn(_DRIVER_FAILURE)] * bool(driver_failure)
-    if event.ended_by in (EndedBy.SIGNAL, EndedBy.ENGINE):
-        return _finish(run, "failed", Exit.TERMINATED, now), []
-    why = "it exited with 0 while it had no supervisor, and the engine no longer knows whether something stopped it"
-    hint = f"`launch logs {run.id}` shows whether it came to its end. If not: `launch rerun {run.id} --resume`"
-    return _fail(run, LaunchError(Exit.NO_RESULT, "lost", why, hint), now), []
+    return _finish(run, "failed", Exit.TERMINATED, now), []
 
 
 def _retry(run: Record, diagnosis: Diagnosis, event: ev.Exited) -> tuple[Record, str] | None:

@@ -39,6 +39,10 @@ class RunFolder(Struct, frozen=True):
         """The folder itself."""
         return Path(self.state_dir, "runs", self.id)
 
+    def step(self, name: str) -> "RunFolder":
+        """Return the folder of a step that goes before the job's runs."""
+        return RunFolder(self.state_dir, f"{self.id}/{name}")
+
     @property
     def log(self) -> Path:
         """The job's output and the launcher's messages."""
@@ -50,18 +54,28 @@ class RunFolder(Struct, frozen=True):
         return self.path / "output"
 
     @property
-    def snapshot(self) -> Path:
-        """The copy of the code, with `snapshot: true`."""
+    def view(self) -> Path:
+        """The run's view of its project. With `snapshot: true` it stays."""
         return self.path / "code"
 
     @property
-    def snapshot_list(self) -> Path:
-        """The names of the snapshot's files, which tells them from those that the job has written there."""
-        return self.path / "code.files"
+    def frozen_code(self) -> Path:
+        """The list of the job's code as it was submitted."""
+        return self.path / "code.json"
+
+    @property
+    def merge_steps(self) -> Path:
+        """What is to become of each file that the job's runs wrote, while those move into the project."""
+        return self.path / "merge.json"
+
+    @property
+    def home(self) -> Path:
+        """The run's HOME, until the job ends."""
+        return self.path / "home"
 
     @property
     def guard(self) -> Path:
-        """What the run shares with its guard, during an attempt."""
+        """What the run shares with its guard, until the job ends."""
         return self.path / "guard"
 
     @property

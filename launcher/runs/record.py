@@ -15,12 +15,13 @@ from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu
 from launcher.job import Job, Port
 from launcher.placement import Demand
-from launcher.plan.code import Revision
 from launcher.runs.samples import Samples
 from launcher.settings import Settings
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out", "skipped", "lost"]
 """Scripts and older launchers know these eight values and no others. `Phase` is finer."""
+EDITED = "-edited"
+"""Ends the `code_hash` of a run that worked in its project, and may have read an edit."""
 
 
 class _Name(str, Enum):
@@ -73,6 +74,7 @@ class HoldReason(_Name):
 
     USER = "user"
     SECRETS_UNSET = "secrets_unset"
+    ENV_FILE_CHANGED = "env_file_changed"
     UNATTENDED = "unattended"
     """It had no supervisor for over a day."""
 
@@ -157,7 +159,6 @@ class RecoveryInfo:
     """What a new supervisor needs, beyond the record, to start a job's waiting runs. It holds no secret."""
 
     settings: Settings
-    revision: Revision
     demand: Demand
     wait: float | None = None
     skip_compat: bool = False
@@ -170,6 +171,8 @@ class RecoveryInfo:
     """A sweep's. A history that was replaced may have fewer."""
     hold_reason: HoldReason | None = None
     """Why the present supervisor holds every run that is to start, now or later."""
+    env_files_digest: str | None = None
+    """Shows whether the env files still have the values of the submission."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +210,7 @@ class Record:
     git_commit: str | None = None
     git_dirty: bool | None = None
     code_dir: str = ""
+    """Where the files are that it writes beside its code: its view while it has one, and else the project."""
     output_dir: str = ""
     metrics: dict[str, Any] = field(default_factory=dict)
     parameters: dict[str, str] = field(default_factory=dict)
@@ -249,6 +253,8 @@ class Record:
     """Of the current or last attempt, without a suspension that still lasts."""
     preemptions: int = 0
     """Attempts that were stopped to make room for another job. They do not count against `retries`."""
+    code_hash: str | None = None
+    """Of the code as it was submitted. None for a shell or a notebook."""
 
     # These are stored, but are not part of the JSON.
     queued_at: float | None = None
@@ -286,6 +292,11 @@ class Record:
     def number(self) -> int:
         """A sweep's run's point of the grid, counted from 1."""
         return int(self.id.rpartition("-")[2])
+
+    @property
+    def project_dir(self) -> str:
+        """What a run mounts unless it gets a view. Without frozen code, a snapshot is a copy in `code_dir`."""
+        return self.job.code if self.code_hash else self.code_dir
 
     @property
     def runs_or_self(self) -> tuple[Record, ...]:

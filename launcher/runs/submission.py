@@ -1,7 +1,7 @@
 """A job as it is handed to a back end, and the first record of it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,9 +9,11 @@ from launcher.errors import Exit, LaunchError, folder_error
 from launcher.host.users import caller
 from launcher.job import Job
 from launcher.job.advice import file_warnings
-from launcher.plan import code, run_name
+from launcher.plan import run_name
 from launcher.plan.advice import device_warnings
 from launcher.plan.folders import can_write_as, make_output_dir
+from launcher.project import git
+from launcher.runs.files.submitted import freeze_job, warnings_about
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import GpuName, Record
 from launcher.runs.sweep import with_runs
@@ -20,7 +22,7 @@ from launcher.settings import Settings
 
 @dataclass(frozen=True)
 class StoredCode:
-    """The snapshot of an earlier job, and the commit that it was taken at."""
+    """An earlier job whose code is to run again, and the commit that it was frozen at."""
 
     job_id: str
     commit: str | None
@@ -86,7 +88,7 @@ def draft_record(submission: Submission) -> Record:
         backend=submission.backend,
         image=job.image,
         require_gpu=submission.require_gpu,
-        code_dir=str(folder.snapshot) if job.snapshot else job.code,
+        code_dir=job.code,
         output_dir=submission.output or str(folder.output),
         parameters=job.parameters,
         after=submission.after,
@@ -95,29 +97,28 @@ def draft_record(submission: Submission) -> Record:
     )
 
 
-def first_record(submission: Submission, draft: Record, revision: code.Revision) -> Record:
-    """Complete a draft with the code's revision and a sweep's runs. Take the snapshot and make the output folder."""
-    folder = submission.folder
+def first_record(submission: Submission, draft: Record, status: git.GitStatus, variables: Mapping[str, str]) -> Record:
+    """Freeze the code, make the output folder, and complete a draft with the code's state and a sweep's runs.
+
+    `variables` has the values of the job's secrets and env files.
+    """
+    stored = submission.same_code
     try:
         make_output_dir(draft.output_dir, draft.job)
-        if stored := submission.same_code:
-            earlier, revision = (
-                RunFolder(folder.state_dir, stored.job_id),
-                code.Revision(stored.commit, stored.dirty, 0),
-            )
-            code.snapshot_again(earlier.snapshot, earlier.snapshot_list, folder.snapshot, folder.snapshot_list)
-        elif draft.job.snapshot:
-            env_files = [file.path for file in draft.job.env_file]
-            code.snapshot(draft.job.code, folder.snapshot, folder.snapshot_list, env_files)
+        code = freeze_job(
+            draft, submission.settings, status.ignored_folders, variables, stored.job_id if stored else None
+        )
     except OSError as error:
         raise folder_error(error) from None
-    record = at_revision(draft, revision)
-    return with_runs(record, submission.runs) if submission.runs else record
-
-
-def at_revision(record: Record, revision: code.Revision) -> Record:
-    """Return the record with that state of the code."""
-    return replace(record, git_commit=revision.commit, git_dirty=revision.dirty)
+    revision = stored or status
+    record = replace(draft, git_commit=revision.commit, git_dirty=revision.dirty, code_hash=code.hash if code else None)
+    record = with_runs(record, submission.runs) if submission.runs else record
+    warnings = (
+        *record.warnings,
+        *filter(None, [status.problem]),
+        *(warnings_about(code, draft.job.file) if code else ()),
+    )
+    return replace(record, warnings=warnings)
 
 
 def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:

@@ -50,6 +50,8 @@ class LocalImage(Struct, frozen=True):
     env: dict[str, str]
     bytes: int = 0
     """Its size, with the layers that it shares with other images."""
+    entrypoint: tuple[str, ...] = ()
+    stop_signal: int = 15
 
 
 class BuildRequest(Struct, frozen=True):
@@ -81,8 +83,6 @@ class ContainerExit(Struct, frozen=True):
     """None if it never ran; the other fields then mean nothing."""
     finished_at: float
     oom_killed: bool = False
-    signalled: bool | None = False
-    """Whether it was stopped or killed through the engine. None if the engine no longer knows."""
     engine_restarted: bool = False
     """The engine has gone down, and stopped its containers, since this one started."""
     output_has_gap: bool = False
@@ -103,6 +103,9 @@ class Container(Protocol):
 
     def follow(self, sink: OutputSink) -> ContainerExit:
         """Pass on the container's output until it exits. After an error, a new call goes on where this one ended."""
+
+    def variables(self) -> dict[str, str]:
+        """Return the container's environment, secrets included."""
 
     def cpu_seconds(self) -> float | None:
         """Return the CPU time that the container has used, or None if the engine does not count it."""

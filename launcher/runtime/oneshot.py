@@ -9,6 +9,7 @@ from dataclasses import replace
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.host import Gpu
 from launcher.job import Mount
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runtime.interface import Runtime
 from launcher.runtime.request import OneShotRequest, root_job_gid
@@ -17,23 +18,25 @@ _THEN_CARDS = "--cards--"
 _LIST_DEVICES = f"ls /dev; echo {_THEN_CARDS}; ! command -v nvidia-smi >/dev/null || nvidia-smi -L"
 
 
-def chown_outputs(runtime: Runtime, record: Record, own_folder: os.PathLike[str]) -> str | None:
+def chown_outputs(runtime: Runtime, whole: Record, state_dir: str) -> str | None:
     """Give the caller what a `user: root` job wrote, or they could not even delete it. Return a warning, if any.
 
-    In the run's `own_folder`, that is whatever root owns. Elsewhere others may write too, so it is only what is new
+    In the job's own folders, that is whatever root owns. Elsewhere others may write too, so it is only what is new
     and has the job's group.
     """
     if os.getuid() == 0 or runtime.traits().rootless:
         return None
-    minutes = math.ceil((time.time() - record.submitted_at) / 60) + 1
-    by_the_job = ("-mindepth", "1", "-group", str(root_job_gid()), "-mmin", f"-{minutes}")
+    minutes = math.ceil((time.time() - whole.submitted_at) / 60) + 1
+    by_the_job = ("/mnt", "-xdev", "-mindepth", "1", "-group", str(root_job_gid()), "-mmin", f"-{minutes}")
     chown = ("-exec", "chown", "-h", f"{os.getuid()}:{os.getgid()}", "{}", "+")
+    own = RunFolder(state_dir, whole.id).path
+    searches = {str(own.parent): (*(f"/mnt/{run.id}" for run in whole.self_and_runs if run.attempts), "-xdev")}
+    searches |= {each: by_the_job for each in (whole.output_dir, whole.job.code) if not each.startswith(f"{own}/")}
     unchanged = []
-    for folder in dict.fromkeys([record.output_dir, record.code_dir]):
-        is_own = folder.startswith(f"{os.fspath(own_folder)}/")
-        command = ("find", "/mnt", "-xdev", *(() if is_own else by_the_job), "-user", "0", *chown)
-        request = OneShotRequest(record.image, command, as_root=True, mounts=(Mount(folder, "/mnt"),))
-        if runtime.run_once(request)[0] or (not is_own and _overrides_group(folder)):
+    for folder, search in searches.items():
+        command = ("find", *search, "-user", "0", *chown)
+        request = OneShotRequest(whole.image, command, as_root=True, mounts=(Mount(folder, "/mnt"),))
+        if runtime.run_once(request)[0] or (search is by_the_job and _overrides_group(folder)):
             unchanged.append(folder)
     if unchanged:
         return f"files that the job wrote as root in {' and '.join(unchanged)} may still be root's"

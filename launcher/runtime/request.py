@@ -4,17 +4,19 @@ import csv
 import io
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from launcher.host.users import caller
-from launcher.job import GUARD_DIR, Mount, Port, Ulimit
+from launcher.job import GUARD_DIR, PROJECT_DIR, Mount, Port, Ulimit
 from launcher.placement import Placement, Reservation
 from launcher.placement.model import longest_reservation_s
 from launcher.plan import Plan
+from launcher.project import overlay
 from launcher.runtime import labels
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 _STACK = {"stack": Ulimit(64 * 2**20, 64 * 2**20)}
 _MEMLOCK = {"memlock": Ulimit(-1, -1)}
 _NO_GPUS = GpuRequest()
+_SHM = "/dev/shm"
 
 
 class Dialect(Struct, frozen=True):
@@ -53,6 +56,13 @@ class EngineTraits(Struct, frozen=True):
     host_path: Callable[[str], str]
     gpu_access: Callable[[], GpuAccess] = GpuAccess
     dialect: Dialect = DOCKER
+    shm_bytes: int | None = None
+    """The size of the host's /dev/shm."""
+
+    @property
+    def has_overlay_volumes(self) -> bool:
+        """Whether it can mount an overlay. Podman's socket drops a volume's options, and gives an empty volume."""
+        return not self.rootless and self.dialect is DOCKER
 
 
 @dataclass(frozen=True)
@@ -73,16 +83,31 @@ class ContainerRequest:
     interactive: bool = False
     from_files: "FileVariables | None" = field(default=None, repr=False)
     """The variables of `env_file`, which are secrets. None of them is in `env`."""
+    shm_bytes: int | None = None
+    overlay_options: str | None = None
+    """With these, the project's place has an overlay instead of a bind mount."""
+    wrapper: tuple[str, ...] = ()
+    """What runs the command in place of the image's entrypoint."""
+
+    def recording_its_ending(self, image_entrypoint: Sequence[str], stop_signal: int) -> "ContainerRequest":
+        """Return the request with the guard's script around the entrypoint and the command."""
+        env = dict(self.env)
+        receiver = "group" if env.pop("TINI_KILL_PROCESS_GROUP", None) else "program"
+        # A shell drops variables with names like a.b.
+        dropped = [f"{name}={value}" for name, value in env.items() if not name.isidentifier()]
+        script = ("/bin/sh", f"{GUARD_DIR}/entrypoint.sh", str(stop_signal), receiver)
+        kept = image_entrypoint if self.plan.job.entrypoint is None else ()
+        return replace(self, env=env, wrapper=(*script, *(["env", *dropped] if dropped else []), *kept))
 
     @property
     def entrypoint(self) -> tuple[str, ...]:
         """The program that takes the place of the image's entrypoint, or nothing if that stays."""
-        return () if self.plan.job.entrypoint is None else self.plan.command[:1]
+        return self.wrapper or (() if self.plan.job.entrypoint is None else self.plan.command[:1])
 
     @property
     def arguments(self) -> tuple[str, ...]:
         """What follows the entrypoint."""
-        return self.plan.command[len(self.entrypoint) :]
+        return self.plan.command if self.wrapper else self.plan.command[len(self.entrypoint) :]
 
     @property
     def tmpfs(self) -> dict[str, str]:
@@ -92,6 +117,9 @@ class ContainerRequest:
         for path, options in found.items():
             if "id=" not in options and any(path.startswith(f"{mount.target}/") for mount in self.mounts):
                 found[path] = f"{options},{self.dialect.tmpfs_owner.format(uid=uid, gid=gid)}".lstrip(",")
+        # What a killed job leaves in the host's own would hold RAM for good.
+        if self.plan.job.ipc == "host" and not any(Path(_SHM).is_relative_to(mount.target) for mount in self.mounts):
+            found.setdefault(_SHM, "exec,mode=1777" + (f",size={self.shm_bytes}" if self.shm_bytes else ""))
         return found
 
     @property
@@ -161,6 +189,7 @@ def request_for(
     interactive: bool = False,
     expected_s: float | None = None,
     numbers: Mapping[str, str] = {},
+    from_files: "FileVariables | None" = None,
 ) -> ContainerRequest:
     """Build the request for one attempt at a plan, on the given cards. `numbers` has nvidia-smi's for each UUID."""
     job, user = plan.job, caller()
@@ -192,15 +221,18 @@ def request_for(
         gpus=gpus,
         dialect=traits.dialect,
         interactive=interactive,
+        shm_bytes=traits.shm_bytes,
     )
-    return _with_env_files(request) if job.env_file else request
+    if plan.overlay:
+        view = next(mount.source for mount in plan.mounts if mount.target == PROJECT_DIR)
+        folders = map(traits.host_path, (plan.overlay.project, view, plan.overlay.work_folder))
+        request = replace(request, overlay_options=overlay.options(*folders))
+    return _with_env_files(request, from_files) if from_files else request
 
 
-def _with_env_files(request: ContainerRequest) -> ContainerRequest:
+def _with_env_files(request: ContainerRequest, from_files: "FileVariables") -> ContainerRequest:
     """Add the variables of the job's env files, which replace our defaults."""
-    from launcher.job.env_file import read_for_run
-
-    found = read_for_run(request.plan.job)
+    found = replace(from_files, values=dict(from_files.values))
     replaced = set(found.values)
     if "PYTHONPATH" in replaced and any(mount.target == GUARD_DIR for mount in request.mounts):
         found.values["PYTHONPATH"] = f"{GUARD_DIR}:{found.values['PYTHONPATH']}".removesuffix(":")

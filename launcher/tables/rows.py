@@ -9,8 +9,7 @@ from typing import Any, TypeGuard
 
 from launcher.errors import LaunchError, usage_error
 from launcher.job import sweep_key
-from launcher.plan import code
-from launcher.runs.record import Record
+from launcher.runs.record import EDITED, Record
 from launcher.tables.groups import split_off_numbers, without
 from launcher.tables.points import Point
 from launcher.tables.run_settings import RunSettings, differing, parse_number, shown_settings
@@ -112,12 +111,16 @@ def unknown_metric(kind: str, name: str, known: Iterable[str], rows: Sequence[Re
 
 
 def _code_warnings(runs: Sequence[Record]) -> Iterator[str]:
-    if len({run.git_commit for run in runs}) > 1:
+    hashes = {run.code_hash for run in runs}
+    if None not in hashes:
+        if len(hashes) > 1:
+            yield "a mean has runs of different code"
+        elif len(runs) > 1 and str(*hashes).endswith(EDITED):
+            yield "a mean has runs whose code was edited while they ran"
+    elif len({run.git_commit for run in runs}) > 1:
         yield "a mean has runs of several commits"
     elif any(run.git_dirty for run in runs) and len({run.root for run in runs}) > 1:
         yield "a mean has runs of several submissions with uncommitted changes, so their code may differ"
-    elif len(runs) > 1 and any(code.CHANGED in run.warnings for run in runs):
-        yield "a mean has runs whose code changed while they waited"
 
 
 def _averaged(mean_over: Sequence[str], settings: Sequence[RunSettings]) -> list[str]:

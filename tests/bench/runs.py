@@ -6,7 +6,11 @@ import signal
 from launcher.runs.store import History
 from tests.bench.waiting import until
 
-HOLD = "until [ -e /workspace/project/go ] || [ -e /workspace/project/go-$LAUNCH_JOB_ID ]; do sleep 0.1; done"
+# A view need not show a file that the project gets later, so a run that has one looks in the project itself.
+HOLD = (
+    "p=/.pyg-project; [ -d $p ] || p=/workspace/project; "
+    "until [ -e $p/go ] || [ -e $p/go-$LAUNCH_JOB_ID ]; do sleep 0.1; done"
+)
 
 
 def detach(box, *args, **options):

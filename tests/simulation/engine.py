@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from launcher.errors import Exit
+from launcher.guard import Ending
 from launcher.job import DEFAULT_IMAGE
 from launcher.runs.record import EngineIdentity
 from launcher.runtime import labels
@@ -43,10 +44,9 @@ class Execution:
     started_at: float | None = None
     finished_at: float | None = None
     code: int | None = None
+    listed_code: int | None = None
     ended_by: str | None = None
     sigterms: int = 0
-    is_remembered: bool = True
-    """The engine still has its events."""
     has_seen_restart: bool = False
     waiters: list = field(default_factory=list)
     is_paused: bool = False
@@ -69,7 +69,7 @@ class Engine:
 
     info = EngineInfo(EngineIdentity("unix:///memory", "host", "/data"), "1", cores=tuple(range(8)), ram_mib=64_000)
 
-    def __init__(self, clock, chance, program_for, on_change):
+    def __init__(self, clock, chance, program_for, on_change, record_ending):
         self.fault_rate = 0.0
         self.exit_lag_s = 0.0
         """How long a container has been gone when the engine notices. Until then it takes signals."""
@@ -84,6 +84,7 @@ class Engine:
         self.by_id = {}
         self.ledger_waiters = []
         self.clock, self._chance, self._program_for, self._on_change = clock, chance, program_for, on_change
+        self._record_ending = record_ending
         self._down_until = self._frozen_until = -math.inf
 
     # What the test does to it.
@@ -100,11 +101,7 @@ class Engine:
             trapped = each.program.code_on_sigterm
             self._end(each, 255 if power_cut else 137 if trapped is None else trapped, "engine")
         for each in self.by_id.values():
-            each.is_remembered, each.has_seen_restart = False, each.started_at is not None
-
-    def forget_events(self):
-        for each in self.by_id.values():
-            each.is_remembered = each.state != "exited" and each.is_remembered
+            each.has_seen_restart = each.started_at is not None
 
     def send_stop(self, execution, grace):
         execution.sigterms += grace > 0
@@ -218,7 +215,7 @@ class Engine:
         execution = self.find(container_id)
         if self.start_errors:
             raise engine_error("start the container", self.start_errors.pop(0))
-        execution.state, execution.started_at, execution.is_remembered = "running", self.clock.now, True
+        execution.state, execution.started_at = "running", self.clock.now
         self.set_state(execution)
 
     def set_state(self, execution, **changes):
@@ -248,6 +245,10 @@ class Engine:
         if execution.state == "running":
             execution.state, execution.finished_at, execution.code = "exited", self.clock.now - self.exit_lag_s, code
             execution.ended_by = "engine" if by == "engine" else execution.ended_by or by
+            if by == "program" or code not in (137, 255):  # As the guard's entrypoint.sh does.
+                was_stopped = execution.ended_by != "program"
+                self._record_ending(execution.run_id, Ending(code, was_stopped, execution.finished_at))
+                execution.listed_code = code or 143 * was_stopped
             self.clock.wake(execution.waiters)
             self.clock.wake(self.ledger_waiters)
             self._on_change()
@@ -258,30 +259,23 @@ class Container:
 
     def __init__(self, engine, container_id):
         self._engine, self._id = engine, container_id
-        self._is_subscribed = False
 
     def start(self, interactive=False):
-        self._is_subscribed = True
         self._engine.call(partial(self._engine.start, self._id))
 
     def follow(self, sink):
         if self._engine.follow_errors:
             raise self._engine.follow_errors.pop()
         execution = self._engine.call(partial(self._engine.find, self._id))
-        self._is_subscribed |= execution.state == "running"
         while execution.state == "running":
             self._engine.clock.wait(execution.waiters)
         self._engine.call(partial(self._engine.find, self._id))
         sink(2, execution.program.output.encode())
-        is_known = execution.ended_by != "engine" and (self._is_subscribed or execution.is_remembered)
-        signalled = execution.ended_by == "signal" if is_known else None
-        return ContainerExit(
-            execution.code,
-            execution.started_at,
-            execution.finished_at,
-            signalled=signalled,
-            engine_restarted=execution.has_seen_restart and signalled is not False,
-        )
+        code = execution.listed_code or execution.code
+        return ContainerExit(code, execution.started_at, execution.finished_at, False, execution.has_seen_restart)
+
+    def variables(self):
+        return self._engine.call(dict)
 
     def cpu_seconds(self):
         execution = self._engine.call(partial(self._engine.find, self._id))

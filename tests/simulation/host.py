@@ -19,7 +19,6 @@ from launcher.errors import Exit, LaunchError, TransientError
 from launcher.guard.folder import CardReport, ProcessReport
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.job import DEFAULT_IMAGE, Gpus, Job
-from launcher.plan.code import Revision
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, RecoveryInfo, StopReason, root_of
 from launcher.runs.steering import Change
@@ -28,8 +27,6 @@ from launcher.scheduling.allocator import Allocator
 from launcher.settings import Settings
 from tests.simulation.engine import CARD_MIB, IMAGE, Engine, Program
 from tests.simulation.scheduler import Process, Scheduler, SimulatedLoop
-
-REVISION = Revision(None, None, 0)
 
 
 class Cards:
@@ -92,6 +89,14 @@ class Disk:
     def __init__(self, host, job_id):
         self.folder = RunFolder("/state", job_id)
         self._host, self._id = host, job_id
+        self.from_files = None
+        self.files = SimpleNamespace(
+            place=lambda run, plan, *_: (self._pause(), self.guard_folder(run.id).install(), plan)[-1],
+            fill=self._pause,
+            end_attempt=lambda run: self._pause(),
+            finish=lambda runs: (self._pause(), {})[-1],
+            remove_guards=self._pause,
+        )
 
     def open_log(self, run_id):
         return self._host.logs[run_id]
@@ -124,13 +129,12 @@ class Disk:
         self._pause()
         return self._host.saved[job_id]
 
-    def revision(self, job):
-        self._host.clock.sleep(self._host.git_takes)
-        return REVISION
-
     def metrics_reader(self, run):
         return SimpleNamespace(
-            read=lambda is_final=False: (self._pause(), {})[1], add_output=lambda *_: None, warnings=lambda _: []
+            read=lambda is_final=False: (self._pause(), {})[1],
+            add_output=lambda *_: None,
+            warnings=lambda _: [],
+            secrets=(),
         )
 
     def logged_until(self, run_id):
@@ -148,7 +152,7 @@ class Disk:
     def guard_folder(self, run_id):
         return self._host.guards[run_id]
 
-    create_folders = read_output = has_run_under_other_name = _pause
+    claim_mount_points = read_output = has_run_under_other_name = _pause
 
 
 class Guard:
@@ -160,6 +164,7 @@ class Guard:
         self.limits, self.renewed_at = [], None
         self.tensors_mib = None
         self.reads = 0
+        self.recorded_ending = None
 
     def publish(self, cards, now):
         self.limits, self.renewed_at = cards, now
@@ -170,10 +175,14 @@ class Guard:
             return []
         return [ProcessReport(1, 0, now, {limit.uuid: CardReport(*[self.tensors_mib] * 4) for limit in self.limits})]
 
-    def install(self, user=None):
-        pass
+    def install(self):
+        self.recorded_ending = None
 
-    remove = install
+    def ending(self):
+        return self.recorded_ending
+
+    def why_no_gpu(self):
+        return None
 
 
 class Postings(dict):
@@ -249,12 +258,11 @@ class SimulatedHost:
         random.seed(seed)
         self.chance = random.Random(seed)
         self.clock = Scheduler()
-        self.engine = Engine(self.clock, self.chance, self._program_for, self._wake_waiters)
+        self.engine = Engine(self.clock, self.chance, self._program_for, self._wake_waiters, self._record_ending)
         self.cards = Cards(self, cards, driver)
         self.settings = Settings("/host", "/state", "/data", **settings)
         self.environment = {"TOKEN"}
         self.disk_full_until = -math.inf
-        self.git_takes = 0.01
         self.is_watched = False
         self.saved = {}
         self.logs = defaultdict(partial(Log, self.clock))
@@ -278,7 +286,7 @@ class SimulatedHost:
         record = Record(job_id, job_id, job, self.clock.now, user=user, after=tuple(after), image=DEFAULT_IMAGE)
         record = replace(record, driver="535.129.03", boot_id=str(self._boot), engine=Engine.info.identity)
         record = with_runs(record, range(1, runs + 1)) if runs else record
-        recovery = RecoveryInfo(self.settings, REVISION, admission.demand, wait=wait, tied=tied)
+        recovery = RecoveryInfo(self.settings, admission.demand, wait=wait, tied=tied)
         record = replace(record, supervisor_pid=1, recovery=recovery)
         self.tied |= {job_id} if tied else set()
         self._programs[job_id] = programs or [Program()]
@@ -360,8 +368,14 @@ class SimulatedHost:
     def _find(self, job_id, release_held, settled):
         since = self.heartbeats[job_id]
         hold = hold_for(self.saved[job_id], self.clock.now - since, self.environment, release_held)
-        found = TakeoverState(self.engine.containers(), since, hold)
-        return lambda supervisor: settled.append(supervisor.take_over(found))
+        found = TakeoverState(self.engine.containers(), hold)
+
+        def take_over(supervisor):
+            supervisor.take_over(found)
+            if supervisor.recorder.root.active:  # Otherwise the command waits for the clean-up.
+                settled.append(True)
+
+        return take_over
 
     def _supervise(self, job_id, start_up):
         """`start_up` may block or refuse, as a real supervisor's does. It returns what sets the supervisor going."""
@@ -382,6 +396,9 @@ class SimulatedHost:
 
         self.supervisors[job_id] = process, loop, None
         self.clock.spawn(main, process)
+
+    def _record_ending(self, run_id, ending):
+        self.guards[run_id].recorded_ending = ending
 
     def _program_for(self, run_id, attempt):
         programs = self._programs[root_of(run_id)]

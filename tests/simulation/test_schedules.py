@@ -77,7 +77,6 @@ def disturb(host):
         lambda: engine.restart(min(seconds, 8)),
         lambda: engine.freeze(seconds),
         lambda: [engine.send_stop(each, 0.2) for each in engine.running()[:1]],
-        engine.forget_events,
         lambda: engine.start_errors.append("ttrpc: closed"),
         lambda: engine.follow_errors.append(InjectedError()),
         lambda: setattr(host.cards, "hung_until", now + seconds),
@@ -131,8 +130,7 @@ def check_run(host, job, run):
         named = tuple(gpu.uuid for gpu in run.gpus)
         assert named == executions[-1].reservation.placement.gpus or (host.cards.hung_until > 0 and not named)
     elif run.state == "lost":
-        assert executions, "it was lost while it only waited"
-        assert executions[-1].code == 0, "it was lost although it had failed"
+        raise AssertionError("it was lost, although its container was never removed")
     elif run.state == "cancelled":
         assert asked_to_cancel or job.id in host.tied, "nobody had cancelled it"
     elif run.state == "skipped":
@@ -171,7 +169,7 @@ def test_no_schedule_overbooks_leaks_hangs_or_lies(batch, bugs):
             assert bugs == []
         except Exception as error:
             raise AssertionError(f"in run_schedule({seed})") from error
-    assert set(states) - {"lost"} == {"succeeded", "failed", "cancelled", "timed_out", "skipped"}
+    assert set(states) == {"succeeded", "failed", "cancelled", "timed_out", "skipped"}
 
 
 def test_a_seed_fixes_a_schedule(bugs):

@@ -212,7 +212,6 @@ def test_a_preemptible_job_that_was_stopped_long_before_its_takeover_runs_again(
     host.kill(job)
     host.engine.send_stop(host.engine.running()[0], 5)
     host.run(10)
-    host.engine.forget_events()
     host.recover()
     host.run_to_the_end()
     assert (host.record(job).state, host.record(job).preemptions) == ("succeeded", 1)

@@ -48,7 +48,7 @@ def waiting(host, *programs, **keys):
     [
         (lambda host: host.engine.restart(), ("failed", 143, "engine_restart")),
         (lambda host: host.engine.send_stop(host.engine.running()[0], 5), ("failed", 143, "stopped_outside")),
-        (lambda host: host.reboot(), ("lost", 125, "engine_restart")),
+        (lambda host: host.reboot(), ("failed", 143, "engine_restart")),
         (lambda host: host.reboot(power_cut=True), ("failed", 255, "engine_restart")),
         (lambda host: host.engine.delete(host.engine.running()[0]), ("lost", 125, None)),
     ],
@@ -64,21 +64,21 @@ def test_a_job_that_answers_sigterm_with_0_has_not_succeeded_and_its_dependant_i
 
 
 @pytest.mark.parametrize(
-    ("accident", "expected"),
+    "accident",
     [
-        (lambda host: None, ("succeeded", 0, None)),
-        (lambda host: host.engine.forget_events(), ("lost", 125, None)),
-        (lambda host: host.reboot(), ("lost", 125, None)),
+        lambda host: None,
+        lambda host: host.reboot(),
+        lambda host: host.engine.delete(host.engine.executions[0]),
     ],
-    ids=["the engine remembers", "newer events have replaced it", "a reboot since"],
+    ids=["nothing", "a reboot", "docker rm"],
 )
-def test_exit_0_without_a_supervisor_is_a_success_only_while_the_engine_can_tell(host, accident, expected):
+def test_a_job_that_ends_without_a_supervisor_has_succeeded_whatever_happens_afterwards(host, accident):
     job = running(host, Program(seconds=HOUR), retries=1)
     host.kill(job)
     host.run(2 * HOUR)
     accident(host)
     host.recover()
-    assert (outcome(host, job), len(host.executions(job))) == (expected, 1)
+    assert (outcome(host, job), len(host.executions(job))) == (("succeeded", 0, None), 1)
 
 
 def test_after_a_reboot_the_queue_goes_on_in_order(host):

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from launcher.backends.local.supervisor.attempt_report import Absence, what_ended
+from launcher.backends.local.supervisor.attempt_report import what_ended
+from launcher.guard.notes import parse_ending
 from launcher.runs.events import EndedBy
 from launcher.runtime.docker.client import ApiError
 from launcher.runtime.docker.container import DockerContainer, exit_of
-from launcher.runtime.docker.events import ContainerEvents
 from launcher.runtime.errors import ContainerGoneError
 from launcher.runtime.interface import ContainerExit
 
@@ -44,48 +44,20 @@ def test_a_container_that_the_engine_calls_running_after_its_exit_is_not_followe
         DockerContainer(engine, "c", 0, False, print).follow(print)
 
 
-def event(action, container="c", **attributes):
-    return {"Action": action, "Actor": {"ID": container, "Attributes": attributes}}
-
-
 @pytest.mark.parametrize(
-    ("events", "signalled"),
+    ("code", "recorded", "circumstances", "expected"),
     [
-        ([event("start"), event("die")], False),
-        ([event("kill", signal="15"), event("die")], True),
-        ([event("die"), event("stop")], True),
-        ([event("kill", signal="10"), event("die")], False),
-        ([event("kill", "another", signal="9"), event("die")], False),
+        (0, "0 \n", {}, EndedBy.PROGRAM),
+        (255, "0 \n", {"engine_restarted": True}, EndedBy.PROGRAM),
+        (137, "137 \n", {}, EndedBy.PROGRAM),
+        (143, "0 stopped\n", {}, EndedBy.SIGNAL),
+        (143, "0 stopped\n", {"engine_restarted": True}, EndedBy.ENGINE),
+        (137, "", {}, EndedBy.SIGNAL),
+        (137, "", {"oom_killed": True}, EndedBy.PROGRAM),
+        (255, "", {"engine_restarted": True}, EndedBy.ENGINE),
+        (143, "0 ", {}, EndedBy.SIGNAL),
+        (0, "", {}, EndedBy.PROGRAM),
     ],
 )
-def test_only_a_signal_that_asks_for_the_end_counts_as_a_stop(events, signalled):
-    assert ContainerEvents.among(events, "c").was_stopped(None) == signalled
-
-
-def test_an_images_own_stop_signal_counts_as_a_stop():
-    assert ContainerEvents.among([event("kill", signal="10"), event("die")], "c").was_stopped("SIGUSR1")
-
-
-JUST_THEN, LONG_BEFORE = 990, 100
-
-
-@pytest.mark.parametrize(
-    ("code", "signalled", "restarted", "absence", "expected"),
-    [
-        (0, False, False, None, EndedBy.PROGRAM),
-        (0, True, False, None, EndedBy.SIGNAL),
-        (0, True, True, None, EndedBy.ENGINE),
-        (0, None, True, None, EndedBy.ENGINE),
-        (0, False, False, Absence(LONG_BEFORE, False), EndedBy.PROGRAM),
-        (0, True, False, Absence(LONG_BEFORE, False), EndedBy.SIGNAL),
-        (0, None, False, Absence(JUST_THEN, False), EndedBy.UNKNOWN),
-        (0, None, True, Absence(JUST_THEN, False), EndedBy.PROGRAM_OR_ENGINE),
-        (0, None, False, Absence(JUST_THEN, True), EndedBy.PROGRAM_OR_ENGINE),
-        (0, None, True, Absence(LONG_BEFORE, True), EndedBy.UNKNOWN),
-        (143, None, True, Absence(LONG_BEFORE, False), EndedBy.ENGINE),
-        (255, False, False, Absence(LONG_BEFORE, True), EndedBy.ENGINE),
-    ],
-)
-def test_what_ended_a_container(code, signalled, restarted, absence, expected):
-    ended = ContainerExit(code, 1, 1000, signalled=signalled, engine_restarted=restarted)
-    assert what_ended(ended, absence, grace=5) is expected
+def test_what_ended_a_container(code, recorded, circumstances, expected):
+    assert what_ended(ContainerExit(code, 1, 1000, **circumstances), parse_ending(recorded, 1000)) is expected

@@ -329,7 +329,8 @@ def test_pythons_start_loads_no_further_module(job):
     def modules(**env):
         return set(subprocess.check_output([PYTHON, "-B", "-c", "import sys; print(*sys.modules)"], env=env).split())
 
-    assert modules(PYTHONPATH=str(job.guard.path)) - modules() <= {b"sitecustomize"}
+    own = {b"sitecustomize", b"pyg_launch_guard", b"pyg_launch_guard.file_use", b"pyg_launch_guard.reporting"}
+    assert modules(PYTHONPATH=str(job.guard.path)) - modules() <= own
 
 
 def test_a_new_attempt_starts_without_the_last_ones_reports(job):

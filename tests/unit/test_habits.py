@@ -152,7 +152,7 @@ def test_a_mount_point_in_the_project_goes_with_the_last_job_that_uses_it(read):
     os.mkdir("output")
     mount_points.claim(job, "first"), mount_points.claim(job, "second")
     mount_points.release(job, "first", set())
-    assert sorted(os.listdir()) == ["cache", "data", "job.yaml", "output", "project"]
+    assert sorted(os.listdir()) == ["cache", "data", "home", "job.yaml", "output", "project"]
     mount_points.release(job, "second", set())
     assert (sorted(os.listdir()), os.listdir("output")) == (["job.yaml", "output"], [])
 

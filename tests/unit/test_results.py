@@ -15,7 +15,6 @@ from launcher import Mean, Record
 from launcher.api.results import results_table
 from launcher.cli.main import launch
 from launcher.job import Build, Mount
-from launcher.plan.code import CHANGED
 from launcher.runs.store import History
 from launcher.runs.sweep import with_runs
 from launcher.tables import points
@@ -248,7 +247,9 @@ def test_a_mean_over_text_finds_it_in_paths(store):
     [
         ({"git_commit": "a"}, {"git_commit": "b"}, ["several commits"]),
         ({"git_dirty": False}, {"git_dirty": True}, ["uncommitted changes"]),
-        ({}, {"warnings": (CHANGED,)}, ["changed while they waited"]),
+        ({"code_hash": "a"}, {"code_hash": "b"}, ["different code"]),
+        ({"code_hash": "a-edited"}, {"code_hash": "a-edited"}, ["edited while they ran"]),
+        ({"code_hash": "a", "git_commit": "a"}, {"code_hash": "a", "git_commit": "b"}, []),
         ({"git_dirty": False}, {"git_dirty": False}, []),
     ],
 )

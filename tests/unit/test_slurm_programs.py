@@ -9,7 +9,7 @@ import pytest
 import launcher
 from launcher.backends.slurm import cluster, images
 from launcher.backends.slurm.images import ImageContents, ImageFile
-from launcher.backends.slurm.request import Rendezvous, request_for
+from launcher.backends.slurm.request import Rendezvous, plan_for, request_for
 from launcher.runs.record import Record
 from launcher.settings.load import load_settings
 
@@ -42,7 +42,8 @@ def step(tmp_path, monkeypatch):
         job = launcher.load({"command": "true", **keys})
         run = Record("a1", "job", job, 0, code_dir=str(tmp_path), output_dir=str(tmp_path / "output"))
         image = ImageFile("image", tmp_path / "image", tool)
-        return request_for(run, load_settings(), image, ImageContents(dict(image_env)), Rendezvous(), 1)
+        plan = plan_for(run, load_settings(), image, Rendezvous())
+        return request_for(run, plan, image, ImageContents(dict(image_env)), Rendezvous(), 1, {})
 
     return step
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, TransientError
-from launcher.guard import CardLimit, GuardFolder, with_guard
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.job import Job
@@ -69,8 +68,13 @@ class Admission:
         return self.learns_share or self.demand.share_mib is not None
 
     @property
+    def image_env(self) -> dict[str, str]:
+        """The image's variables, once it is here."""
+        return self.image.env if self.image else {}
+
+    @property
     def has_guard(self) -> bool:
-        """Whether the job's runs get the guard."""
+        """Whether the guard holds the job's runs to a limit of GPU memory."""
         return self.job.guard and self.demand.count > 0
 
     def warnings(self) -> list[str]:
@@ -117,16 +121,10 @@ class Admission:
             run_id=run.id,
             image=self.image.id if self.image else self.image_name,
             gpu_count=self.demand.count,
-            code_dir=run.code_dir,
+            code_dir=run.project_dir,
             output_dir=run.output_dir,
-            image_path=self.image.env.get("PATH") if self.image else None,
+            image_env=self.image_env,
         )
-
-    def add_guard(self, plan: Plan, folder: GuardFolder, limits: Sequence[CardLimit], now: float) -> Plan:
-        """Set the guard's folder up with these limits, and return the plan that uses it. This blocks."""
-        folder.install(plan.job.user)
-        folder.publish(limits, now)
-        return with_guard(plan, folder.path, self.image.env if self.image else {})
 
 
 def ticket_for(root: Record, demand: Demand, runs: int = 1, job: Job | None = None) -> Ticket:

@@ -5,13 +5,15 @@ from pathlib import Path
 
 from launcher.backends.local.admission import Admission, admit, queue_warnings, ticket_for
 from launcher.errors import LaunchError, folder_error, suppress_and_log
-from launcher.guard import GuardFolder
+from launcher.job.env_file import read_for_run
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import choose_hold
 from launcher.plan import mount_points
 from launcher.plan.folders import create_folders
 from launcher.plan.ports import choose_ports
+from launcher.runs.files.run_files import RunFiles
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, names_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
@@ -27,7 +29,7 @@ def dry_run(submission: Submission) -> Preview:
     # No time limit: its label would hold a deadline that has passed by the time the line is pasted.
     job = replace(next(submission.job.runs()), timeout=None)
     output = submission.output or str(Path(settings.state_dir, "dry-run"))
-    record = replace(draft_record(submission), job=job, code_dir=job.code, output_dir=output)
+    record = replace(draft_record(submission), job=job, output_dir=output)
     earlier = []
     with suppress_and_log("look up the job's earlier runs", LaunchError):
         earlier = History(settings.state_dir).observations(job) if admission.shares_cards else []
@@ -39,14 +41,17 @@ def dry_run(submission: Submission) -> Preview:
     image, steps = _image(admission, record, runtime)
     plan = replace(admission.plan(record), image=image, ports=choose_ports(job))
     try:
+        files = RunFiles(record, RunFolder(str(Path(settings.state_dir, "dry-run-files")), "latest"))
+        plan = files.with_home_and_guard(plan, admission.image_env)
         if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
-            plan = admission.add_guard(plan, GuardFolder(Path(settings.state_dir, "dry-run-guard")), [], now=0)
+            files.guard.publish([], now=0)
         mount_points.claim(job, record.id)
         create_folders(plan)
         mount_points.release(job, record.id, runtime.mounted_paths() if job.workspace_folder else set())
     except OSError as error:
         raise folder_error(error) from None
-    request = request_for(plan, placement, runtime.traits(), 1, record.submitted_at, numbers=occupancy.host.numbers)
+    numbers, from_files = occupancy.host.numbers, read_for_run(job) if job.env_file else None
+    request = request_for(plan, placement, runtime.traits(), 1, record.submitted_at, False, None, numbers, from_files)
 
     notes = [
         not decision.placements and f"a run would wait for these cards: {decision.reason}",
@@ -56,7 +61,7 @@ def dry_run(submission: Submission) -> Preview:
         and not request.from_files.suits_docker
         and "`docker run --env-file` would misread env_file, so the line takes its variables from your shell; first "
         f"export {', '.join(request.from_files.values)}",
-        job.snapshot and "a run would mount a snapshot of the code",
+        (job.snapshot or submission.runs) and not job.in_place and "a run would get a view of the project",
         submission.runs and f"this is run 1 of {len(submission.runs)}",
     ]
     return Preview(

@@ -70,7 +70,7 @@ def _needs_supervisor(root: Record, settings: Settings, release_held: bool) -> b
         return True
     if _hold_reason(root) is HoldReason.SECRETS_UNSET:
         return all(name in os.environ for name in root.job.secrets)
-    return release_held and _hold_reason(root) is HoldReason.UNATTENDED
+    return release_held and _hold_reason(root) in (HoldReason.UNATTENDED, HoldReason.ENV_FILE_CHANGED)
 
 
 def _hold_reason(root: Record) -> HoldReason | None:

@@ -8,20 +8,20 @@ from typing import Any
 
 from launcher.backends.slurm import images, messages, nodes, script
 from launcher.backends.slurm.nodes import NodeReport
-from launcher.backends.slurm.request import Rendezvous, SrunRequest, request_for
+from launcher.backends.slurm.request import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.spool import BatchJob
 from launcher.backends.slurm.steps import StepResult, StepRunner
 from launcher.diagnosis import Evidence, diagnose
 from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.guard import GuardFolder
 from launcher.host import as_devices
-from launcher.plan import code
 from launcher.plan.fallback import fallback_image, fallback_warning
-from launcher.plan.folders import create_folders
 from launcher.runs import events as ev
+from launcher.runs.files import CODE_EDITED, JobFiles, where_files_are
 from launcher.runs.log import Stream
 from launcher.runs.metrics import MetricsReader
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Phase, Record, StopReason, names_of
-from launcher.runs.submission import at_revision
 from launcher.runs.transitions import step_and_log
 from launcher.units import format_duration
 
@@ -36,13 +36,13 @@ class SlurmAttempts:
         """As it stands, also when an exception cuts `run` short."""
         self._batch_job = batch_job
         self._steps = steps
+        self._files = JobFiles(batch_job.record, batch_job.spool.state_dir)
         self._log = batch_job.spool.log(record.id, record.job.log_limit_mib)
         minutes = script.minutes(record.job)
         self._allocation_ends = time.monotonic() + 60 * minutes if minutes else math.inf
 
     def run(self) -> None:
         """Make attempts for as long as the life cycle queues the run again."""
-        self._note_edits()
         while self.record.phase is Phase.QUEUED:
             self._publish(waiting_for="its nodes and its image to be checked")
             found = self._check_nodes()
@@ -63,12 +63,19 @@ class SlurmAttempts:
         elif job.gpus.count:
             self._warn(nodes.check(found, submission, contents.env))
         peers = Rendezvous(found[0].hostname, str(found[0].free_port))
-        return request_for(self.record, submission.settings, image, contents, peers, self.record.attempts + 1)
+        from_files = variables_of_env_files(self._batch_job, image)
+        plan = plan_for(self.record, submission.settings, image, peers)
+        plan = self._files.place(self.record, plan, contents.env, may_overlay=False)
+        return request_for(self.record, plan, image, contents, peers, self.record.attempts + 1, from_files)
 
     def _attempt(self, request: SrunRequest, found: Sequence[NodeReport]) -> None:
+        folder, message = where_files_are(self.record, request.plan)
+        if message and folder != self.record.code_dir:
+            self._log.say(message)
+        self.record = replace(self.record, code_dir=folder)
         for node in found:
             self._log.say(f"Slurm job {self.record.slurm_id} on {node.name}: {as_devices(node.host.gpus)}")
-        create_folders(request.plan)
+        self._files.fill(self.record, request.plan)
         started_at = time.time()
         self._apply(ev.Allocated(None, self.record.gpus))
         self._apply(ev.Started(started_at))
@@ -92,11 +99,15 @@ class SlurmAttempts:
             host=found[0].host,
         )
         # It has no larger demand: the job has whole cards already.
-        self._apply(ev.Exited(result.code, started_at, time.time(), diagnosis=diagnose(evidence)))
+        why_no_gpu = GuardFolder(RunFolder(self._batch_job.spool.state_dir, self.record.id).guard).why_no_gpu()
+        self._apply(
+            ev.Exited(result.code, started_at, time.time(), diagnosis=diagnose(evidence), why_no_gpu=why_no_gpu)
+        )
 
     def _run_step(self, request: SrunRequest) -> StepResult:
         """Run the job's command, and keep its metrics up to date."""
         reader, next_reading = MetricsReader(self.record), 0.0
+        reader.secrets = request.secrets
 
         def take_output(stream: Stream, data: bytes) -> None:
             self._log.write(stream, data)
@@ -111,9 +122,15 @@ class SlurmAttempts:
                         self._publish(metrics=metrics)
 
         try:
-            result = self._steps.run(request.srun(), take_output, request.srun_env(), self._deadline(), publish_metrics)
+            result = self._steps.run(
+                request.srun(), take_output, request.srun_env(), self._deadline(), publish_metrics, request.secrets
+            )
         finally:
             self.record = replace(self.record, metrics=reader.read(is_final=True))
+            with suppress_and_log("tidy the run's files", OSError, LaunchError):
+                if (code_hash := self._files.end_attempt(self.record)) != self.record.code_hash:
+                    self.record = replace(self.record, code_hash=code_hash)
+                    self._warn([CODE_EDITED])
         self._warn(reader.warnings(has_succeeded=result.code == 0))
         return result
 
@@ -144,12 +161,6 @@ class SlurmAttempts:
         if not job.timeout:
             return math.inf
         return min(now + job.timeout, self._allocation_ends - min(job.stop_grace, job.timeout / 2))
-
-    def _note_edits(self) -> None:
-        job = self.record.job
-        if not job.snapshot and (now := code.revision(job.code)).differs_from(self._batch_job.revision):
-            self.record = at_revision(self.record, now)
-            self._warn([code.CHANGED])
 
     def _warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from launcher.backends.slurm import images
 from launcher.backends.slurm.attempts import SlurmAttempts, refuse_if_not_started
-from launcher.backends.slurm.request import Rendezvous, on_one_cpu_node, request_for
+from launcher.backends.slurm.request import Rendezvous, on_one_cpu_node, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.spool import SETUP, SpoolDir
 from launcher.backends.slurm.steps import StepRunner, StoppedError
 from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import as_launch_error
 from launcher.job import Job
 from launcher.plan.cache import PrepareError, prepare_once
-from launcher.plan.folders import create_folders
 from launcher.runs.events import Event, Failed, Lost, StopRequested
+from launcher.runs.files import JobFiles
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason
@@ -58,13 +58,20 @@ def set_up(spool: SpoolDir) -> int:
     job, settings = batch_job.record.job, batch_job.submission.settings
     log, steps = spool.log(spool.id, job.log_limit_mib), StepRunner(batch_job, batch_job.record)
     image = images.image_for(job.image, job, batch_job.runtime, settings.data_dir)
+    files = JobFiles(batch_job.record, spool.state_dir)
 
     def prepare(step: Job, key: str) -> tuple[int, str]:
         record = replace(batch_job.record, id=f"prepare-{key}", job=on_one_cpu_node(step))
-        request = request_for(record, settings, image, images.inspect(image), Rendezvous("127.0.0.1", "0"), 1)
-        create_folders(request.plan)
-        # Stdout is the job's alone.
-        result = steps.run(request.srun(), lambda _, data: log.write(Stream.STDERR, data), request.srun_env())
+        peers, contents = Rendezvous("127.0.0.1", "0"), images.inspect(image)
+        with files.step(plan_for(record, settings, image, peers), contents.env) as plan:
+            request = request_for(record, plan, image, contents, peers, 1, variables_of_env_files(batch_job, image))
+            # Stdout is the job's alone.
+            result = steps.run(
+                request.srun(),
+                lambda _, data: log.write(Stream.STDERR, data),
+                request.srun_env(),
+                secrets=request.secrets,
+            )
         refuse_if_not_started(result)
         return result.code, result.output
 

@@ -9,9 +9,13 @@ from pathlib import Path
 
 from launcher.backends.slurm import limits, pyxis, script
 from launcher.backends.slurm.images import ImageContents, ImageFile
-from launcher.job import CACHE_DIR, Job, Mount
+from launcher.backends.slurm.spool import BatchJob
+from launcher.errors import Exit, LaunchError
+from launcher.job import CACHE_DIR, GUARD_DIR, Job, Mount
+from launcher.job.env_file import read_for_run
 from launcher.plan import Plan, make_plan
 from launcher.runs.record import Record
+from launcher.runs.secrets import secret_values
 from launcher.settings import Settings
 
 _TASK_PROGRAM = str(Path(__file__).parents[2] / "slurm/task.py")
@@ -43,6 +47,12 @@ class SrunRequest:
     """What enroot's hooks read, under pyxis."""
     from_files: dict[str, str] = field(default_factory=dict, repr=False)
     """The variables of `env_file`. They are read on the node, so that Slurm does not store them with the job."""
+
+    @property
+    def secrets(self) -> set[bytes]:
+        """The values to mask in the step's output."""
+        job = self.plan.job
+        return secret_values(job, self.from_files | {name: os.environ[name] for name in job.secrets})
 
     def srun(self) -> list[str]:
         """Return the arguments of the srun command."""
@@ -114,10 +124,8 @@ class SrunRequest:
         return [f"{mount.source}:{mount.target}" + ":ro" * mount.read_only for mount in mounts]
 
 
-def request_for(
-    run: Record, settings: Settings, image: ImageFile, contents: ImageContents, peers: Rendezvous, attempt: int
-) -> SrunRequest:
-    """Build the step for one attempt at a run."""
+def plan_for(run: Record, settings: Settings, image: ImageFile, peers: Rendezvous) -> Plan:
+    """Build the plan for a run on its nodes."""
     job = run.job
     rendezvous = (
         f"--nnodes={job.nodes}",
@@ -131,13 +139,27 @@ def request_for(
         run_id=run.id,
         image=image.name,
         gpu_count=script.gpus_per_node(job),
-        code_dir=run.code_dir,
+        code_dir=run.project_dir,
         output_dir=run.output_dir,
         rendezvous=rendezvous,
     )
+    return replace(plan, job=job)
+
+
+def request_for(
+    run: Record,
+    plan: Plan,
+    image: ImageFile,
+    contents: ImageContents,
+    peers: Rendezvous,
+    attempt: int,
+    from_files: dict[str, str],
+) -> SrunRequest:
+    """Build the step for one attempt at a run."""
+    job = run.job
     with_gpus = bool(job.gpus.count) and not run.cpu_fallback
-    # The node's /tmp is everybody's, so it cannot be the home that it is under Docker.
-    env = {"HOME": CACHE_DIR, "USER": run.user, "LOGNAME": run.user}
+    # The node's /tmp is everybody's, so it cannot take a user's packages as it does under Docker.
+    env = {"HOME": CACHE_DIR, "PYTHONUSERBASE": f"{CACHE_DIR}/.local", "USER": run.user, "LOGNAME": run.user}
     if not job.torchrun:
         tasks = script.tasks_per_node(job)
         env |= {"MASTER_ADDR": peers.host, "MASTER_PORT": peers.port}
@@ -145,16 +167,23 @@ def request_for(
     env |= plan.env_for(attempt)
     if not with_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    from_files = _from_env_files(job, image) if job.env_file else {}
+    if "PYTHONPATH" in from_files and env.get("PYTHONPATH", "").startswith(GUARD_DIR):
+        from_files = from_files | {"PYTHONPATH": f"{GUARD_DIR}:{from_files['PYTHONPATH']}"}
+        env.pop("LAUNCH_PYTHONPATH_WAS_UNSET", None)
     env = {name: value for name, value in env.items() if name not in from_files}
     hook_env = pyxis.hook_variables(env | from_files, contents.env, with_gpus)
-    return SrunRequest(replace(plan, job=job), env, image, contents.from_registry, with_gpus, hook_env, from_files)
+    return SrunRequest(plan, env, image, contents.from_registry, with_gpus, hook_env, from_files)
 
 
-def _from_env_files(job: Job, image: ImageFile) -> dict[str, str]:
-    from launcher.job.env_file import read_for_run
-
-    values = read_for_run(job).values
+def variables_of_env_files(batch_job: BatchJob, image: ImageFile) -> dict[str, str]:
+    """Read a job's env files. Raise if their values are not those of the submission, which are stored nowhere."""
+    job = batch_job.record.job
+    found = read_for_run(job)
+    if batch_job.env_files_digest and found.digest(batch_job.record.id) != batch_job.env_files_digest:
+        message = "env_file: its values have changed since the job was submitted, so the run did not start"
+        hint = f"`launch rerun {batch_job.record.id}` runs the job with the new values."
+        raise LaunchError(Exit.JOB_FILE, "job_file", message, hint)
+    values = found.values
     if name := next((name for name in values if re.fullmatch(_NOT_FROM_ENV_FILE[image.tool], name)), None):
         raise limits.refusal(job, "env_file", f"{image.tool} cannot take {name} from a file", "Set it under `env`.")
     # A file that is also used on one machine often has these, with which the tasks would not find each other.

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,8 +13,9 @@ from typing import Any, Literal
 import msgspec
 
 from launcher.errors import Exit, LaunchError
-from launcher.plan.code import Revision
+from launcher.host.locks import file_lock
 from launcher.runs.events import RunsChanged, StopRequested
+from launcher.runs.files import JobFiles
 from launcher.runs.log import LogWriter, Stream
 from launcher.runs.notify import notify
 from launcher.runs.paths import RunFolder, write_private
@@ -39,10 +41,11 @@ class BatchJob:
     submission: Submission
     record: Record
     """As it was submitted; a sweep's without its runs."""
-    revision: Revision
     runtime: ContainerTool
     with_setup: bool
     """A job without GPUs goes first, to convert the image and see to `prepare`."""
+    env_files_digest: str | None = None
+    """Shows whether the env files still have the values of the submission."""
 
     @property
     def spool(self) -> "SpoolDir":
@@ -150,11 +153,31 @@ class SpoolDir:
         return [StopRequested(STOP_REASONS[code], at=0.0)] if code else []
 
     def end(self, *runs: Record) -> None:
-        """Write finished runs. Whoever ends a sweep's last run ends the sweep, and then calls `notify`."""
-        first = [run for run in runs if self.put(f"{run.id}.ended", run, once=True)]
-        whole = next((run for run in first if run.sweep is None), None) or self._end_sweep()
+        """Write finished runs. Whoever ends the last one first moves the job's files, and then calls `notify`."""
+        with file_lock(self.path / "end.lock"):
+            batch_job, names = self.batch_job(), self.names()
+            ended = {run.id: run for run in runs if f"{run.id}.ended" not in names}
+            if ended and all(run_id in ended or f"{run_id}.ended" in names for run_id in batch_job.run_ids):
+                ended = self._with_files_back(batch_job, ended)
+            for run in ended.values():
+                self.put(f"{run.id}.ended", run)
+            whole = ended.get(self.id) or self._end_sweep()
         if whole and (problem := notify(whole)):
             self.log(self.id).say(problem, Stream.WARNING)
+
+    def _with_files_back(self, batch_job: BatchJob, last: dict[str, Record]) -> dict[str, Record]:
+        """Move the files of all runs, and return their records. The last come last: with them the job has ended."""
+        earlier = filter(None, (self.latest(run_id) for run_id in batch_job.run_ids if run_id not in last))
+        runs, files = {run.id: run for run in earlier} | last, JobFiles(batch_job.record, self.state_dir)
+        warnings = files.finish(runs.values())
+        files.remove_guards(runs.values())
+        with closing(self.log(self.id)) as log:
+            for warning in dict.fromkeys(each for found in warnings.values() for each in found):
+                log.say(warning, Stream.WARNING)
+        for run in runs.values():
+            code_dir = run.code_dir if run.job.snapshot else run.project_dir
+            runs[run.id] = replace(run, code_dir=code_dir, warnings=(*run.warnings, *warnings.get(run.id, ())))
+        return runs
 
     def _end_sweep(self) -> Record | None:
         batch_job, names = self.batch_job(), self.names()

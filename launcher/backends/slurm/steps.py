@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from launcher.backends.slurm import cluster, messages
@@ -15,6 +15,7 @@ from launcher.backends.slurm.spool import BatchJob
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.runs.log import Excerpt, Stream
 from launcher.runs.record import Record
+from launcher.runs.secrets import MaskedOutput
 
 _TICK_S = 0.2
 _RESEND_AFTER_S = 2.0
@@ -71,19 +72,27 @@ class StepRunner:
         env: Mapping[str, str] | None = None,
         deadline: float = math.inf,
         on_tick: Callable[[], None] = lambda: None,
+        secrets: Collection[bytes] = (),
     ) -> StepResult:
         """Run a command to its end. Raise `StoppedError`, once it is gone, if the job was told to stop.
 
-        `on_tick` is called several times a second meanwhile.
+        `on_tick` is called several times a second meanwhile. The `secrets` are masked in the output.
         """
-        self._defers_signals = True
+        excerpt = Excerpt()
+
+        def take(stream: Stream, data: bytes) -> None:
+            sink(stream, data)
+            excerpt.add(data)
+
+        output, self._defers_signals = MaskedOutput(take, secrets), True
         try:
-            result = self._follow(_start(command, env), sink, deadline, on_tick)
+            code, timed_out = self._follow(_start(command, env), output.write, deadline, on_tick)
+            output.flush()
         finally:
             self._defers_signals = False
         if self._signalled or self._slurm_ends_the_job():
             raise StoppedError
-        return result
+        return StepResult(code, str(excerpt), timed_out)
 
     def _follow(
         self,
@@ -91,8 +100,9 @@ class StepRunner:
         sink: Callable[[Stream, bytes], None],
         deadline: float,
         on_tick: Callable[[], None],
-    ) -> StepResult:
-        excerpt, told_at, sent_at, first_failure = Excerpt(), math.inf, -math.inf, None
+    ) -> tuple[int, bool]:
+        """Return the command's exit code, and whether it was told to stop."""
+        told_at, sent_at, first_failure = math.inf, -math.inf, None
         stderr = b""
         with process, selectors.DefaultSelector() as selector:
             for pipe, stream in ((process.stdout, Stream.STDOUT), (process.stderr, Stream.STDERR)):
@@ -104,7 +114,6 @@ class StepRunner:
                         selector.unregister(key.fileobj)
                         continue
                     sink(key.data, data)
-                    excerpt.add(data)
                     if key.data is Stream.STDERR and not first_failure:
                         # A read may end in the middle of srun's line.
                         stderr = stderr.rpartition(b"\n")[2][-_LONGEST_MESSAGE_BYTES:] + data
@@ -118,7 +127,7 @@ class StepRunner:
                     # On SIGTERM, srun kills its tasks and waits for them; the second one ends srun.
                     os.killpg(process.pid, signal.SIGTERM if sent_at < 0 or _is_step(process) else signal.SIGKILL)
                     sent_at = now
-        return StepResult(_exit_code(process.returncode, first_failure), str(excerpt), told_at < math.inf)
+        return _exit_code(process.returncode, first_failure), told_at < math.inf
 
     def _terminate(self, process: subprocess.Popen[bytes]) -> None:
         if not _is_step(process):

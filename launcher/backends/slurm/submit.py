@@ -1,5 +1,6 @@
 """Turns a submission into jobs in Slurm's queue, or into the scripts that would make them."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -7,14 +8,15 @@ from dataclasses import replace
 
 from launcher.backends.slurm import cluster, images, limits, script, tracking
 from launcher.backends.slurm.images import ImageContents, ImageFile
-from launcher.backends.slurm.request import Rendezvous, SrunRequest, request_for
+from launcher.backends.slurm.request import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.script import Script
 from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
 from launcher.host.folders import remove_tree
-from launcher.plan import code
+from launcher.job.env_file import read_for_run
 from launcher.plan.cache import is_prepared
 from launcher.plan.folders import create_folders
+from launcher.project import git
 from launcher.runs.events import Failed, Prepared
 from launcher.runs.log import Stream
 from launcher.runs.record import Record
@@ -33,13 +35,15 @@ def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[s
         message = _NO_RUNTIME if shutil.which("sbatch") else "this machine has no sbatch"
         hint = "Use a login node of the cluster, and load Apptainer's module or set slurm.runtime."
         raise LaunchError(Exit.UNAVAILABLE, "cluster", message, hint)
-    revision = code.revision(submission.job.code)
+    job, status = submission.job, git.status(submission.job.code)
+    from_files = read_for_run(job)
     try:
-        warnings = (*_warnings(submission), *[code.NO_ANSWER] * (revision == code.UNKNOWN))
         # Whatever must go before the runs is a Slurm job too, so they are queued from the start.
-        draft = replace(advance(draft_record(submission), Prepared()), warnings=warnings)
-        record = first_record(submission, draft, revision)
-        batch_job = _batch_job(submission, record, revision, runtime)
+        draft = replace(advance(draft_record(submission), Prepared()), warnings=tuple(_warnings(submission)))
+        variables = {name: os.environ[name] for name in job.secrets} | from_files.values
+        record = first_record(submission, draft, status, variables)
+        batch_job = _batch_job(submission, record, runtime)
+        batch_job = replace(batch_job, env_files_digest=from_files.digest(record.id) if job.env_file else None)
         images.require(_image(batch_job))
         create_folders(_request(batch_job).plan)
         batch_job.spool.create(batch_job)
@@ -83,7 +87,7 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
     """Return the script that `submit` would hand to sbatch."""
     limits.check(submission)
     job, runtime = submission.job, images.tool_for(submission.job)
-    batch_job = _batch_job(submission, draft_record(submission), code.UNKNOWN, runtime or "pyxis")
+    batch_job = _batch_job(submission, draft_record(submission), runtime or "pyxis")
     images.require(_image(batch_job))
     after = _slurm_ids(earlier)
     notes = [
@@ -101,8 +105,8 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
     )
 
 
-def _batch_job(submission: Submission, record: Record, revision: code.Revision, runtime: ContainerTool) -> BatchJob:
-    batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), revision, runtime, with_setup=True)
+def _batch_job(submission: Submission, record: Record, runtime: ContainerTool) -> BatchJob:
+    batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), runtime, with_setup=True)
     job, image, data_dir = submission.job, _image(batch_job), submission.settings.data_dir
     ready = image.file.exists() and (not job.prepare or is_prepared(job.prepare, job, image.identity, data_dir))
     return replace(batch_job, with_setup=not ready)
@@ -120,7 +124,8 @@ def _request(batch_job: BatchJob) -> SrunRequest:
         with suppress_and_log("inspect the image", LaunchError):
             contents = images.inspect(image)
     (run,) = batch_job.runs(*batch_job.submission.runs[:1])
-    return request_for(run, batch_job.submission.settings, image, contents, Rendezvous(), attempt=1)
+    plan = plan_for(run, batch_job.submission.settings, image, Rendezvous())
+    return request_for(run, plan, image, contents, Rendezvous(), 1, variables_of_env_files(batch_job, image))
 
 
 def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> Script:

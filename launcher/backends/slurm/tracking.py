@@ -122,7 +122,9 @@ class Tracker:
             with history_lock(spool):
                 root = history.get(spool.id)
                 before, entries = root.runs_or_self, self._controller.about(root)
-                runs = [_as_it_stands(run, spool, entries) if run.active else run for run in before]
+                # The last run's end moves the files of all, which their records then show.
+                is_over = root.active and not _open_runs(root, spool)
+                runs = [_as_it_stands(run, spool, entries) if run.active or is_over else run for run in before]
                 changed = [run for run, old in zip(runs, before, strict=True) if run != old]
                 history.save([*changed, _sweep_of(root, runs, spool)] if root.runs and changed else changed)
         except OSError as error:
@@ -190,6 +192,8 @@ def _as_it_stands(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) 
 
 def _sweep_of(root: Record, runs: Sequence[Record], spool: SpoolDir) -> Record:
     sweep = advance(root, *spool.stop_requests(root.id), RunsChanged(runs))
+    if not sweep.active:
+        return replace(sweep, warnings=tuple(dict.fromkeys(each for run in (sweep, *runs) for each in run.warnings)))
     if sweep.phase is Phase.QUEUED:
         return replace(sweep, waiting_for=next(run.waiting_for for run in runs if run.phase is Phase.QUEUED))
     is_set_up = not spool.batch_job().with_setup or f"{SETUP}.ended" in spool.names()

@@ -8,15 +8,14 @@ import time
 import zlib
 from typing import Any
 
+from .reporting import REPORTS, log_error
+
 LIMITS_FILE = "limits.json"
-REPORTS_FOLDER = "reports"
 REPORT_SUFFIX = ".report"
-ERROR_SUFFIX = ".error"
 MAX_REPORT_BYTES = 64 * 1024
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LIMITS = os.path.join(_FOLDER, LIMITS_FILE)
-_REPORTS = os.path.join(_FOLDER, REPORTS_FOLDER)
 
 
 def read_limits() -> dict[str, Any] | None:
@@ -38,15 +37,6 @@ def limits_stamp() -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def log_error(text: str) -> None:
-    """Leave an error for the supervisor's log. The job's own output is no place for it."""
-    try:
-        with open(os.path.join(_REPORTS, f"{os.getpid()}{ERROR_SUFFIX}"), "w") as file:
-            file.write(text)
-    except OSError:
-        pass  # There is nowhere else to log it.
-
-
 def unpack_report(data: bytes) -> bytes | None:
     """Return the JSON in a report's file, or None if it was read in the middle of a write."""
     checksum, _, text = data.partition(b"\n")[0].partition(b" ")
@@ -66,7 +56,7 @@ class Reports:
         times = {"started_at": self._started_at, "written_at": time.time(), "has_ended": has_ended}
         text = json.dumps({"pid": os.getpid(), "cards": cards, "keeps_cache": keeps_cache, **times}).encode()
         try:
-            file = os.open(os.path.join(_REPORTS, self._name), os.O_WRONLY | os.O_CREAT)
+            file = os.open(os.path.join(REPORTS, self._name), os.O_WRONLY | os.O_CREAT)
             try:
                 os.fchmod(file, 0o644)
                 os.write(file, b"%d %s\n" % (zlib.crc32(text), text))
@@ -78,14 +68,14 @@ class Reports:
     def is_the_only_one(self) -> bool:
         """Tell whether no other process has a report. `others` logs why that cannot be told."""
         try:
-            return os.listdir(_REPORTS) == [self._name]
+            return [name for name in os.listdir(REPORTS) if name.endswith(REPORT_SUFFIX)] == [self._name]
         except OSError:
             return False
 
     def others(self) -> list[dict[str, dict[str, Any]]]:
         """Return the figures, by card, of each other process that still runs."""
         try:
-            names = [name for name in os.listdir(_REPORTS) if name.endswith(REPORT_SUFFIX) and name != self._name]
+            names = [name for name in os.listdir(REPORTS) if name.endswith(REPORT_SUFFIX) and name != self._name]
             found = {name: self._read(name) for name in names if _is_running(name.partition("-")[0])}
             self._others = {name: report for name, report in found.items() if report}
         except OSError as error:
@@ -93,7 +83,7 @@ class Reports:
         return [report["cards"] for report in self._others.values() if not report["has_ended"]]
 
     def _read(self, name: str) -> dict[str, Any] | None:
-        with open(os.path.join(_REPORTS, name), "rb") as file:
+        with open(os.path.join(REPORTS, name), "rb") as file:
             text = unpack_report(file.read(MAX_REPORT_BYTES))
         return dict(json.loads(text)) if text else self._others.get(name)
 

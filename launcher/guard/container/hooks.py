@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import exchange
+from . import reporting
 from .process import ProcessGuard
 
 _UPDATE_EVERY_S, _UPDATE_IN_COMPANY_EVERY_S = 0.25, 0.05
@@ -96,7 +96,7 @@ class _Hooks:
         if self._has_stopped or is_own_call or not self._torch.cuda.is_initialized():
             return
         if not self._lock.acquire(timeout=_LOCK_TIMEOUT_S):
-            exchange.log_error("the guard's thread is held up, so a step was left out")
+            reporting.log_error("the guard's thread is held up, so a step was left out")
             return
         try:
             self._lock_holder = threading.get_ident()
@@ -175,4 +175,4 @@ class _Hooks:
                 self._guard.lift_caps()
         except Exception:
             problem += traceback.format_exc()
-        exchange.log_error(f"the guard has stopped: {problem}")
+        reporting.log_error(f"the guard has stopped: {problem}")

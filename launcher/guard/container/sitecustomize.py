@@ -1,4 +1,4 @@
-"""Arranges for the guard to be loaded with torch. Every Python process of a GPU job runs this as it starts.
+"""Arranges for the guard's parts to be loaded with torch, PyG and OGB. Every Python process of a job runs this first.
 
 So it imports nothing that Python has not loaded already, and it leaves `sys.path` as it would be without us.
 """
@@ -13,56 +13,67 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = "pyg_launch_guard"
 
 
-class _TorchFinder:
-    """Lets the other finders find torch, and wraps its loader. Libraries also look for torch without importing it."""
+class _Finder:
+    """Lets the other finders find a module, and wraps its loader. Libraries also look for torch and leave it."""
 
-    _is_searching = False
+    def __init__(self) -> None:
+        self._searched_for: set[str] = set()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name != "torch" or self._is_searching:
+        if name in self._searched_for or not (parts := _parts_for(name)):
             return None
         from importlib.util import find_spec
 
-        self._is_searching = True
+        self._searched_for.add(name)
         try:
             spec = None if name in sys.modules else find_spec(name)
         finally:
-            self._is_searching = False
+            self._searched_for.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _TorchLoader(spec)  # type: ignore[assignment]
+            spec.loader = _Loader(spec, parts)  # type: ignore[assignment]
         return spec
 
 
-class _TorchLoader:
-    def __init__(self, spec: "ModuleSpec") -> None:
+class _Loader:
+    def __init__(self, spec: "ModuleSpec", parts: "list[str]") -> None:
         self._spec = spec
         self._loader: Any = spec.loader
+        self._parts = parts
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
-    def exec_module(self, torch: "ModuleType") -> None:
-        torch.__loader__ = self._spec.loader = self._loader
-        self._loader.exec_module(torch)
-        try:
-            _load_guard().attach(torch)
-        except Exception as error:
-            _log_error(f"cannot load the guard: {error!r}")
+    def exec_module(self, module: "ModuleType") -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        for part in self._parts:
+            _attach(part, module)
 
 
-def _load_guard() -> "ModuleType":
-    from importlib import import_module, util
+def _parts_for(module: str) -> "list[str]":
+    """Return the guard's modules that attach themselves to that one."""
+    if module == "torch":
+        wanted = {"device": "LAUNCH_GPU" in os.environ, "hooks": os.path.exists(f"{_FOLDER}/limits.json")}
+        return [part for part, is_wanted in wanted.items() if is_wanted]
+    return ["datasets"] if module == "torch_geometric.data.dataset" or module.startswith("ogb.") else []
 
-    spec = util.spec_from_file_location("pyg_launch_guard", os.path.join(_FOLDER, "__init__.py"))
-    assert spec
-    sys.modules[spec.name] = util.module_from_spec(spec)
-    return import_module(f"{spec.name}.hooks")
+
+def _attach(part: str, *modules: "ModuleType") -> None:
+    try:
+        if _PACKAGE not in sys.modules:
+            sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
+            sys.modules[_PACKAGE].__path__ = [_FOLDER]
+        __import__(f"{_PACKAGE}.{part}")
+        sys.modules[f"{_PACKAGE}.{part}"].attach(*modules)
+    except Exception as error:
+        _log_error(f"cannot load the guard: {error!r}")
 
 
 def _log_error(text: str) -> None:
-    """Tell the supervisor, as `exchange.log_error` does. The job's own output is no place for it."""
+    """Tell the supervisor, as `reporting.log_error` does. The job's own output is no place for it."""
     try:
         with open(os.path.join(_FOLDER, "reports", f"{os.getpid()}.error"), "w") as file:
             file.write(text)
@@ -89,6 +100,7 @@ def _run_next_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _TorchFinder())
+    sys.meta_path.insert(0, _Finder())
+    _attach("file_use")
     _restore_path()
     _run_next_sitecustomize()

@@ -1,17 +1,23 @@
 """Puts together the metrics of one attempt."""
 
 import os
+import time
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from launcher.errors import logger
+from launcher.job import PROJECT_DIR
 from launcher.job.command import fill
 from launcher.runs.metrics.files import newest_file, read_file
 from launcher.runs.metrics.output import OutputMatcher
 from launcher.runs.record import Record
+from launcher.runs.secrets import mask
 from launcher.units import format_size
 
 DEFAULT_FILE = "metrics.json"
+
+_CLOCK_TICK_S = 0.01
 
 
 def reading_interval(running_for: float) -> float:
@@ -32,6 +38,8 @@ class MetricsReader:
         self._file_problem: str | None = None
         self._is_from_earlier_attempt = False
         self._has_logged = False
+        self.secrets: Collection[bytes] = ()
+        """To be masked in the file's texts, as where a script saves its configuration with its results."""
 
     def add_output(self, stream: int, data: bytes) -> None:
         """Take in a piece of the job's stdout or stderr."""
@@ -40,11 +48,16 @@ class MetricsReader:
     def read(self, is_final: bool = False) -> dict[str, Any]:
         """Return the metrics as they stand. What cannot be read now, as half a file, keeps its earlier value."""
         # An older file is from the run whose folder this one has resumed.
-        file = newest_file(self._run.output_dir, self._name, written_since=self._run.submitted_at)
-        self._file_problem = f"the job has not written {self._name} in its output folder" if self._is_named else None
+        file = (
+            newest_file(self._run.output_dir, self._name, written_since=self._run.submitted_at) or self._beside_code()
+        )
+        self._file_problem = (
+            f"the job has not written {self._name} in its output folder or beside its code" if self._is_named else None
+        )
         if file:
             try:
-                self._from_file, self._file_problem = read_file(file), None
+                self._from_file = {name: self._masked(value) for name, value in read_file(file).items()}
+                self._file_problem = None
                 ends = (attempt.finished_at for attempt in self._run.attempt_results)
                 self._is_from_earlier_attempt = os.path.getmtime(file) < max(ends, default=0)
             except (OSError, ValueError, RecursionError) as error:
@@ -54,6 +67,22 @@ class MetricsReader:
                     self._has_logged = True
                     logger.info("%s", self._file_problem)
         return self._run.metrics | self._from_file | self._matcher.values(is_final)
+
+    def _masked(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return mask(value.encode(errors="surrogatepass"), self.secrets).decode(errors="surrogatepass")
+
+    def _beside_code(self) -> str | None:
+        """Look in the run's view, or in the project. Under `snapshot: false`, any run may write there."""
+        run = self._run
+        if not run.code_hash or (run.job.in_place and not self._is_named):
+            return None
+        began = min(
+            filter(None, [run.started_at, *(each.started_at for each in run.attempt_results)]), default=time.time()
+        )
+        workdir = run.job.workdir.removeprefix(PROJECT_DIR) if run.job.on_host(run.job.workdir) else ""
+        return newest_file(run.code_dir + workdir, self._name, written_since=began - _CLOCK_TICK_S)
 
     def warnings(self, has_succeeded: bool) -> list[str]:
         """After the final reading, say why metrics are missing or in doubt. A job that failed may well have none."""

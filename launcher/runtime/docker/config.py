@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from launcher.errors import Exit, LaunchError
-from launcher.job import Mount
+from launcher.job import PROJECT_DIR, Mount
 from launcher.runtime.gpu_access import CDI_KIND, GpuMethod, GpuRequest
 from launcher.runtime.request import ContainerRequest, Dialect, OneShotRequest
 
@@ -49,7 +49,7 @@ def for_job(request: ContainerRequest, proxy_env: Sequence[str]) -> dict[str, An
                 for each in job.devices
             ],
             "PidsLimit": request.dialect.pids_limit,
-            **_mounts(request.mounts, request.dialect),
+            **_mounts(request.mounts, request.dialect, request.overlay_options),
             "LogConfig": {"Type": "none"} if request.interactive else log,
         },
     }
@@ -65,15 +65,21 @@ def for_one_shot(request: OneShotRequest, dialect: Dialect) -> dict[str, Any]:
     return body
 
 
-def _mounts(mounts: Sequence[Mount], dialect: Dialect) -> dict[str, Any]:
+def _mounts(mounts: Sequence[Mount], dialect: Dialect, overlay_options: str | None = None) -> dict[str, Any]:
     """The older form, `Binds`, splits at colons instead."""
+    volumes = []
+    if overlay_options:
+        mounts = [mount for mount in mounts if mount.target != PROJECT_DIR]
+        driver = {"Name": "local", "Options": {"type": "overlay", "device": "overlay", "o": overlay_options}}
+        volumes = [{"Type": "volume", "Target": PROJECT_DIR, "VolumeOptions": {"NoCopy": True, "DriverConfig": driver}}]
     older = [m for m in mounts if dialect.splits_mounts_at_commas and {",", '"'} & set(m.source + m.target)]
     newer = [mount for mount in mounts if mount not in older]
     if both := next((mount for mount in older if ":" in mount.source + mount.target), None):
         message = f"Podman cannot mount {both.source} at {both.target}: it takes a colon or a comma in them, not both"
         raise LaunchError(Exit.JOB_FILE, "job_file", message, "Rename it.")
+    binds = [{"Type": "bind", "Source": m.source, "Target": m.target, "ReadOnly": m.read_only} for m in newer]
     return {
-        "Mounts": [{"Type": "bind", "Source": m.source, "Target": m.target, "ReadOnly": m.read_only} for m in newer],
+        "Mounts": [*volumes, *binds],
         "Binds": [f"{m.source}:{m.target}:{'ro' if m.read_only else 'rw'}" for m in older] or None,
     }
 

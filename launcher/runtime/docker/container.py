@@ -1,6 +1,7 @@
 """One Docker container, from its start to its exit."""
 
 import math
+import os
 import socket
 import time
 from collections.abc import Callable, Mapping
@@ -18,7 +19,6 @@ from launcher.runtime.docker.client import (
     parse_time,
     translate_errors,
 )
-from launcher.runtime.docker.events import FEW_EVENTS, ContainerEvents, ContainerSubscription, recent_events
 from launcher.runtime.errors import EngineDownError, container_gone
 from launcher.runtime.interface import ContainerExit, OutputSink
 
@@ -50,31 +50,28 @@ class DockerContainer:
         client: Client,
         container_id: str,
         output_since: float,
-        live_restore: bool,
+        outlives_engine: bool,
         on_start_error: Callable[[LaunchError], LaunchError],
     ) -> None:
         self._client = client
         self._id = container_id
         self._path = f"/containers/{container_id}"
-        self._live_restore = live_restore
+        self._outlives_engine = outlives_engine
         self._on_start_error = on_start_error
         self._interactive = False
         self._attached: Response | None = None
-        self._subscription: ContainerSubscription | None = None
         self._output_until = output_since
         """The time up to which the output has been passed on."""
         self._stream_ended_at = -math.inf
         """When the last stream ended in good order. It held all output if the container had exited by then."""
         self._output_has_gap = False
         self._engine_was_down = False
-        self._stop_signal: str | None = None
 
     def start(self, interactive: bool = False) -> None:
         """Attach to the container and start it."""
         self._interactive = interactive
         try:
             with translate_errors("start the container"):
-                self._subscribe()
                 wanted = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": int(interactive)}
                 self._attached = self._client.open("POST", f"{self._path}/attach", wanted, upgrade=True)
                 self._client.call("POST", f"{self._path}/start", timeout=CHANGE_TIMEOUT_S)
@@ -99,10 +96,15 @@ class DockerContainer:
                 if self._attached and not self._interactive:
                     self._read_attached(sink)
                 ended = self._read_log_until_exit(sink)
-                return ended if ended.started_at is None else self._with_cause(ended)
+                return replace(ended, engine_restarted=self._has_engine_restarted(ended.started_at or math.inf))
         except EngineDownError:
             self._engine_was_down = True
             raise
+
+    def variables(self) -> dict[str, str]:
+        """Return the container's environment."""
+        with translate_errors("inspect the container"):
+            return dict(each.partition("=")[::2] for each in self._client.inspect(self._id)["Config"]["Env"] or ())
 
     def cpu_seconds(self) -> float | None:
         """Return the CPU time that the container has used. An engine without cgroups for it says 0."""
@@ -150,17 +152,7 @@ class DockerContainer:
                 self._client.call("POST", f"{self._path}/stop", {"t": seconds}, timeout=seconds + CHANGE_TIMEOUT_S)
 
     def close(self) -> None:
-        """Close the connections to the engine."""
-        self._detach()
-        if self._subscription:
-            self._subscription.close()
-
-    def _subscribe(self) -> None:
-        earlier, self._subscription = self._subscription, ContainerSubscription(self._client, self._id)
-        if earlier:
-            earlier.close()
-
-    def _detach(self) -> None:
+        """Close the connection to the engine."""
         if self._attached:
             self._attached.close()
             self._attached = None
@@ -173,17 +165,15 @@ class DockerContainer:
             ):
                 self._copy_frames(file.read, sink)
         finally:
-            self._detach()
+            self.close()
 
     def _read_log_until_exit(self, sink: OutputSink) -> ContainerExit:
         while (found := self._client.inspect(self._id))["State"]["Running"]:
             if parse_time(found["State"]["FinishedAt"]) > 0 and not self._has_processes():
                 raise container_gone("tell how the container ended")
             self._engine_was_down = False
-            self._subscribe()
             self._read_log(sink)
             time.sleep(_POLL_S)
-        self._stop_signal = found["Config"].get("StopSignal")
         if (ended := exit_of(found["State"])) is None:
             raise container_gone("tell how the container ended")
         if ended.started_at is not None and ended.finished_at > self._stream_ended_at:
@@ -220,20 +210,9 @@ class DockerContainer:
         if not header:
             self._stream_ended_at = time.time()
 
-    def _with_cause(self, ended: ContainerExit) -> ContainerExit:
-        """Add whether the container was stopped, and whether the engine has gone down since its start."""
-        live = self._subscription.read() if self._subscription else ContainerEvents()
-        if live.died and not live.was_stopped(self._stop_signal):
-            return ended
-        events = recent_events(self._client)  # While the engine is shutting down, this fails.
-        kept = ContainerEvents.among(events, self._id)
-        # Newer events push older ones out, so a missing start proves a restart only while there are few.
-        restarted = not kept.started and (self._engine_was_down or len(events) < FEW_EVENTS)
-        signalled: bool | None = None
-        if live.was_stopped(self._stop_signal) or kept.was_stopped(self._stop_signal):
-            signalled = True
-        elif self._live_restore:  # Containers outlive this engine, and nobody can stop one while it is down.
-            signalled = False if kept.died or (restarted and self._subscription) else None
-        elif kept.died and not restarted:
-            signalled = False
-        return replace(ended, signalled=signalled, engine_restarted=restarted and not self._live_restore)
+    def _has_engine_restarted(self, since: float) -> bool:
+        """The engine makes its socket anew at each start, or where systemd owns that, the PID file beside it."""
+        socket_path = self._client.endpoint.socket_path
+        files = [socket_path, f"{os.path.splitext(socket_path)[0]}.pid"] if socket_path else []
+        is_newer = any(os.path.exists(file) and os.path.getmtime(file) > since for file in files)
+        return not self._outlives_engine and (self._engine_was_down or is_newer)

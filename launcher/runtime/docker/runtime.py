@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -25,7 +26,6 @@ from launcher.runtime.docker.endpoint import plain_endpoint
 from launcher.runtime.docker.events import DockerLedgerEvents
 from launcher.runtime.docker.gpu_methods import possible_accesses
 from launcher.runtime.docker.info import engine_info, may_lock_memory
-from launcher.runtime.docker.podman import PodmanContainer
 from launcher.runtime.errors import UNRECOGNISED
 from launcher.runtime.gpu_access import GpuAccess, GpuMethod, GpuRequest
 from launcher.runtime.interface import (
@@ -80,9 +80,11 @@ class DockerRuntime:
 
     def traits(self) -> EngineTraits:
         rootless = "name=rootless" in (self._facts.get("SecurityOptions") or ())
-        return EngineTraits(
-            rootless, not rootless and self._may_lock_memory, self.host_path, self.gpu_access, self._dialect
-        )
+        may_lock_memory = not rootless and self._may_lock_memory
+        # Our own container has a /dev/shm of its own, so there the kernel's default stands in for the host's size.
+        shm = os.statvfs("/dev/shm") if self._own_mounts is None and os.path.isdir("/dev/shm") else None
+        shm_bytes = shm.f_blocks * shm.f_frsize if shm else None
+        return EngineTraits(rootless, may_lock_memory, self.host_path, self.gpu_access, self._dialect, shm_bytes)
 
     def host_path(self, path: str) -> str:
         if self._own_mounts is None:
@@ -117,10 +119,9 @@ class DockerRuntime:
             return self._create(body, {"name": request.name}, request.gpus, warn)
 
     def container(self, container_id: str, output_since: float = 0.0) -> Container:
-        live_restore = bool(self._facts.get("LiveRestoreEnabled"))
-        kind = PodmanContainer if self.info.kind == "Podman" else DockerContainer
+        outlives_engine = self.info.kind == "Podman" or bool(self._facts.get("LiveRestoreEnabled"))
         on_start_error = partial(self._learn_from_start_error, self._asked_with.pop(container_id, None))
-        return kind(self._client, container_id, output_since, live_restore, on_start_error)
+        return DockerContainer(self._client, container_id, output_since, outlives_engine, on_start_error)
 
     def started_at(self, container_id: str) -> float | None:
         started = parse_time(self._inspect(container_id)["State"]["StartedAt"])
@@ -174,9 +175,13 @@ class DockerRuntime:
                 found = self._client.call("GET", f"/images/{name}/json")
             except NotFoundError:
                 return None
-        variables = (each.partition("=") for each in (found.get("Config") or {}).get("Env") or ())
+        config = found.get("Config") or {}
+        variables = dict(each.partition("=")[::2] for each in config.get("Env") or ())
         digest = (found.get("RepoDigests") or [found["Id"]])[0].rpartition("@")[2]
-        return LocalImage(found["Id"], digest, {name: value for name, _, value in variables}, found.get("Size") or 0)
+        name = (config.get("StopSignal") or "").upper().removeprefix("SIG")
+        stop_signal = int(name) if name.isdecimal() else getattr(signal, f"SIG{name}", signal.SIGTERM)
+        entrypoint = tuple(config.get("Entrypoint") or ())
+        return LocalImage(found["Id"], digest, variables, found.get("Size") or 0, entrypoint, int(stop_signal))
 
     def pull(self, name: str) -> Iterator[PullProgress]:
         from launcher.runtime.docker import sdk

@@ -17,7 +17,7 @@ from launcher.errors import Exit, LaunchError
 from launcher.job import PROJECT_DIR, dockerignore, requirements
 from launcher.job.dockerignore import Ignored
 from launcher.job.requirements import LocalLine
-from launcher.plan.code import ignored_by_git
+from launcher.project.git import ignored_by_git
 from launcher.runtime.images import files, pip_failures, pip_settings
 from launcher.runtime.images.recipe import Recipe, image_name
 from launcher.runtime.interface import BuildRequest

@@ -43,7 +43,7 @@ def _pip_variables(job: Job, lines: Sequence[str], typed: dict[str, str]) -> dic
 
 
 def _in_code(run: Record, path: str) -> Path:
-    """Return where a path of the job's code is now: in its snapshot, if it has one and that has the path."""
+    """Return where a path of the job's code is now: in `code_dir`, if that has it."""
     place = Path(run.job.code, path)
     copy = run.code_dir / place.relative_to(run.job.code) if place.is_relative_to(run.job.code) else place
     return copy if os.path.exists(copy) else place

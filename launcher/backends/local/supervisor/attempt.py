@@ -4,19 +4,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from launcher.backends.local.supervisor.attempt_report import Absence, AttemptReport, report_attempt, what_ended
+from launcher.backends.local.supervisor.attempt_report import AttemptReport, report_attempt, what_ended
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.live_metrics import LiveMetrics
 from launcher.backends.local.supervisor.loop import Timer, log_failure
 from launcher.backends.local.supervisor.monitor import RunMonitor
 from launcher.backends.local.supervisor.terminal import join_terminal
-from launcher.errors import Exit, LaunchError, TransientError, logger
+from launcher.errors import Exit, LaunchError, TransientError, as_launch_error, logger, suppress_and_log
+from launcher.guard import Ending
+from launcher.plan import Plan
 from launcher.plan.ports import describe_ports
 from launcher.runs.events import EndedBy, Event, Exited, Lost, NotStarted, Started, StopRequested
+from launcher.runs.files import CODE_EDITED
 from launcher.runs.log import Excerpt
 from launcher.runs.record import Phase, StopReason
+from launcher.runs.secrets import MaskedOutput, secret_values
 from launcher.runtime.errors import UNRECOGNISED, ContainerGoneError, EngineTimeoutError
 from launcher.runtime.interface import Container, ContainerExit
 from launcher.units import format_duration
@@ -26,7 +30,6 @@ T = TypeVar("T")
 LOG_GAP = "the log may miss or repeat a few lines"
 
 _RETRY_AFTER_S = 0.5
-_CODES_AFTER_A_STOP = (0, 137, 143)
 _STOPPED_ENGINE_TIMEOUT_S = 5.0
 """A run that is told to stop does not wait longer for an engine that is down: that has stopped it already."""
 _NEVER_STARTED = LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, "its start was cut short")
@@ -40,13 +43,20 @@ class Session(Struct, frozen=True):
     """Seconds of silence after which it is stopped."""
 
 
+class NewContainer(Struct, frozen=True):
+    """A container that this supervisor has created."""
+
+    plan: Plan
+    session: Session | None
+
+
 class Adoption(Struct, frozen=True):
     """What is known about a container that another supervisor created."""
 
     state: str
     """The container's, as the engine lists it."""
-    absence: Absence | None
-    """Set if it has exited."""
+    has_exited: bool
+    host_rebooted: bool
 
 
 class _GaveUpError(Exception):
@@ -64,7 +74,7 @@ class Attempt:
         monitor: RunMonitor,
         on_end: Callable[[Event], None],
         on_running: Callable[[], None],
-        origin: Session | Adoption | None = None,
+        origin: NewContainer | Adoption,
     ) -> None:
         self._context = context
         self._monitor = monitor
@@ -72,7 +82,10 @@ class Attempt:
         self._container = container
         self._on_end = on_end
         self._on_running = on_running
-        self._session = origin if isinstance(origin, Session) else None
+        self._plan = origin.plan if isinstance(origin, NewContainer) else None
+        self._session = origin.session if isinstance(origin, NewContainer) else None
+        self._run = context.recorder[run_id]
+        self._ending: Ending | None = None
         self._adoption = origin if isinstance(origin, Adoption) else None
         self._log = context.recorder.log(run_id)
         self._excerpt = Excerpt()
@@ -107,6 +120,8 @@ class Attempt:
         """In a thread: see that the container has started, and pass on its output until it exits."""
         runtime, container_id = self._context.allocator.runtime, self._monitor.usage.container
         try:
+            if self._plan and (error := self._fill_view(self._plan)):
+                return NotStarted(error, is_final=not self._plan.overlay)
             doubt = self._adopt() if self._adoption else self._start()
             # A start may go through although it has failed, timed out, or lost its launcher.
             remove_unstarted = partial(runtime.remove_unstarted, container_id)
@@ -116,9 +131,37 @@ class Attempt:
             if self._session:
                 join = partial(join_terminal, self._session.terminal, self._container, self._note_traffic)
                 _log_any_error("join the terminal to the container", join)
-            return self._keep_trying("follow the container", partial(self._container.follow, self._take_output))
+            return self._follow()
         finally:
             _log_any_error("close the connections to the container", self._container.close)
+
+    def _fill_view(self, plan: Plan) -> LaunchError | None:
+        try:
+            self._context.workspace.files.fill(self._run, plan)
+        except Exception as error:
+            return as_launch_error(error, self._context.workspace.folder.debug_log)
+        return None
+
+    def _follow(self) -> ContainerExit:
+        """Pass on the output without its secrets. The container's own record of its end outlasts its removal."""
+        job, guard = self._run.job, self._context.workspace.guard_folder(self._run_id)
+        try:
+            if job.secrets or job.env_file:  # After a takeover, only the container may still have them.
+                variables = self._keep_trying("read the container's variables", self._container.variables)
+                self._metrics.reader.secrets = secret_values(job, variables)
+            output = MaskedOutput(self._take_output, self._metrics.reader.secrets)
+            ended = self._keep_trying("follow the container", partial(self._container.follow, output.write))
+            output.flush()
+        except ContainerGoneError:
+            if (ending := guard.ending()) is None:
+                raise
+            ended = ContainerExit(ending.code, self._run.started_at or self._made_at, ending.at)
+        self._ending = guard.ending()
+        if self._adoption and self._adoption.has_exited and self._adoption.host_rebooted:
+            ended = structs.replace(ended, engine_restarted=True)
+        if self._ending and ended.engine_restarted:  # After a power cut, the engine gives the time of its own start.
+            ended = structs.replace(ended, finished_at=min(ended.finished_at, self._ending.at))
+        return structs.replace(ended, code=self._ending.code) if self._ending else ended
 
     def _start(self) -> LaunchError | None:
         """Start the container. Return the error to report if it turns out not to have started."""
@@ -170,7 +213,7 @@ class Attempt:
         run, now = self._context.recorder[self._run_id], self._context.loop.clock.time()
         started_at = (run.started_at or now) if self._adoption else now
         self._context.apply(self._run_id, Started(started_at))
-        if self._adoption and self._adoption.absence:  # It has exited, and only its output is read.
+        if self._adoption and self._adoption.has_exited:  # It has exited, and only its output is read.
             return
         self._is_running, self._last_traffic = True, now
         self._monitor.start(started_at)
@@ -238,19 +281,18 @@ class Attempt:
             return
         recorder = self._context.recorder
         run, recovery = recorder[self._run_id], recorder.root.recovery
-        absence = self._adoption.absence if self._adoption else None
-        logger.debug("%s: %s, %s", run.id, ended, absence)
+        logger.debug("%s: %s, %s", run.id, ended, self._ending)
         if ended.output_has_gap and not self._adoption:
             recorder.warn(run.id, [f"the connection to the engine broke; {LOG_GAP}"])
-        ended_by = what_ended(ended, absence, run.job.stop_grace)
-        # In doubt it gets another attempt. Where none will follow, the doubt is what the record must say.
-        may_have_been_stopped = ended_by is EndedBy.SIGNAL or (
-            ended_by is EndedBy.UNKNOWN and ended.code in _CODES_AFTER_A_STOP and not run.stopping
-        )
-        if may_have_been_stopped and run.job.preemptible and self._adoption and self._was_stopped_alone(ended):
+        ended_by = what_ended(ended, self._ending)
+        if ended_by is EndedBy.SIGNAL and run.job.preemptible and self._adoption and self._was_stopped_alone(ended):
             ended_by = EndedBy.WAITER
         finished_at = ended.finished_at
-        if ended_by is EndedBy.SIGNAL and self._grace is not None and not absence:
+        if (
+            ended_by is EndedBy.SIGNAL
+            and self._grace is not None
+            and not (self._adoption and self._adoption.has_exited)
+        ):
             # A busy engine notices an exit late, and meanwhile reports our stop as a signal. That is no outsider's.
             finished_at = max(finished_at, run.stop_requested_at)
         event = Exited(ended.code, ended.started_at, finished_at, ended_by, can_retry=recovery is not None)
@@ -266,11 +308,18 @@ class Attempt:
     def _report(self, event: Event, work: Callable[[], AttemptReport]) -> None:
         """End the attempt with the report that a thread makes, or with the bare event if that fails."""
 
+        run = self._context.recorder[self._run_id]
+
         def with_metrics() -> AttemptReport:
             report, reader = work(), self._metrics.reader
             changes = report.changes | {"metrics": reader.read(is_final=True)}
             has_succeeded = isinstance(event, Exited) and event.code == 0
-            return AttemptReport(report.event, changes, [*report.warnings, *reader.warnings(has_succeeded)])
+            warnings = [*report.warnings, *reader.warnings(has_succeeded)]
+            with suppress_and_log("tidy the run's files", OSError, LaunchError):
+                if (code_hash := self._context.workspace.files.end_attempt(run)) != run.code_hash:
+                    changes["code_hash"] = code_hash
+                    warnings.append(CODE_EDITED)
+            return AttemptReport(report.event, changes, warnings)
 
         def on_error(error: Exception) -> None:
             log_failure("work out the attempt's result", error)

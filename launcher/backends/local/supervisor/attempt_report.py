@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from launcher.backends.local.lock import LOCK_HEARTBEAT_S
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.memory_failure import explain_oom, explain_stop, needed_mib
 from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
 from launcher.backends.local.supervisor.monitor.run_monitor import outgrown_warning
 from launcher.diagnosis import Diagnosis, Evidence, Progress, diagnose, diagnose_timeout, last_oom
 from launcher.errors import LaunchError, suppress_and_log
+from launcher.guard import Ending
 from launcher.placement import Demand
 from launcher.placement.capacity import describe_process
 from launcher.placement.learning import after_out_of_memory, share_for
@@ -25,16 +25,7 @@ from launcher.scheduling.activity import Activity
 
 _NEVER_USED = "the job held a GPU and never used it"
 _COMPUTING_CORES = 0.1
-_KILLED_BY_THE_ENGINE = (137, 143, 255)
-_SHUTDOWN_TAKES_S = 2 * LOCK_HEARTBEAT_S
-"""From a supervisor's last heartbeat to the engine's SIGTERM, when both go down with the host."""
-
-
-class Absence(Struct, frozen=True):
-    """The time without a supervisor in which a container exited."""
-
-    since: float
-    host_rebooted: bool
+_ENDED_BY_A_SIGNAL = (137, 143)
 
 
 class AttemptReport(Struct, frozen=True):
@@ -45,17 +36,15 @@ class AttemptReport(Struct, frozen=True):
     warnings: list[str]
 
 
-def what_ended(ended: ContainerExit, absence: Absence | None, grace: float) -> EndedBy:
-    """Decide what ended a container, from the engine's events or else from the circumstances."""
-    rebooted = absence is not None and absence.host_rebooted
-    if ended.signalled is False and not rebooted:
+def what_ended(ended: ContainerExit, recorded: Ending | None) -> EndedBy:
+    """Decide what ended a container. One that has recorded nothing was killed, or had no room on the disk."""
+    if recorded and not recorded.was_stopped:
         return EndedBy.PROGRAM
-    if not ended.engine_restarted and not rebooted:
-        return EndedBy.SIGNAL if ended.signalled else EndedBy.UNKNOWN
-    if ended.signalled or absence is None or ended.code in _KILLED_BY_THE_ENGINE:
+    if ended.engine_restarted:
         return EndedBy.ENGINE
-    ended_with_its_supervisor = ended.finished_at <= absence.since + _SHUTDOWN_TAKES_S + grace
-    return EndedBy.PROGRAM_OR_ENGINE if ended_with_its_supervisor else EndedBy.UNKNOWN
+    return (
+        EndedBy.SIGNAL if recorded or (ended.code in _ENDED_BY_A_SIGNAL and not ended.oom_killed) else EndedBy.PROGRAM
+    )
 
 
 def report_attempt(
@@ -95,6 +84,7 @@ def report_attempt(
         host=usage.last,
         job=run.job,
     )
+    event = structs.replace(event, why_no_gpu=context.workspace.guard_folder(run.id).why_no_gpu())
     is_success = step(run, event, event.finished_at)[0].state == "succeeded"
     changes["gpus"] = run.gpus or names_of(usage.gpus)
     changes["suggested_gpu_memory_mib"] = _smaller_share(run, usage) if is_success else None

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from launcher.backends.local.supervisor.attempt import LOG_GAP, Adoption, Attempt, Session
-from launcher.backends.local.supervisor.attempt_report import Absence
+from launcher.backends.local.supervisor.attempt import LOG_GAP, Adoption, Attempt, NewContainer, Session
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.loop import log_failure
 from launcher.backends.local.supervisor.monitor import GpuSampler, GpuUsage, RunMonitor
@@ -13,6 +12,7 @@ from launcher.backends.local.supervisor.queue_presence import QueuePresence
 from launcher.backends.local.supervisor.stop_requests import StopRequests
 from launcher.host import Host, as_devices
 from launcher.placement import Reservation
+from launcher.plan import Plan
 from launcher.runs.events import Adopted, Allocated, EndedBy, Event, Exited
 from launcher.runs.record import Phase, names_of
 from launcher.scheduling.allocator import Allocation
@@ -48,27 +48,31 @@ class Attempts:
         self.unjudged: set[str] = set()
         """Runs whose containers had exited before a takeover, and whose results are not in yet."""
 
-    def add_new(self, run_id: str, allocation: Allocation) -> None:
+    def add_new(self, run_id: str, allocation: Allocation, plan: Plan) -> None:
         """Take on a container that has just been created. If its run no longer waits, the life cycle has it removed."""
         recorder, placement = self._context.recorder, allocation.placement
         usage = GpuUsage(allocation.container, placement, allocation.host, allocation.settings.idle_threshold)
         if recorder[run_id].phase is Phase.QUEUED:
-            self._add(run_id, usage, self._session)
+            self._add(run_id, usage, NewContainer(plan, self._session))
             recorder.say(run_id, f"starting {recorder[run_id].name} ({run_id}): {as_devices(usage.gpus)}")
         event = Allocated(allocation.container, names_of(usage.gpus), placement.share_mib, self._boot_id)
         self._context.apply(run_id, event)
 
-    def adopt(self, found: Reservation, logged_until: float, last_heartbeat: float) -> None:
+    def adopt(self, found: Reservation, logged_until: float) -> None:
         """Take on a container that an earlier supervisor created."""
         run = self._context.recorder[found.id]
         usage = GpuUsage(found.container, found.placement, Host(), idle_threshold=0)
         usage.resume(run)
-        absence = Absence(last_heartbeat, run.is_from_earlier_boot(self._boot_id)) if found.has_exited else None
-        if absence:
+        if found.has_exited:
             self.unjudged.add(run.id)
         if found.state != "created":
             self._context.recorder.warn(run.id, [f"its supervisor ended and another took over; {LOG_GAP}"])
-        self._add(run.id, usage, Adoption(found.state, absence), output_since=logged_until)
+        self._add(
+            run.id,
+            usage,
+            Adoption(found.state, found.has_exited, run.is_from_earlier_boot(self._boot_id)),
+            output_since=logged_until,
+        )
         self._context.apply(run.id, Adopted(found.container, found.attempt, found.created, found.placement.share_mib))
 
     def follow(self, run_id: str) -> None:
@@ -126,7 +130,7 @@ class Attempts:
         is_obscured = any(monitor.usage.compute.is_obscured for monitor in self._monitors.values())
         return LiveCompute(dict(self._working_percent), not self._has_shown_compute, is_obscured)
 
-    def _add(self, run_id: str, usage: GpuUsage, origin: Session | Adoption | None, output_since: float = 0.0) -> None:
+    def _add(self, run_id: str, usage: GpuUsage, origin: NewContainer | Adoption, output_since: float = 0.0) -> None:
         context, on_end = self._context, partial(self._on_end, run_id)
         container = context.allocator.runtime.container(usage.container, output_since)
         self._monitors[run_id] = RunMonitor(context, self._sampler, run_id, container, usage)

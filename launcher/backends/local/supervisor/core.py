@@ -8,8 +8,7 @@ from launcher.backends.local.cancel_files import StopRequest
 from launcher.backends.local.supervisor import recovery
 from launcher.backends.local.supervisor.attempt import Session
 from launcher.backends.local.supervisor.attempts import Attempts
-from launcher.backends.local.supervisor.cleanup import clean_up
-from launcher.backends.local.supervisor.code_check import CodeCheck
+from launcher.backends.local.supervisor.cleanup import clean_up, return_files
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.dispatcher import Dispatcher
 from launcher.backends.local.supervisor.folder_check import start_folder_check
@@ -22,14 +21,15 @@ from launcher.backends.local.supervisor.steering import Steering
 from launcher.backends.local.supervisor.stop_requests import StopRequests
 from launcher.backends.local.supervisor.workspace import Workspace
 from launcher.errors import as_launch_error
+from launcher.plan import Plan
 from launcher.plan.cache import PrepareError
 from launcher.runs import events as ev
+from launcher.runs.files import where_files_are
 from launcher.runs.record import WAITING_PHASES, Phase, Record, StopReason
 from launcher.runs.transitions import step_and_log
 from launcher.scheduling.allocator import Allocation, Allocator
 from launcher.scheduling.watcher import Watcher
 
-_CODE_CHECK_TIMEOUT_S = 3.0
 _RESULTS_TIMEOUT_S = 45.0
 _QUEUE_PLACE_TIMEOUT_S = 5.0
 _PAUSE_AFTER_REBOOT_S = 5.0
@@ -62,7 +62,6 @@ class Supervisor:
         )
         self._giving_way = GivingWay(context, self._attempts)
         self._steering = Steering(context, self._dispatcher, self._attempts, self._release)
-        self._code_check = CodeCheck(context)
         # A command in another PID namespace can send no signal, so the requests are read regularly too.
         self._folder_check = start_folder_check(context, after_each=self.check_for_requests)
         self._takeover: recovery.TakeoverState | None = None
@@ -80,6 +79,9 @@ class Supervisor:
             hold_reason = found.hold.reason if found.hold else None
             recorder.update(recorder.id, recovery=replace(saved, hold_reason=hold_reason))
         adopted, leftovers = recovery.sort_containers(recorder.runs, found.containers)
+        for run in (run for run in recorder.runs if run.id not in adopted):
+            if (removed := recovery.removed_container(run)) and workspace.guard_folder(run.id).ending():
+                adopted[run.id] = removed
         logged_until = {run_id: workspace.logged_until(run_id) for run_id in adopted}
         requests = [*self._stops.read(), *recovery.implied_stops(recorder.root, found, self._loop.clock.time())]
         for run in recorder.runs:
@@ -89,7 +91,7 @@ class Supervisor:
         for leftover in leftovers:
             self._attempts.remove_once_saved(leftover)
         for run_id, container in adopted.items():
-            self._attempts.adopt(container, logged_until[run_id], found.last_heartbeat)
+            self._attempts.adopt(container, logged_until[run_id])
         self._stops.obey(requests)
         for run_id, event in recovery.events_without_container(recorder.whole, adopted, found.hold):
             self._apply(run_id, event)
@@ -108,11 +110,10 @@ class Supervisor:
         if self._is_leaving:
             self.recorder.flush()
             return False
+        return_files(self._context)
         self._run_until(
             lambda: not self._dispatcher.is_creating and self._preparation.stage is not Stage.RUNNING_PREPARE
         )
-        if self.recorder.root.state != "cancelled":
-            self._run_until(lambda: not self._code_check.is_busy, _CODE_CHECK_TIMEOUT_S)
         self._folder_check.request()
         self._run_until(lambda: not self._folder_check.is_busy)
         may_have_containers = self._takeover or self._dispatcher.has_created or self.recorder.root.job.prepare
@@ -237,11 +238,14 @@ class Supervisor:
         for run_id in waiting:
             self._apply(run_id, event)
 
-    def _on_allocated(self, run_id: str, allocation: Allocation, warnings: Iterable[str]) -> None:
+    def _on_allocated(self, run_id: str, allocation: Allocation, plan: Plan, warnings: Iterable[str]) -> None:
         if self.recorder[run_id].phase is Phase.QUEUED:
+            folder, message = where_files_are(self.recorder[run_id], plan)
+            if message and folder != self.recorder[run_id].code_dir:
+                self.recorder.say(run_id, message)
+            self.recorder.update(run_id, code_dir=folder)
             self.recorder.warn(run_id, warnings)
-            self._code_check.check(run_id, self._dispatcher.has_waited)
-        self._attempts.add_new(run_id, allocation)
+        self._attempts.add_new(run_id, allocation, plan)
 
     def _has_its_place(self) -> bool:
         """Tell whether every run that can be in the queue has been posted or started."""

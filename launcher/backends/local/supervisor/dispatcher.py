@@ -14,9 +14,11 @@ from launcher.backends.local.supervisor.start_try import Deferred, StartTry, Wai
 from launcher.backends.local.supervisor.wait_limit import wait_limit
 from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, Timing
+from launcher.plan import Plan
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
 from launcher.scheduling.allocator import Allocation
 from launcher.scheduling.model import Ticket
+from launcher.units import format_duration
 
 _POLL_S = 1.0
 _POLL_WITH_WATCHER_S, _POLL_FURTHER_BACK_S = 60.0, 180.0
@@ -43,7 +45,7 @@ class Dispatcher:
         presence: QueuePresence,
         interactive: bool,
         live_compute: Callable[[], LiveCompute],
-        on_allocated: Callable[[str, Allocation, list[str]], None],
+        on_allocated: Callable[[str, Allocation, Plan, list[str]], None],
         on_error: Callable[[Exception], None],
     ) -> None:
         self._context = context
@@ -67,7 +69,6 @@ class Dispatcher:
         self._errors_left = 0
         self._limit_timer = Timer()
         self.has_tried = False
-        self.has_waited = False
         self._has_created = False
         self._has_explained_deferral = False
         self._earlier: list[Observation] = []
@@ -211,8 +212,12 @@ class Dispatcher:
         if recorder.root.active and not recorder.root.hold_reason:
             recorder.update(recorder.id, waiting_for=None)
         self._last_ticket, self._has_announced = None, recorder.is_sweep
-        recorder.update(try_.run.id, ports=try_.ports)
-        self._on_allocated(try_.run.id, result, [*try_.admission.card_warnings(result.placement.gpus), *try_.warnings])
+        assert try_.plan
+        warnings = [*try_.admission.card_warnings(result.placement.gpus), *try_.warnings]
+        if try_.timeout != try_.run.job.timeout:
+            warnings.append(f"its time limit is the site's max_timeout, now {format_duration(try_.timeout or 0)}")
+        recorder.update(try_.run.id, ports=try_.ports, job=try_.plan.job)
+        self._on_allocated(try_.run.id, result, try_.plan, warnings)
 
     def _on_deferred(self, deferred: Deferred) -> None:
         recorder = self._context.recorder
@@ -228,7 +233,7 @@ class Dispatcher:
 
     def _on_waiting(self, waiting: Waiting, admission: Admission) -> None:
         recorder = self._context.recorder
-        self.has_waited, self._last_ticket = True, waiting.ticket
+        self._last_ticket = waiting.ticket
         self._presence.set_waiting(recorder.id, can_watch=waiting.is_posted and admission.sees_gpus)
         will_be_woken = waiting.is_posted and waiting.is_watched and self._presence.is_listening
         unless_woken = _POLL_WITH_WATCHER_S if waiting.ticket.next_in_line_since else _POLL_FURTHER_BACK_S
@@ -251,7 +256,9 @@ class Dispatcher:
             return
         if not isinstance(error, TransientError):
             self._errors_left -= 1
-        is_users_mistake = isinstance(error, LaunchError) and error.exit_code == Exit.JOB_FILE
+        is_users_mistake = isinstance(error, LaunchError) and (
+            error.exit_code == Exit.JOB_FILE or error.kind == "never_fits"
+        )
         if try_.expired or is_users_mistake or self._errors_left < 0:
             self._on_error(error)
         elif self._context.recorder.count(Phase.QUEUED):

@@ -14,10 +14,11 @@ from launcher.placement import Placement
 from launcher.plan.cache import prepare_once
 from launcher.runs.log import Excerpt, LogWriter, Stream
 from launcher.runs.record import Record
+from launcher.runs.secrets import MaskedOutput, secret_values
 from launcher.runs.submission import skip_error
 from launcher.runtime.images import fetch
-from launcher.runtime.interface import LocalImage
-from launcher.runtime.request import request_for
+from launcher.runtime.interface import ContainerExit, LocalImage, OutputSink
+from launcher.runtime.request import ContainerRequest, request_for
 
 _POLL_S = 0.5
 _RETRY_AFTER_S = 2.0
@@ -137,12 +138,15 @@ class Preparation:
         """Return the image that adds the job's packages to a base, or without a base that of its Dockerfile."""
         from launcher.runtime.images import job_image, store  # Most jobs build nothing.
 
-        if base:
-            recipe = job_image.pip_recipe(root, base)
-        else:
-            recipe = job_image.dockerfile_recipe(root, lambda name: self._image(name, log).id)
-        self._context.loop.post(partial(self._record_image, recipe.name, is_own_base=base is None))
-        return store.BuiltImages(self._runtime, admission.settings.state_dir).ensure(recipe, log)
+        with self._context.workspace.files.code_folder() as code_dir:
+            if base:
+                recipe = job_image.pip_recipe(replace(root, code_dir=code_dir), base)
+            else:
+                recipe = job_image.dockerfile_recipe(
+                    replace(root, code_dir=code_dir), lambda name: self._image(name, log).id
+                )
+            self._context.loop.post(partial(self._record_image, recipe.name, is_own_base=base is None))
+            return store.BuiltImages(self._runtime, admission.settings.state_dir).ensure(recipe, log)
 
     def _record_image(self, name: str, is_own_base: bool) -> None:
         recorder = self._context.recorder
@@ -152,12 +156,12 @@ class Preparation:
 
     def _run_step(self, root: Record, admission: Admission, log: LogWriter, step: Job, key: str) -> tuple[int, str]:
         """Run the `prepare` command in a container of its own, and return its exit code and output."""
-        runtime, excerpt = self._runtime, Excerpt()
+        runtime, workspace, excerpt = self._runtime, self._context.workspace, Excerpt()
         # Set before the check, as `cancel` sets its flag before the loop reads this: one of the two sees the other.
         self.stage = Stage.RUNNING_PREPARE
         self._check_not_cancelled()
         plan = replace(admission.plan(root, step), id=f"prepare-{key}", name=prepare_container_name(root.id))
-        self._context.workspace.create_folders(plan)
+        workspace.claim_mount_points(step)
         # We hold the step's lock, so a container that is still there has lost its supervisor and must not go on.
         for leftover in runtime.containers():
             if leftover.id == plan.id:
@@ -168,20 +172,31 @@ class Preparation:
             log.write(Stream.STDERR, data)
             excerpt.add(data)
 
-        request = request_for(plan, Placement(), runtime.traits(), 1, self._context.loop.clock.time())
-        self._container = container_id = runtime.create(replace(request, ulimits=step.ulimits))
+        traits, now = runtime.traits(), self._context.loop.clock.time()
+        with workspace.files.step(plan, admission.image_env) as plan:
+            request = request_for(plan, Placement(), traits, 1, now, from_files=workspace.from_files)
+            assert admission.image
+            request = request.recording_its_ending(admission.image.entrypoint, admission.image.stop_signal)
+            ended = self._run_container(replace(request, ulimits=step.ulimits), take)
+        if ended.started_at is None or (ended.code and ended.engine_restarted):
+            raise TransientError(Exit.UNAVAILABLE, "engine_down", "the engine went down during `prepare`")
+        return ended.code, str(excerpt)
+
+    def _run_container(self, request: ContainerRequest, sink: OutputSink) -> ContainerExit:
+        runtime = self._runtime
+        self._container = container_id = runtime.create(request)
         container = runtime.container(container_id)
         try:
             self._check_not_cancelled()
+            output = MaskedOutput(sink, secret_values(request.plan.job, container.variables()))
             container.start()
-            ended = container.follow(take)
+            ended = container.follow(output.write)
+            output.flush()
         finally:
             self._container = None
             container.close()
             runtime.remove(container_id)
-        if ended.started_at is None or ended.engine_restarted or ended.signalled is None:
-            raise TransientError(Exit.UNAVAILABLE, "engine_down", "the engine went down during `prepare`")
-        return ended.code or (Exit.TERMINATED if ended.signalled else 0), str(excerpt)
+        return ended
 
     def _check_not_cancelled(self) -> None:
         if self._is_cancelled:

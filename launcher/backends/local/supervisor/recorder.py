@@ -34,6 +34,7 @@ class RunRecorder:
         self._after_next_save: list[Callable[[bool], None]] = []
         self._after_this_save: list[Callable[[bool], None]] = []
         self._logs: dict[str, LogWriter] = {}
+        self._are_files_back = False
         self._saving = BackgroundTask(loop, "save", self._begin_save, self._on_saved, self._on_save_failed)
         self._logging = BackgroundTask(loop, "write to the job's log", self._begin_logging)
 
@@ -89,6 +90,16 @@ class RunRecorder:
         self._unsaved[self.id] = None
         self._saving.request()
 
+    @property
+    def awaits_files(self) -> bool:
+        """Whether the job has ended, and its runs' files are yet to move. Until then nobody is told of its end."""
+        return not self.root.active and not self._are_files_back and any(run.attempts for run in self._runs.values())
+
+    def note_files_back(self) -> None:
+        """Let the job's end be saved."""
+        self._are_files_back = True
+        self._saving.request()
+
     def after_save(self, callback: Callable[[bool], None]) -> None:
         """Call back once the records as they are now have been saved, or have failed to be, and say which."""
         self._after_next_save.append(callback)
@@ -130,6 +141,8 @@ class RunRecorder:
         return not self._unsaved
 
     def _begin_save(self) -> Callable[[], None] | None:
+        if self.awaits_files:
+            return None
         self._after_this_save, self._after_next_save = self._after_next_save, []
         if not self._unsaved:
             self._call_back(saved=True)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from launcher.backends.local.cancel_files import StopRequest
 from launcher.errors import Exit, LaunchError, logger
-from launcher.placement import Reservation
+from launcher.placement import Placement, Reservation
 from launcher.runs.events import Event, Held, Lost, NotStarted, Released, StopRequested
 from launcher.runs.record import ATTEMPT_PHASES, HoldReason, Phase, Record, StopReason
 from launcher.runs.steering import WHILE_HELD
@@ -21,20 +21,28 @@ class TakeoverState(Struct, frozen=True):
 
     containers: list[Reservation]
     """All of the user's, in any state."""
-    last_heartbeat: float
     hold: Held | None
     """Why no run may start."""
     tied: bool = False
     """Whether the job's own viewer has started this supervisor."""
 
 
-def hold_for(root: Record, absent_for: float, environment: Container[str], release_held: bool) -> Held | None:
+def hold_for(
+    root: Record,
+    absent_for: float,
+    environment: Container[str],
+    release_held: bool,
+    env_files_digest: str | None = None,
+) -> Held | None:
     """Return why the job's runs must stay out of the queue, if they must."""
     if not release_held and (absent_for > UNATTENDED_AFTER_S or root.hold_reason is HoldReason.UNATTENDED):
         return Held(HoldReason.UNATTENDED, "`launch recover`: it is held, since it had no supervisor for over a day")
     if unset := [name for name in root.job.secrets if name not in environment]:
         waiting_for = f"its secrets: it is held until you export {', '.join(unset)} and run `launch recover`"
         return Held(HoldReason.SECRETS_UNSET, waiting_for)
+    if root.recovery and root.recovery.env_files_digest not in (None, env_files_digest):
+        waiting_for = "its env files to have the values of its submission: restore them and run `launch recover`"
+        return Held(HoldReason.ENV_FILE_CHANGED, f"{waiting_for}, or cancel it and rerun it")
     return None
 
 
@@ -44,6 +52,16 @@ def sort_containers(runs: Iterable[Record], found: Iterable[Reservation]) -> tup
     ours = sorted((each for each in found if each.id in by_id), key=_age)
     adopted = {each.id: each for each in ours if _is_unaccounted(each, by_id[each.id])}
     return adopted, [each.container for each in ours if adopted.get(each.id) is not each]
+
+
+def removed_container(run: Record) -> Reservation | None:
+    """Return what stands for the container of a run that was under way, if the engine no longer has that."""
+    if run.phase not in ATTEMPT_PHASES or not run.container:
+        return None
+    placement = Placement(tuple(gpu.uuid for gpu in run.gpus), run.gpu_memory_mib)
+    return Reservation(
+        run.id, run.name, run.user, placement, container=run.container, state="exited", attempt=run.attempts
+    )
 
 
 def _age(container: Reservation) -> tuple[int, bool, float]:

@@ -10,11 +10,13 @@ from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.monitor.share_watch import first_limits
 from launcher.backends.local.supervisor.next_run import LiveCompute, observe, without_stacking
 from launcher.backends.local.supervisor.wait_limit import WaitLimit
-from launcher.errors import Exit, TransientError, suppress_and_log
+from launcher.errors import Exit, TransientError
 from launcher.job import Port
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, Timing, estimate_seconds
+from launcher.placement.pool import check_user_limit, within_site_limit
+from launcher.plan import Plan
 from launcher.plan.ports import choose_ports
 from launcher.runs.record import ATTEMPT_PHASES, Record
 from launcher.runtime.request import request_for
@@ -57,6 +59,10 @@ class StartTry(Struct):
     """Those of the container that the thread has created."""
     warnings: list[str] = []
     """The engine's, about that container."""
+    plan: Plan | None = None
+    """That container's."""
+    timeout: float | None = None
+    """The run's time limit under the site's present rules."""
 
 
 class Waiting(Struct, frozen=True):
@@ -86,6 +92,8 @@ def try_to_start(context: Context, try_: StartTry, interactive: bool) -> Allocat
     wanted = _demand_and_count(context, try_)
     if isinstance(wanted, Deferred):
         return defer(context, try_, wanted)
+    if wanted[0].count:
+        check_user_limit(wanted[0], try_.admission.host.cards(wanted[0].pool), allocator.settings())
     ticket = _ticket(context, try_, *wanted).with_standing_of(try_.last_ticket)
     if not try_.may_start:
         return Waiting(ticket, None, [], queue_dir.post(ticket), is_watched=False)
@@ -118,7 +126,8 @@ def withdraw(context: Context, job_id: str) -> Deferred:
 def _ticket(context: Context, try_: StartTry, demand: Demand, runs: int) -> Ticket:
     if try_.timings is None:
         try_.timings = context.workspace.timings(try_.root.job)
-    job = try_.run.job
+    try_.timeout = within_site_limit(try_.run.job.timeout, context.allocator.settings())
+    job = replace(try_.run.job, timeout=try_.timeout)
     expected_s = estimate_seconds(try_.run.parameters, job.args, [*try_.own_timings, *try_.timings][:MAX_OBSERVATIONS])
     return replace(ticket_for(try_.root, demand, runs, job), expected_s=expected_s, backlog=try_.queued)
 
@@ -162,13 +171,20 @@ def _create(
         raise TransientError(Exit.TERMINATED, "cancelled", f"{try_.run.id} no longer waits")
     # A port is taken only at the start, so another run that is about to start may have chosen the same number.
     try_.ports = choose_ports(try_.run.job, keep_numbers=not (try_.under_way or try_.run.false_starts))
-    plan = replace(try_.admission.plan(try_.run), ports=try_.ports)
+    run, admission, workspace = try_.run, try_.admission, context.workspace
     runtime, now = context.allocator.runtime, context.loop.clock.time()
-    context.workspace.create_folders(plan)
-    if try_.admission.has_guard:
-        with suppress_and_log("set up the guard, so the run goes without", OSError):
-            folder, limits = context.workspace.guard_folder(plan.id), first_limits(placement, occupancy)
-            plan = try_.admission.add_guard(plan, folder, limits, context.loop.clock.time())
-    attempt, numbers = try_.run.attempts + 1, occupancy.host.numbers
-    request = request_for(plan, placement, runtime.traits(), attempt, now, interactive, ticket.expected_s, numbers)
+    plan = replace(admission.plan(run, replace(run.job, timeout=try_.timeout)), ports=try_.ports)
+    workspace.claim_mount_points(run.job)
+    traits = runtime.traits()
+    # The kernel may have refused the overlay of a container that did not start.
+    may_overlay = traits.has_overlay_volumes and not run.false_starts
+    try_.plan = plan = workspace.files.place(run, plan, admission.image_env, may_overlay)
+    if admission.has_guard:
+        workspace.guard_folder(run.id).publish(first_limits(placement, occupancy), context.loop.clock.time())
+    attempt, numbers = run.attempts + 1, occupancy.host.numbers
+    request = request_for(
+        plan, placement, traits, attempt, now, interactive, ticket.expected_s, numbers, workspace.from_files
+    )
+    if admission.image and not interactive:
+        request = request.recording_its_ending(admission.image.entrypoint, admission.image.stop_signal)
     return runtime.create(request, try_.warnings.append)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -15,10 +16,11 @@ from launcher.backends.local.supervisor.core import Supervisor
 from launcher.backends.local.supervisor.loop import EventLoop
 from launcher.backends.local.supervisor.recovery import TakeoverState, hold_for
 from launcher.backends.local.supervisor.workspace import Workspace
-from launcher.errors import Exit, LaunchError, logger
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.host.boot import boot_id
 from launcher.host.folders import remove_tree
-from launcher.plan import code
+from launcher.job import Job
+from launcher.project import git
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EngineIdentity, Record, RecoveryInfo
@@ -27,6 +29,9 @@ from launcher.runs.submission import Submission, draft_record, first_record, sub
 from launcher.runtime.docker import DockerRuntime
 from launcher.scheduling.allocator import Allocator, busy_error
 from launcher.scheduling.watcher import Watcher
+
+if TYPE_CHECKING:
+    from launcher.job.env_file import FileVariables
 
 
 class ProcessParts(Struct, frozen=True):
@@ -41,12 +46,12 @@ class ProcessParts(Struct, frozen=True):
 def for_new_job(submission: Submission, process: ProcessParts) -> Supervisor:
     """Admit and record a job, and return its supervisor. After a refusal, nothing of the job is left."""
     admission, allocator = admit(submission)
-    revision = code.revision(submission.job.code)
+    status, from_files = git.status(submission.job.code), _read_env_files(submission.job)
     try:
         process.lock.acquire()
         process.lock.reserve_space()
-        record = _first_record(submission, admission, allocator, revision)
-        workspace = Workspace(record, submission.settings, process.lock, process.on_output)
+        record = _first_record(submission, admission, allocator, status, from_files)
+        workspace = Workspace(record, submission.settings, process.lock, process.on_output, from_files)
         if submission.wait == 0 and not submission.after:
             _refuse_if_busy(record, admission, allocator, workspace)
         if process.is_cancelled():
@@ -79,12 +84,17 @@ def for_takeover(takeover: Takeover, process: ProcessParts) -> tuple[Supervisor,
     logger.info(
         "taking over %s, whose supervisor %s was last seen %.0fs ago", record.id, record.supervisor_pid, absent_for
     )
-    hold = hold_for(record, absent_for, os.environ, takeover.release_held)
-    found = TakeoverState(runtime.containers(record.user), process.lock.last_heartbeat, hold, takeover.tied)
+    from_files = None
+    with suppress_and_log("read the job's env files", LaunchError):
+        from_files = _read_env_files(record.job)
+    hold = hold_for(
+        record, absent_for, os.environ, takeover.release_held, from_files.digest(record.id) if from_files else None
+    )
+    found = TakeoverState(runtime.containers(record.user), hold, takeover.tied)
     settings = replace(
         record.recovery.settings if record.recovery else takeover.settings, state_dir=takeover.settings.state_dir
     )
-    workspace = Workspace(record, settings, process.lock, process.on_output)
+    workspace = Workspace(record, settings, process.lock, process.on_output, from_files)
     record = replace(record, supervisor_pid=os.getpid())
     workspace.save([record], record)
     if takeover.release_held:
@@ -94,8 +104,20 @@ def for_takeover(takeover: Takeover, process: ProcessParts) -> tuple[Supervisor,
     return Supervisor(process.loop, record, workspace, allocator, Watcher(allocator), boot_id()), found
 
 
+def _read_env_files(job: Job) -> "FileVariables | None":
+    if not job.env_file:
+        return None
+    from launcher.job.env_file import read_for_run
+
+    return read_for_run(job)
+
+
 def _first_record(
-    submission: Submission, admission: Admission, allocator: Allocator, revision: code.Revision
+    submission: Submission,
+    admission: Admission,
+    allocator: Allocator,
+    status: git.GitStatus,
+    from_files: "FileVariables | None",
 ) -> Record:
     draft = replace(
         draft_record(submission),
@@ -110,20 +132,21 @@ def _first_record(
         *submission_warnings(submission, admission.demand.count),
         *admission.warnings(),
         *queue_warnings(allocator),
-        *[code.NO_ANSWER] * (revision == code.UNKNOWN),
     ]
     saved = RecoveryInfo(
         submission.settings,
-        revision,
         admission.demand,
         wait=submission.wait,
         skip_compat=submission.skip_compat,
         tied=submission.tied,
         visible_devices=admission.visible_devices,
         run_count=len(submission.runs),
+        env_files_digest=from_files.digest(submission.id) if from_files else None,
     )
     # These are the root's alone, so they are not in the draft, which a sweep's runs copy.
-    record = first_record(submission, draft, revision)
+    secrets = {name: os.environ[name] for name in submission.job.secrets}
+    record = first_record(submission, draft, status, secrets | (from_files.values if from_files else {}))
+    warnings += record.warnings
     return replace(record, supervisor_pid=os.getpid(), recovery=saved, warnings=tuple(dict.fromkeys(warnings)))
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -14,8 +15,7 @@ from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.job import Job
 from launcher.placement.estimates import Observation, Timing
-from launcher.plan import Plan, code
-from launcher.plan.folders import create_folders
+from launcher.runs.files import JobFiles
 from launcher.runs.log import LogReader, LogWriter, Stream, last_written
 from launcher.runs.metrics import MetricsReader
 from launcher.runs.paths import RunFolder
@@ -24,6 +24,9 @@ from launcher.runs.steering import Change
 from launcher.runs.store import History
 from launcher.runtime.interface import OutputSink
 from launcher.settings import Settings
+
+if TYPE_CHECKING:
+    from launcher.job.env_file import FileVariables
 
 _HISTORY_TIMEOUT_S = 2.0
 """Short, since the job's folder takes the record when the history does not."""
@@ -40,8 +43,18 @@ class FolderState(Struct, frozen=True):
 class Workspace:
     """One job's folder, its logs, its place in the history, and its code."""
 
-    def __init__(self, root: Record, settings: Settings, lock: SupervisorLock, on_output: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        root: Record,
+        settings: Settings,
+        lock: SupervisorLock,
+        on_output: Callable[[], None],
+        from_files: "FileVariables | None",
+    ) -> None:
         self.folder = RunFolder(settings.state_dir, root.id)
+        self.files = JobFiles(root, settings.state_dir)
+        self.from_files = from_files
+        """The variables of the job's env files, which all of its runs get."""
         self._settings = settings
         self._log_limit_mib = root.job.log_limit_mib
         self._lock = lock
@@ -136,21 +149,16 @@ class Workspace:
                 get_backend(record.backend).reconcile(record, self._settings)
         return record
 
-    def create_folders(self, plan: Plan) -> None:
-        """Make the folders that a run mounts."""
-        if plan.job.workspace_folder:
+    def claim_mount_points(self, job: Job) -> None:
+        """Make the mount points that the launcher's folders need in one that the job mounts on /workspace."""
+        if job.workspace_folder:
             from launcher.plan import mount_points
 
-            mount_points.claim(plan.job, self.folder.id)
-        create_folders(plan)
+            mount_points.claim(job, self.folder.id)
 
     def metrics_reader(self, run: Record) -> MetricsReader:
         """Return a reader for the metrics of a run's attempt. This does not block."""
         return MetricsReader(run)
-
-    def revision(self, job: Job) -> code.Revision:
-        """Return the present state of the job's code."""
-        return code.revision(job.code)
 
     def _log_file(self, run_id: str) -> Path:
         return RunFolder(self._settings.state_dir, run_id).log

@@ -115,11 +115,9 @@ class RunMonitor:
         return ()
 
     def finish(self, finished_at: float) -> None:
-        """In a thread, once the container has exited: take in the last figures, and remove the guard's folder."""
+        """In a thread, once the container has exited: take in the last figures."""
         self.meter.finish(finished_at)
         self.usage.finish(self.read_reports(), self._context.loop.clock.time())
-        if self._guard:
-            self._guard.remove()
 
     def on_sample(self, sample: Sample) -> None:
         """Take in a sample of the host."""

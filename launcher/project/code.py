@@ -1,0 +1,124 @@
+"""Frozen code: the list of a job's files as they were submitted, and the store that has each content once."""
+
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.project import rules, storage
+from launcher.project.scan import too_much_code
+
+MAX_MIB = 2048
+
+_HASH_LENGTH = 12
+_CREDENTIALS = re.compile(rb"://[^/\s:@]*:[^/\s@$<{]{8,}@|PRIVATE KEY-----\r?\n")
+
+
+class CodeFile(Struct, frozen=True, array_like=True):
+    """One file or link, as it was when it was frozen."""
+
+    digest: str
+    mode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+    def is_unchanged(self, file: str, status: os.stat_result | None) -> bool:
+        """Tell whether a file with that status still has this content."""
+        if status is None or (status.st_mode, status.st_size) != (self.mode, self.size):
+            return False
+        with suppress_and_log(f"read {file}", OSError):
+            return status.st_ctime_ns == self.changed_ns or storage.digest(storage.content_of(file)) == self.digest
+        return False
+
+
+class FrozenCode(Struct, frozen=True):
+    """A job's code. It is stored in the job's folder, so a field is never renamed and a new one has a default."""
+
+    hash: str
+    files: dict[str, CodeFile]
+    skipped: frozenset[str] = frozenset()
+    """The folders that were not searched."""
+    left_out: frozenset[str] = frozenset()
+    """Files that are named like code and were not frozen, since they hold a secret or cannot be read."""
+    job_files: frozenset[str] = frozenset()
+    """They are frozen, and do not count for the hash."""
+    follows: frozenset[str] = frozenset()
+    """The jobs whose results this one is to see, even in place of a frozen file."""
+
+
+class CodeStore:
+    """The contents of all of a user's frozen files, by their digests."""
+
+    def __init__(self, state_dir: str) -> None:
+        self._folder = Path(state_dir, "code")
+
+    def freeze(self, project: str, found: Mapping[str, os.stat_result], secrets: Collection[bytes]) -> FrozenCode:
+        """Store these files of a project, except those that hold a secret. Hold `lock` until the result is saved."""
+        if sum(status.st_size for status in found.values()) > MAX_MIB * 2**20:
+            raise too_much_code(project, f"{MAX_MIB // 1024} GiB")
+        files, counted, job_files = {}, [], set()
+        for name, status in sorted(found.items()):
+            content = None
+            with suppress_and_log(f"read {name}", OSError):
+                content = storage.content_of(f"{project}/{name}")
+            if content is None or _holds_secret(name, content, secrets):
+                continue
+            digest = self._add(content)
+            files[name] = CodeFile(digest, status.st_mode, len(content), status.st_mtime_ns, status.st_ctime_ns)
+            if rules.is_job_file(name, content):
+                job_files.add(name)
+            else:
+                counted.append((name, digest, stat.S_ISLNK(status.st_mode)))
+        code_hash = storage.digest(ascii(counted).encode())[:_HASH_LENGTH]
+        return FrozenCode(
+            code_hash, files, left_out=frozenset(found.keys() - files.keys()), job_files=frozenset(job_files)
+        )
+
+    def read(self, file: CodeFile) -> bytes:
+        """Return a frozen file's content."""
+        with suppress_and_log("read stored code", FileNotFoundError):
+            if storage.digest(content := Path(self._path(file.digest)).read_bytes()) == file.digest:
+                return content
+        message = f"the job's stored code in {self._folder} is gone or damaged"
+        raise LaunchError(Exit.UNAVAILABLE, "snapshot", message, "`launch rerun` runs the code as it is now.")
+
+    def remove_unused(self, lists: Iterable[Path]) -> None:
+        """Remove each content that none of these saved `FrozenCode` names. They are looked for under the lock."""
+        with self.lock(fcntl.LOCK_EX):
+            saved = filter(None, (storage.load(file, FrozenCode) for file in lists))
+            used = {self._path(file.digest) for code in saved for file in code.files.values()}
+            for file in self._folder.glob("??/*"):
+                if str(file) not in used:
+                    file.unlink()
+
+    @contextmanager
+    def lock(self, kind: int = fcntl.LOCK_SH) -> Iterator[None]:
+        """Keep `remove_unused` from taking what has been stored and is not yet in a saved list."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(self._folder / "lock", "a+b") as file:
+            fcntl.flock(file, kind)
+            yield
+
+    def _add(self, content: bytes) -> str:
+        digest = storage.digest(content)
+        stored = storage.status_of(path := self._path(digest))
+        if stored is None or stored.st_size != len(content):  # A power cut may have emptied it.
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            storage.write(Path(path), content)
+        return digest
+
+    def _path(self, digest: str) -> str:
+        return f"{self._folder}/{digest[:2]}/{digest[2:]}"
+
+
+def _holds_secret(name: str, content: bytes, secrets: Collection[bytes]) -> bool:
+    return any(each in content for each in secrets) or (
+        not rules.is_source(name) and bool(_CREDENTIALS.search(content))
+    )

@@ -1,0 +1,49 @@
+"""Freezes a project's code, and later tells how the project differs from that."""
+
+import os
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct, structs
+
+from launcher.project import rules, storage
+from launcher.project.activity import Written
+from launcher.project.code import CodeFile, CodeStore, FrozenCode
+from launcher.project.scan import find_code
+
+
+class Comparison(Struct, frozen=True):
+    """A job's code beside its project as that is now."""
+
+    files: dict[str, CodeFile]
+    """The frozen files, without those that the job is to see in a newer state."""
+    changed: list[str]
+    """Those of them that were edited or deleted."""
+    added: list[str]
+    """Source files that are new."""
+
+
+def freeze(
+    project: str, store: CodeStore, skipped: frozenset[str], written: Mapping[str, Written], secrets: Collection[bytes]
+) -> FrozenCode:
+    """Store a project's code, which is none of what runs have written."""
+    found = find_code(project, skipped).items()
+    code = store.freeze(project, {name: each for name, each in found if not _writer(name, each, written)}, secrets)
+    return structs.replace(code, skipped=skipped)
+
+
+def compare(project: str, code: FrozenCode, written: Mapping[str, Written]) -> Comparison:
+    """Find out what has become of a job's code in its project."""
+    found, files, changed = find_code(project, code.skipped), {}, []
+    for name, file in code.files.items():
+        status = found.get(name) or storage.status_of(f"{project}/{name}")
+        if file.is_unchanged(f"{project}/{name}", status):
+            files[name] = file
+        elif _writer(name, status, written) not in code.follows:
+            files[name] = file
+            changed.append(name)
+    new = (name for name in found.keys() - code.files.keys() - code.left_out if rules.is_source(name))
+    return Comparison(files, changed, [name for name in new if not _writer(name, found[name], written)])
+
+
+def _writer(name: str, status: os.stat_result | None, written: Mapping[str, Written]) -> str | None:
+    return written[name].job_id if name in written and written[name].holds_for(status) else None

@@ -1,0 +1,85 @@
+"""Finds a project's code, at a cost that does not grow with its data and results."""
+
+import os
+import stat
+from collections.abc import Container
+from itertools import islice
+
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.project import rules
+from launcher.project.rules import FolderKind
+
+MAX_FILES = 50_000
+
+_ENTRIES_READ = 20_000
+"""Of one folder below the top."""
+_ENTRIES_WITHOUT_SOURCE = 1000
+"""A tree that shows no source file among so many entries is data."""
+_WEIGHT_OF_DATA = 100
+"""What such a tree counts towards its parent's entries, so that a few of them do not hide a package beside them."""
+
+
+def find_code(project: str, skipped: Container[str]) -> dict[str, os.stat_result]:
+    """Return the project's source and configuration by their relative paths. `skipped` holds folders to leave out."""
+    return _Scan(project, skipped).folder("", FolderKind.CODE)[0]
+
+
+def list_folder(folder: str, limit: int | None = None) -> dict[str, os.DirEntry[str]]:
+    """Return at most so many of a folder's entries by their names, and none if it cannot be read."""
+    with suppress_and_log(f"list {folder}", OSError), os.scandir(folder) as entries:
+        return {entry.name: entry for entry in islice(entries, limit)}
+    return {}
+
+
+class _Scan:
+    def __init__(self, project: str, skipped: Container[str]) -> None:
+        self._project = project
+        self._skipped = skipped
+
+    def folder(self, prefix: str, kind: FolderKind) -> tuple[dict[str, os.stat_result], int]:
+        """Return the code in a tree, and how many entries were read in it without finding source."""
+        entries = list_folder(f"{self._project}/{prefix}", _ENTRIES_READ if prefix else None)
+        if prefix and rules.is_environment(entries):
+            return {}, 1
+        has_source = any(map(rules.is_source, entries))
+        is_whole = has_source or not prefix or kind is FolderKind.CONFIG
+        found: dict[str, os.stat_result] = {}
+        searched = len(entries)
+        for name in sorted(name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)):
+            if searched > _ENTRIES_WITHOUT_SOURCE and not is_whole:
+                break
+            inner = rules.folder_kind(name, kind)
+            if inner is FolderKind.CONFIG or (inner is not FolderKind.OTHER and prefix + name not in self._skipped):
+                below, count = self.folder(f"{prefix}{name}/", inner)
+                found.update(below)
+                searched, is_whole = searched + count, is_whole or (bool(below) and not count)
+                self._check_size(found)
+        if searched > _ENTRIES_WITHOUT_SOURCE and not is_whole:
+            return {}, _WEIGHT_OF_DATA
+        takes_yaml = has_source or prefix[:-1] in rules.DATASET_FOLDERS
+        for name, entry in entries.items():
+            if rules.is_code(name, kind, takes_yaml) and (status := _status_if_code(entry)):
+                found[prefix + name] = status
+        self._check_size(found)
+        return found, 0 if is_whole else searched
+
+    def _check_size(self, found: dict[str, os.stat_result]) -> None:
+        if len(found) > MAX_FILES:
+            raise too_much_code(self._project, f"{MAX_FILES:,} files")
+
+
+def too_much_code(project: str, limit: str) -> LaunchError:
+    """Build the refusal of a project whose code is beyond a limit."""
+    message = f"{project} has more code than {limit}, the limit for what is stored with a job"
+    hint = "Set `code` to the project's own folder, have git ignore what is not yours, or set `snapshot: false`."
+    return LaunchError(Exit.JOB_FILE, "snapshot", message, hint)
+
+
+def _status_if_code(entry: os.DirEntry[str]) -> os.stat_result | None:
+    with suppress_and_log(f"look at {entry.path}", OSError):
+        status = entry.stat(follow_symlinks=False)
+        if stat.S_ISLNK(status.st_mode):  # One without a suffix is more likely `data` or `latest` than a package.
+            return status if "." in entry.name or os.path.exists(f"{entry.path}/__init__.py") else None
+        if stat.S_ISREG(status.st_mode) and status.st_size <= rules.largest_code(entry.name):
+            return status
+    return None

@@ -1,0 +1,89 @@
+"""The files of one run: the project or a view of it, its home, and its guard's folder."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from launcher.errors import suppress_and_log
+from launcher.guard import GuardFolder, with_guard
+from launcher.guard.container.reporting import (
+    GPU_VARIABLE,
+    LIVE_PROJECT_DIR,
+    READ_ONLY_PROJECT_DIR,
+    VIEW_MOUNTS_VARIABLE,
+)
+from launcher.host.folders import remove_tree
+from launcher.job import HOME_DIR, PROJECT_DIR, Mount
+from launcher.plan.folders import make_output_dir
+from launcher.plan.model import Overlay, Plan
+from launcher.project import storage
+from launcher.project.view import View
+from launcher.runs.files.scripts import in_project
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record
+
+
+class RunFiles:
+    """The folders of one run, or of a job's `prepare` step. The methods block."""
+
+    def __init__(self, run: Record, folder: RunFolder) -> None:
+        self.view = View(folder.view, run.job.code)
+        self.guard = GuardFolder(folder.guard)
+        self.kept = Path(run.output_dir, "project")
+        """For what the run wrote in its view, and cannot move into the project."""
+        self._run = run
+        self._home = folder.home
+        self._kept_home = Path(run.output_dir, "home")
+
+    @property
+    def resumes_view(self) -> bool:
+        """Whether the job that this run resumes has left files of its view in the output folder."""
+        return bool(self._run.rerun_of) and self.kept.is_dir() and not self.kept.samefile(self._run.job.code)
+
+    def with_home_and_guard(self, plan: Plan, image_env: Mapping[str, str]) -> Plan:
+        """Set those two folders up for an attempt, and return the plan that uses them."""
+        job, env, mounts = plan.job, dict[str, str](), list[Mount]()
+        if job.user != "root" and "HOME" not in job.env and all(each.target != HOME_DIR for each in plan.mounts):
+            is_new = not self._home.exists()
+            make_output_dir(str(self._home), job)
+            for name in storage.files_in(self._kept_home) if is_new and self._run.rerun_of else ():
+                storage.link(self._kept_home / name, self._home / name)
+            env["HOME"] = HOME_DIR
+            mounts.append(Mount(str(self._home), HOME_DIR))
+        if job.gpus.count and not self._run.cpu_fallback and not job.session:
+            env[GPU_VARIABLE] = "required" if self._run.require_gpu else "given"
+        self.guard.install(job.user)
+        return with_guard(replace(plan, env=plan.env | env, mounts=(*plan.mounts, *mounts)), self.guard.path, image_env)
+
+    def with_view(self, plan: Plan, shared: Sequence[str], has_overlay: bool) -> Plan:
+        """Make the view's folder, and return the plan that mounts it in the project's place."""
+        project = self._run.job.code
+        self.view.create()
+        mounts = {each.target: each for each in plan.mounts} | {PROJECT_DIR: Mount(str(self.view.folder), PROJECT_DIR)}
+        own = in_project(mounts)
+        for name in (name for name in shared if own.isdisjoint(map(str, (name, *Path(name).parents)))):
+            mounts[f"{PROJECT_DIR}/{name}"] = Mount(f"{project}/{name}", f"{PROJECT_DIR}/{name}")
+        env = {VIEW_MOUNTS_VARIABLE: "\n".join(f"{PROJECT_DIR}/{name}" for name in sorted(in_project(mounts)))}
+        links = [] if has_overlay else [Mount(project, READ_ONLY_PROJECT_DIR, read_only=True)]
+        return replace(
+            plan,
+            env=plan.env | env,
+            mounts=(*mounts.values(), Mount(project, LIVE_PROJECT_DIR), *links),
+            overlay=Overlay(project, str(self.view.work_folder)) if has_overlay else None,
+        )
+
+    def remove_caches(self) -> None:
+        """Remove the hidden files and folders of the run's home: caches, settings and logins."""
+        for path in self._home.glob(".*"):
+            with suppress_and_log(f"remove {path}", OSError):
+                remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def keep_home(self) -> list[str]:
+        """Move the rest of the run's home to its output, and return the names at its top."""
+        self.remove_caches()
+        names = [name for name in storage.files_in(self._home) if not name.startswith(".")]
+        for name in names:
+            storage.move(self._home / name, self._kept_home / name)
+        remove_tree(self._home)
+        return sorted({name.partition(os.sep)[0] for name in names})

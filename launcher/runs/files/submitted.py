@@ -1,0 +1,81 @@
+"""Freezes the code of a job that is being submitted."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from launcher.errors import LaunchError, logger
+from launcher.guard import GuardFolder
+from launcher.project import rules, storage
+from launcher.project.activity import ProjectActivity, Written
+from launcher.project.code import CodeStore, FrozenCode
+from launcher.project.freeze import freeze
+from launcher.project.merge import describe
+from launcher.runs.paths import RunFolder
+from launcher.runs.record import Record, root_of
+from launcher.runs.secrets import secret_values
+from launcher.settings import Settings
+
+
+def freeze_job(
+    record: Record, settings: Settings, ignored: frozenset[str], variables: Mapping[str, str], same_as: str | None
+) -> FrozenCode | None:
+    """Store a new job's code, or that of the job `same_as`. `variables` has the job's secrets, which are not stored."""
+    job, folder, store = record.job, RunFolder(settings.state_dir, record.id), CodeStore(settings.state_dir)
+    if job.session:
+        return None
+    own_folders = (settings.state_dir, settings.data_dir, record.output_dir)
+    skipped = ignored | {os.path.relpath(each, job.code) for each in own_folders}
+    with store.lock():
+        if same_as:
+            code = stored_code(RunFolder(settings.state_dir, same_as), store)
+        else:
+            try:
+                written = _written_by_runs(settings.state_dir, job.code)
+                code = freeze(job.code, store, skipped, written, secret_values(job, variables))
+            except LaunchError as error:
+                if not job.in_place:
+                    raise
+                logger.warning("the job's code is not stored: %s", error)
+                return None
+        earlier = [root_of(other) for other in record.after]
+        saved = (storage.load(RunFolder(settings.state_dir, other).frozen_code, FrozenCode) for other in earlier)
+        follows = frozenset([record.id, *earlier]).union(*(each.follows for each in saved if each))
+        folder.path.mkdir(parents=True, exist_ok=True)
+        storage.save(folder.frozen_code, code := structs.replace(code, follows=follows))
+    return code
+
+
+def warnings_about(code: FrozenCode, job_file: str) -> list[str]:
+    """Return a warning if some of the code could not be frozen."""
+    names = [name for name in code.left_out if not job_file.endswith(f"/{name}")]
+    why = "holds a secret or cannot be read, so it is not stored with the code, and runs read it as it is then"
+    return [f"{describe(names)} {why}"] if names else []
+
+
+def has_stored_code(record: Record, state_dir: str) -> bool:
+    """Tell whether a job's code can be run again as it was submitted."""
+    folder = RunFolder(state_dir, record.root)
+    return folder.frozen_code.exists() or (record.job.snapshot and folder.view.is_dir())
+
+
+def stored_code(folder: RunFolder, store: CodeStore) -> FrozenCode:
+    """Return an earlier job's code. Format version 1 has it as a copy, and maybe a list of what was copied."""
+    if code := storage.load(folder.frozen_code, FrozenCode):
+        return code
+    listing = folder.view.with_suffix(".files")
+    names = os.fsdecode(listing.read_bytes()).split("\0") if listing.exists() else storage.files_in(folder.view)
+    found = {name: status for name in names if (status := storage.status_of(folder.view / name))}
+    return store.freeze(str(folder.view), found, ())
+
+
+def _written_by_runs(state_dir: str, project: str) -> dict[str, Written]:
+    """Return what finished runs have written into the project, and what those that work there have so far."""
+    activity = ProjectActivity(state_dir, project)
+    written = dict(activity.written())
+    for job_id in (job_id for job_id, presence in activity.jobs().items() if presence.in_place):
+        for name in GuardFolder(RunFolder(state_dir, job_id).guard).file_use().written:
+            if not rules.is_source(name) and (status := storage.status_of(f"{project}/{name}")):
+                written[name] = Written(job_id, status.st_size, status.st_mtime_ns)
+    return written
