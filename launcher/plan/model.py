@@ -6,6 +6,7 @@ from pathlib import Path
 
 from launcher.job import CACHE_DIR, DATA_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
 from launcher.job.command import arguments, fill, needs_group_signal, variable_for
+from launcher.plan.cache import prepared_mounts
 from launcher.settings import Settings
 
 # Port 0 lets the kernel choose, so that two jobs on the host's network never meet.
@@ -65,6 +66,7 @@ def make_plan(
     output_dir: str,
     rendezvous: Sequence[str] = _ONE_NODE,
     image_path: str | None = None,
+    recipe_file: Path | None = None,
 ) -> Plan:
     """Build the plan for one of `Job.runs()`. `rendezvous` holds torchrun's options for finding its peers.
 
@@ -96,6 +98,7 @@ def make_plan(
     by_target = {mount.target: mount for mount in (*mounts, *job.inputs, *job.mounts)}
     for place in job.data_at:
         by_target.setdefault(place, replace(by_target[DATA_DIR], target=place))
+    by_target |= prepared_mounts(job, by_target, code_dir, recipe_file)
 
     return Plan(
         id=run_id,

@@ -28,6 +28,17 @@ def built_images_dir(state_dir: str) -> Path:
     return host_state(state_dir) / "images"
 
 
+def pending_dir(state_dir: str) -> Path:
+    """Return the folder with a file for each submission that has no record yet."""
+    return host_state(state_dir) / "pending"
+
+
+def job_owning(path: str, state_dir: str) -> str | None:
+    """Return the id of the job or the run in whose folder a path lies, if it lies in one."""
+    runs, real = os.path.realpath(os.path.join(state_dir, "runs")) + "/", os.path.realpath(path)
+    return real.removeprefix(runs).partition("/")[0] if real.startswith(runs) else None
+
+
 class RunFolder(Struct, frozen=True):
     """The folder of a job, a sweep, or one run of a sweep. Other versions use the same names."""
 
@@ -63,6 +74,11 @@ class RunFolder(Struct, frozen=True):
     def guard(self) -> Path:
         """What the run shares with its guard, during an attempt."""
         return self.path / "guard"
+
+    @property
+    def recipe(self) -> Path:
+        """The key of the `prepare` recipe whose result the job's runs get."""
+        return self.path / "recipe"
 
     @property
     def lock(self) -> Path:

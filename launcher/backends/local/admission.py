@@ -20,6 +20,7 @@ from launcher.placement.pool import check_machine, demand_for, with_exclusions
 from launcher.plan import Plan, make_plan
 from launcher.plan.fallback import CPU_IMAGE, fallback_image, fallback_warning
 from launcher.plan.ports import check_ports
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.runtime.docker import DockerRuntime
@@ -120,6 +121,7 @@ class Admission:
             code_dir=run.code_dir,
             output_dir=run.output_dir,
             image_path=self.image.env.get("PATH") if self.image else None,
+            recipe_file=RunFolder(self.settings.state_dir, run.root).recipe,
         )
 
     def add_guard(self, plan: Plan, folder: GuardFolder, limits: Sequence[CardLimit], now: float) -> Plan:

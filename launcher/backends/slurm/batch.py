@@ -71,7 +71,8 @@ def set_up(spool: SpoolDir) -> int:
     def work() -> None:
         images.obtain(image, steps.run, log.say)
         if job.prepare:
-            prepare_once(job.prepare, job, image.identity, settings.data_dir, prepare, log.say)
+            code_dir, recipe_file = batch_job.record.code_dir, batch_job.submission.folder.recipe
+            prepare_once(job, image.identity, settings.data_dir, code_dir, recipe_file, prepare, log.say)
 
     if interruption := _carry_out(work, steps, spool, spool.id):
         spool.end(*map(interruption.finish, batch_job.runs()))

@@ -11,6 +11,7 @@ from launcher.backends.slurm import limits, pyxis, script
 from launcher.backends.slurm.images import ImageContents, ImageFile
 from launcher.job import CACHE_DIR, Job, Mount
 from launcher.plan import Plan, make_plan
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.settings import Settings
 
@@ -134,6 +135,7 @@ def request_for(
         code_dir=run.code_dir,
         output_dir=run.output_dir,
         rendezvous=rendezvous,
+        recipe_file=RunFolder(settings.state_dir, run.root).recipe,
     )
     with_gpus = bool(job.gpus.count) and not run.cpu_fallback
     # The node's /tmp is everybody's, so it cannot be the home that it is under Docker.

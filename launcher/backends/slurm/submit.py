@@ -1,5 +1,6 @@
 """Turns a submission into jobs in Slurm's queue, or into the scripts that would make them."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
 from launcher.host.folders import remove_tree
 from launcher.plan import code
-from launcher.plan.cache import is_prepared
+from launcher.plan.cache import use_prepared
 from launcher.plan.folders import create_folders
 from launcher.runs.events import Failed, Prepared
 from launcher.runs.log import Stream
@@ -104,7 +105,8 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
 def _batch_job(submission: Submission, record: Record, revision: code.Revision, runtime: ContainerTool) -> BatchJob:
     batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), revision, runtime, with_setup=True)
     job, image, data_dir = submission.job, _image(batch_job), submission.settings.data_dir
-    ready = image.file.exists() and (not job.prepare or is_prepared(job.prepare, job, image.identity, data_dir))
+    code_dir = record.code_dir if os.path.isdir(record.code_dir) else job.code  # A dry run takes no snapshot.
+    ready = image.file.exists() and use_prepared(job, image.identity, data_dir, code_dir, submission.folder.recipe)
     return replace(batch_job, with_setup=not ready)
 
 

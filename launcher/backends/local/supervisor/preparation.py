@@ -113,7 +113,8 @@ class Preparation:
             self._report("prepare")
             assert admission.image
             run = partial(self._run_step, root, admission, log)
-            prepare_once(root.job.prepare, root.job, admission.image.id, admission.settings.data_dir, run, log.say)
+            data_dir, recipe_file = admission.settings.data_dir, self._context.workspace.folder.recipe
+            prepare_once(root.job, admission.image.id, data_dir, root.code_dir, recipe_file, run, log.say)
         return admission, image.digest
 
     def _wait_for_success(self, other: str, log: LogWriter) -> None:
