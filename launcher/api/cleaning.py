@@ -4,18 +4,22 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from launcher.api.records import stream_records
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
-from launcher.runs.paths import RunFolder
+from launcher.runs import pending
+from launcher.runs.paths import RunFolder, job_owning
 from launcher.runs.record import Record, root_of
 from launcher.runs.store import History
 from launcher.runtime.docker import DockerRuntime
 from launcher.runtime.images.store import BuiltImages
 from launcher.settings.load import load_settings
+
+BATCH_S = 2.0
+"""For how long jobs are removed before new submissions get their turn."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,16 @@ class OldRun:
 
 
 @dataclass(frozen=True)
+class OldRuns:
+    """The jobs that could be removed at one moment."""
+
+    runs: list[OldRun]
+    needs: Mapping[str, set[str]]
+    """By job, the jobs that must stay if it stays."""
+    listed_at: float
+
+
+@dataclass(frozen=True)
 class OldImage:
     """An image that was built for the caller and can be removed. Its size includes that of its base."""
 
@@ -38,43 +52,69 @@ class OldImage:
     bytes: int
 
 
-def old_runs(age: float) -> list[OldRun]:
-    """Return the jobs that ended more than `age` seconds ago, except those that another job or a container needs."""
-    state_dir, cutoff = load_settings().state_dir, time.time() - age
-    old: list[tuple[str, str, float, list[Path]]] = []
-    paths_in_use = _mounted_paths()
+def old_runs(age: float) -> OldRuns:
+    """Return the jobs that ended more than `age` seconds ago, except those that another job or a container needs.
+
+    What a killed launch has left is among them, whatever its age.
+    """
+    state_dir, now = load_settings().state_dir, time.time()
+    with pending.lock(state_dir):
+        drafts, interrupted = pending.under_way(state_dir), pending.interrupted(state_dir)
+    old = [(each.id, each.name, each.submitted_at, [each.id]) for each in interrupted if _is_leftover(each, state_dir)]
+    needs: dict[str, set[str]] = defaultdict(set)
+    staying = [*_mounted_jobs(state_dir), *(job for draft in drafts for job in _jobs_needed_by(draft, state_dir))]
     for record, runs in stream_records():
-        if record.active or record.supervisor_pid or (record.finished_at or 0) > cutoff:
-            paths_in_use.update(_paths_needed_by(record, state_dir))
+        needs[record.id].update(_jobs_needed_by(record, state_dir))
+        if record.rerun_of and (record.is_sweep or record.rerun_of_run):  # It fills in that sweep's points.
+            needs[record.rerun_of].add(record.id)
+        if record.active or record.supervisor_pid or (record.finished_at or 0) > now - age:
+            staying.append(record.id)
         else:
-            folders = [RunFolder(state_dir, each.id).path for each in (record, *(runs or ()))]
-            old.append((record.id, record.name, record.finished_at or 0, folders))
-    in_use = {folder for path in map(Path, map(os.path.realpath, paths_in_use)) for folder in (path, *path.parents)}
-    return [
-        OldRun(job_id, name, finished_at, tuple(map(str, folders)), sum(map(_size, folders)))
-        for job_id, name, finished_at, folders in old
-        if in_use.isdisjoint(folder.resolve() for folder in folders)
-    ]
+            old.append((record.id, record.name, record.finished_at or 0, [each.id for each in (record, *(runs or ()))]))
+    in_use, found = _with_needs(staying, needs), []
+    for job_id, name, finished_at, ids in old:
+        if job_id not in in_use:
+            folders = tuple(str(RunFolder(state_dir, each).path) for each in ids)
+            found.append(OldRun(job_id, name, finished_at, folders, sum(map(_size, folders))))
+    return OldRuns(found, needs, now)
 
 
-def remove(runs: Sequence[OldRun]) -> None:
-    """Remove these jobs' records, logs, snapshots and output folders. A folder that was given with --output stays."""
-    removed, failure = [], None
-    # All folders go first: on a full disk, the history cannot even delete a record.
-    for run in runs:
-        try:
-            for folder in filter(os.path.lexists, run.folders):
-                shutil.rmtree(folder)
-            removed.append(run.id)
-        except OSError as error:
-            logger.warning("cannot remove %s: %s", folder, error)
-            hint = "A job with `user: root` leaves files that only root can remove."
-            failure = failure or LaunchError(
-                Exit.UNAVAILABLE, "folder", f"cannot remove {folder}: {error.strerror}", hint
-            )
-    History(load_settings().state_dir).forget(*removed)
+def remove(old: OldRuns, on_progress: Callable[[int], None] = lambda count: None) -> list[OldRun]:
+    """Remove these jobs' records, logs, snapshots and output folders, and return those that were removed.
+
+    A job that has come into use since it was listed stays, and so does a folder that was given with --output.
+    While more is to come, `on_progress` gets the number of jobs that have been dealt with.
+    """
+    state_dir = load_settings().state_dir
+    history, left, failure = History(state_dir), deque(old.runs), None
+    removed: list[OldRun] = []
+    while left:
+        mounted, first = _mounted_jobs(state_dir), len(removed)
+        with pending.lock(state_dir):
+            jobs = [*pending.under_way(state_dir), *history.unfinished(), *history.newest_first(since=old.listed_at)]
+            needed = (each for job in jobs for each in _jobs_needed_by(job, state_dir))
+            in_use = _with_needs([*mounted, *needed], old.needs)
+            for run in _next_batch(left):
+                try:
+                    if run.id not in in_use:
+                        _remove_folders(run)
+                        removed.append(run)
+                except LaunchError as error:
+                    logger.warning("%s", error)
+                    failure = failure or error
+            # On a full disk, the history cannot even delete a record until enough folders are gone.
+            with suppress_and_log("delete records yet", LaunchError):
+                history.forget(*(run.id for run in removed[first:]))
+        if left:
+            on_progress(len(old.runs) - len(left))
+    history.forget(*(run.id for run in removed))
+    with pending.lock(state_dir):
+        for draft in pending.interrupted(state_dir):
+            if not _is_leftover(draft, state_dir):
+                pending.discard(state_dir, draft.id)
     if failure:
         raise failure
+    return removed
 
 
 def old_images(age: float) -> list[OldImage]:
@@ -103,22 +143,64 @@ def remove_images(images: Sequence[OldImage]) -> None:
         raise failure
 
 
-def _paths_needed_by(record: Record, state_dir: str) -> Iterator[str]:
-    yield record.output_dir  # It may have resumed an older job's.
+def _next_batch(left: deque[OldRun]) -> Iterator[OldRun]:
+    """Take at least one job, and more until the time of a batch is up."""
+    until = time.monotonic() + BATCH_S
+    yield left.popleft()
+    while left and time.monotonic() < until:
+        yield left.popleft()
+
+
+def _remove_folders(run: OldRun) -> None:
+    for folder in filter(os.path.lexists, run.folders):
+        try:
+            shutil.rmtree(folder)
+        except OSError as error:
+            hint = "A job with `user: root` leaves files that only root can remove."
+            raise LaunchError(Exit.UNAVAILABLE, "folder", f"cannot remove {folder}: {error.strerror}", hint) from None
+
+
+def _is_leftover(draft: Record, state_dir: str) -> bool:
+    """Tell whether an interrupted submission has left a folder, and no job that has or had a record."""
+    folder = RunFolder(state_dir, draft.id)
+    has_run = folder.log.exists() or any(files for _, _, files in os.walk(folder.output))
+    return folder.path.exists() and not has_run and not History(state_dir).count_records(draft.id)
+
+
+def _jobs_needed_by(record: Record, state_dir: str) -> Iterator[str]:
+    """Yield the jobs that must stay if this one does, itself included."""
+    yield record.id
     if record.rerun_of:  # Its results are whole only with that job's.
-        yield str(RunFolder(state_dir, record.rerun_of).path)
+        yield record.rerun_of
+    if record.output_dir != str(RunFolder(state_dir, record.id).output):  # It may have resumed an older job's.
+        yield from _owners([record.output_dir], state_dir)
     if record.active:
-        yield from (record.job.code, *(mount.source for mount in (*record.job.mounts, *record.job.inputs)))
-        yield from (str(RunFolder(state_dir, root_of(other)).path) for other in record.after)
+        sources = (mount.source for mount in (*record.job.mounts, *record.job.inputs))
+        yield from _owners([record.job.code, *sources], state_dir)
+        yield from map(root_of, (*record.after, *record.requested_after))
 
 
-def _mounted_paths() -> set[str]:
+def _with_needs(job_ids: Iterable[str], needs: Mapping[str, set[str]]) -> set[str]:
+    """Return these jobs, those that they need, and so on."""
+    found, new = set[str](), set(job_ids)
+    while new:
+        found |= new
+        new = {needed for job_id in new for needed in needs.get(job_id, ())} - found
+    return found
+
+
+def _owners(paths: Iterable[str], state_dir: str) -> list[str]:
+    return [root_of(owner) for path in paths if (owner := job_owning(path, state_dir))]
+
+
+def _mounted_jobs(state_dir: str) -> list[str]:
+    """Return the jobs of whose folders a running container mounts something."""
     with suppress_and_log("see what running containers mount", LaunchError):
-        return DockerRuntime().mounted_paths()
-    return set()
+        return _owners(DockerRuntime().mounted_paths(), state_dir)
+    return []
 
 
-def _size(folder: Path) -> int:
+def _size(folder: str) -> int:
     size = 0
     for parent, _, names in os.walk(folder):
         for name in names:

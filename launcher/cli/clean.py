@@ -1,12 +1,17 @@
 """The command that frees disk space."""
 
 import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from launcher.cli import options, value_types
 from launcher.cli.output import print_json, say, table
 from launcher.units import format_duration, format_size
+
+if TYPE_CHECKING:
+    from launcher.api.cleaning import OldRun
 
 
 @click.command()
@@ -35,18 +40,26 @@ def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> None:
 def _clean_runs(older_than: float, yes: bool, as_json: bool) -> None:
     from launcher.api import cleaning
     from launcher.cli.describe import clock
+    from launcher.timing import notice_if_slow
 
-    old = cleaning.old_runs(older_than)
-    summary = f"{len(old)} job{'s' * (len(old) != 1)}, {format_size(sum(run.bytes for run in old) / 2**20)}"
-    if old and not as_json:
-        rows = [(run.id, run.name, clock(run.finished_at), format_size(run.bytes / 2**20)) for run in old]
+    with notice_if_slow("the list of old jobs and their sizes"):
+        old = cleaning.old_runs(older_than)
+    runs = old.runs
+    if runs and not as_json:
+        rows = [(run.id, run.name, clock(run.finished_at), format_size(run.bytes / 2**20)) for run in runs]
         click.echo(table(["id", "name", "ended", "size"], rows))
-        yes = yes or _agrees(summary)
+        yes = yes or _agrees(_summary(runs))
     if yes:
-        cleaning.remove(old)
-    say(f"removed {summary}" if yes else _kept(summary) if old else _none_older("job", older_than))
+        runs = cleaning.remove(old, lambda count: say(f"removing: {count} of {len(old.runs)} jobs"))
+        if kept := len(old.runs) - len(runs):
+            say(f"kept {kept} of the listed jobs, now in use")
+    say(f"removed {_summary(runs)}" if yes else _kept(_summary(runs)) if runs else _none_older("job", older_than))
     if as_json:
-        print_json({"removed": yes, "runs": [vars(run) for run in old]})
+        print_json({"removed": yes, "runs": [vars(run) for run in runs]})
+
+
+def _summary(runs: Sequence["OldRun"]) -> str:
+    return f"{len(runs)} job{'s' * (len(runs) != 1)}, {format_size(sum(run.bytes for run in runs) / 2**20)}"
 
 
 def _clean_images(older_than: float, yes: bool, as_json: bool) -> None:

@@ -262,6 +262,8 @@ class Record:
     """What it asks for since `launch update`."""
     is_held_by_user: bool = False
     """It is held whenever it would be queued."""
+    requested_after: tuple[str, ...] = ()
+    """The jobs that `--after` named. In `after`, their reruns may stand in for them."""
     usage_counted_until: float | None = None
     samples: Samples | None = None
     recovery: RecoveryInfo | None = None
@@ -323,7 +325,7 @@ class Record:
 
 _NOT_IN_JSON = (
     *("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "updated_demand"),
-    *("is_held_by_user", "usage_counted_until", "samples", "recovery"),
+    *("is_held_by_user", "usage_counted_until", "samples", "recovery", "requested_after"),
 )
 _KNOWN_NAMES = {
     key: {each.value for each in names}

@@ -187,9 +187,10 @@ class History:
 
     def forget(self, *run_ids: str) -> None:
         """Delete these jobs' records, and those of their runs."""
-        for run_id in run_ids:
+        for start in range(0, len(run_ids), _ROWS_AT_ONCE):
             with self._open() as database, database:
-                database.execute("DELETE FROM runs WHERE id = ?1 OR sweep = ?1", [run_id])
+                batch = ([run_id] for run_id in run_ids[start : start + _ROWS_AT_ONCE])
+                database.executemany("DELETE FROM runs WHERE id = ?1 OR sweep = ?1", batch)
 
     def check(self) -> None:
         """Raise if the file is damaged or cannot be written."""

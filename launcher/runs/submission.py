@@ -40,6 +40,8 @@ class Submission:
     wait: float | None = None
     """Seconds to wait for free GPUs; None for no limit."""
     after: tuple[str, ...] = ()
+    requested_after: tuple[str, ...] = ()
+    """The jobs that `--after` named. In `after`, their reruns may stand in for them."""
     output: str | None = None
     require_gpu: bool = False
     skip_compat: bool = False
@@ -90,6 +92,7 @@ def draft_record(submission: Submission) -> Record:
         output_dir=submission.output or str(folder.output),
         parameters=job.parameters,
         after=submission.after,
+        requested_after=submission.requested_after,
         rerun_of=submission.rerun_of,
         rerun_of_run=submission.rerun_of_run,
     )
