@@ -30,7 +30,7 @@ def rerun(
     """Submit the recorded job again, with the code as it is now, or with `same_code` as its snapshot has it.
 
     `resume` keeps the output folder. `failed` takes only those runs of a sweep that did not succeed. `overrides` are
-    `KEY=VALUE` as for `--set`.
+    `KEY=VALUE` as for `--set`. It runs after the same jobs, unless `after` names others.
     """
     if not isinstance(record, Record):
         raise TypeError("rerun takes a Record, such as find(id).record()")
@@ -48,7 +48,8 @@ def rerun(
     numbers = _run_numbers(record, job, failed, resume)
     options["on"] = options.get("on") or record.backend
     options["output"] = options.get("output") or (record.output_dir if resume else None)
-    submission = replace(submission_for(job, options), runs=numbers, same_code=stored)
+    submission = submission_for(job, options, recorded_after=record.requested_after or record.after)
+    submission = replace(submission, runs=numbers, same_code=stored)
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
 

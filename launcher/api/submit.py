@@ -3,23 +3,27 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 import msgspec
 
+from launcher.api.after import resolve
 from launcher.api.handle import Handle
+from launcher.api.records import reconcile
 from launcher.backends.registry import get_backend
-from launcher.errors import Exit, LaunchError, usage_error
+from launcher.errors import Exit, LaunchError, folder_error, usage_error
 from launcher.job import Job
 from launcher.job.load import check_again
 from launcher.placement.pool import with_time_limit
 from launcher.plan import with_defaults
+from launcher.runs import pending
 from launcher.runs.inputs import with_inputs
+from launcher.runs.outputs import check_output, writing_to
 from launcher.runs.record import Record, StopReason, new_id
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record
-from launcher.settings import Settings
 from launcher.settings.load import load_settings
 
 if TYPE_CHECKING:
@@ -58,8 +62,13 @@ def under_ci() -> bool:
     return os.environ.get("CI", "").lower() not in ("", "0", "false")
 
 
-def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) -> Submission:
-    """Check a job and its options, and add the settings. `secrets` are those that the environment lacks."""
+def submission_for(
+    job: Job, options: Options, secrets: Mapping[str, str] = {}, recorded_after: Sequence[str] = ()
+) -> Submission:
+    """Check a job and its options, and add the settings. `secrets` are those that the environment lacks.
+
+    `recorded_after` are the jobs that a rerun's job ran after. The option `after` replaces them.
+    """
     _check_types(job, options)
     settings = load_settings()
     job = with_defaults(job, settings)
@@ -74,7 +83,13 @@ def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) 
         wait = CI_WAIT
     output = options.get("output")
     on = options.get("on") or settings.backend
-    earlier = [_earlier(other, on, settings) for other in options.get("after", ())]
+    history = History(settings.state_dir)
+    if named := [_on_backend(history.find(other), on) for other in options.get("after", ())]:
+        job = replace(job, inputs=())
+    else:
+        named = [history.get(other, with_runs=False) for other in recorded_after if history.count_records(other)]
+    earlier = [resolve(other, history) for other in named]
+    awaited = [other for each in earlier for other in each.awaited if other.backend == on or other.state != "succeeded"]
     job, warnings = with_inputs(with_time_limit(job, settings) if on == "docker" else job, earlier)
     return Submission(
         id=new_id(),
@@ -83,7 +98,8 @@ def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) 
         backend=on,
         runs=tuple(range(1, job.grid_size + 1)),
         wait=None if wait == math.inf else wait,
-        after=tuple(other.id for other in earlier),
+        after=tuple(_on_backend(other, on).id for other in awaited),
+        requested_after=tuple(other.id for other in named),
         output=os.path.realpath(output) if output else None,
         require_gpu=options.get("require_gpu", False),
         skip_compat=options.get("skip_compat", False),
@@ -92,8 +108,8 @@ def submission_for(job: Job, options: Options, secrets: Mapping[str, str] = {}) 
     )
 
 
-def _earlier(name_or_id: str, on: str, settings: Settings) -> Record:
-    other = History(settings.state_dir).find(name_or_id)
+def _on_backend(other: Record, on: str) -> Record:
+    """Return a job of `--after`, or raise if it runs elsewhere."""
     if other.backend != on:
         message = f"--after {other.id} names a job that does not run on {on}"
         raise usage_error(message, f"Use `launch wait {other.id} && launch …`.")
@@ -109,13 +125,32 @@ def submit_to_backend(submission: Submission, secrets: Mapping[str, str] = {}) -
 
         lines, credentials = split_credentials(submission.job.pip)  # No record may hold them.
         submission, secrets = replace(submission, job=replace(submission.job, pip=lines)), {**secrets, **credentials}
-    watch = backend.submit(submission, secrets)
+    with _begin(submission):
+        watch = backend.submit(submission, secrets)
     try:
         return Handle(history.get(submission.id, with_runs=False), settings, watch)
     except BaseException as cause:  # The caller gets no handle, so no job may be left.
         reason = StopReason.INTERRUPTED if isinstance(cause, KeyboardInterrupt) else StopReason.CANCELLED
         backend.cancel(draft_record(submission), settings, reason)
         raise
+
+
+def _begin(submission: Submission) -> ExitStack:
+    """Refuse a job whose output folder is in use. Until the result is closed, others see the job as being submitted."""
+    state_dir, draft, stack = submission.settings.state_dir, draft_record(submission), ExitStack()
+    if submission.output:
+        # They may have ended unseen. Outside the lock, since `notify` may call `launch`.
+        history = History(state_dir)
+        for other in writing_to(draft, history.unfinished(), history):
+            reconcile(other.id, submission.settings)
+    try:
+        with pending.lock(state_dir):
+            if submission.output:
+                check_output(draft, state_dir)
+            stack.enter_context(pending.submitting(state_dir, draft))
+    except OSError as error:
+        raise folder_error(error) from None
+    return stack
 
 
 def _check_types(job: Job, options: Options) -> None:

@@ -215,8 +215,9 @@ def _command_line(record: Record) -> str:
 
     if record.runs and len(record.runs) < record.job.grid_size:
         return f"launch rerun {record.id}"  # No key picks some points of a grid.
-    options = [*(f"--after={other}" for other in record.after), *["--on=slurm"] * (record.backend == "slurm")]
-    job = record.job if record.after else replace(record.job, mounts=(*record.job.mounts, *record.job.inputs))
+    after = record.requested_after or record.after
+    options = [*(f"--after={other}" for other in after), *["--on=slurm"] * (record.backend == "slurm")]
+    job = record.job if after else replace(record.job, mounts=(*record.job.mounts, *record.job.inputs))
     return as_command_line(job, options)
 
 
