@@ -76,7 +76,7 @@ def load(file: Path, kind: type[T]) -> T | None:
     """Read what `save` has written, or return None if the file is absent."""
     try:
         return msgspec.convert(json.loads(file.read_bytes()), kind)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
 
 

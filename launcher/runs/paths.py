@@ -1,6 +1,7 @@
 """Every path under the user's state folder."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -28,6 +29,17 @@ def built_images_dir(state_dir: str) -> Path:
     return host_state(state_dir) / "images"
 
 
+def pending_dir(state_dir: str) -> Path:
+    """Return the folder with a file for each submission that has no record yet."""
+    return host_state(state_dir) / "pending"
+
+
+def job_owning(path: str, state_dir: str) -> str | None:
+    """Return the id of the job or the run in whose folder a path lies, if it lies in one."""
+    runs, real = os.path.realpath(os.path.join(state_dir, "runs")) + "/", os.path.realpath(path)
+    return real.removeprefix(runs).partition("/")[0] if real.startswith(runs) else None
+
+
 class RunFolder(Struct, frozen=True):
     """The folder of a job, a sweep, or one run of a sweep. Other versions use the same names."""
 
@@ -38,6 +50,11 @@ class RunFolder(Struct, frozen=True):
     def path(self) -> Path:
         """The folder itself."""
         return Path(self.state_dir, "runs", self.id)
+
+    @classmethod
+    def all_frozen_code(cls, state_dir: str) -> Iterator[Path]:
+        """Yield where each job would have its `frozen_code`, whichever host has its record."""
+        yield from (cls(state_dir, folder.name).frozen_code for folder in Path(state_dir, "runs").glob("*/"))
 
     def step(self, name: str) -> "RunFolder":
         """Return the folder of a step that goes before the job's runs."""
@@ -77,6 +94,11 @@ class RunFolder(Struct, frozen=True):
     def guard(self) -> Path:
         """What the run shares with its guard, until the job ends."""
         return self.path / "guard"
+
+    @property
+    def recipe(self) -> Path:
+        """The key of the `prepare` recipe whose result the job's runs get."""
+        return self.path / "recipe"
 
     @property
     def lock(self) -> Path:

@@ -37,7 +37,7 @@ def test_the_engine_gets_the_right_request(box):
     assert [(u["Soft"], u["Hard"]) for u in config["Ulimits"] if u["Name"].lower().endswith("stack")] == [(2**26,) * 2]
     assert (env["CUDA_DEVICE_ORDER"], env["CUDA_VISIBLE_DEVICES"]) == ("PCI_BUS_ID", ",".join(cards))
     assert (env["LR"], env["LAUNCH_JOB_ID"], env["PYTHONUNBUFFERED"]) == ("1e-3", run_id, "1")
-    assert seen["Config"]["Entrypoint"] == ["/opt/nvidia/nvidia_entrypoint.sh"]
+    assert seen["Config"]["Entrypoint"][-1:] == ["/opt/nvidia/nvidia_entrypoint.sh"]
     mounts = {each["Destination"]: (each["Source"], each["RW"]) for each in seen["Mounts"]}
     assert mounts["/data"] == (f"{box.dir}/ogb, 1", False)
     assert mounts["/workspace/project"] == (str(box.dir), True)

@@ -19,6 +19,7 @@ from launcher.placement.pool import check_machine, demand_for, with_exclusions
 from launcher.plan import Plan, make_plan
 from launcher.plan.fallback import CPU_IMAGE, fallback_image, fallback_warning
 from launcher.plan.ports import check_ports
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.runtime.docker import DockerRuntime
@@ -124,6 +125,7 @@ class Admission:
             code_dir=run.project_dir,
             output_dir=run.output_dir,
             image_env=self.image_env,
+            recipe_file=RunFolder(self.settings.state_dir, run.root).recipe,
         )
 
 

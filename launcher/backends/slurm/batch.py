@@ -78,7 +78,9 @@ def set_up(spool: SpoolDir) -> int:
     def work() -> None:
         images.obtain(image, steps.run, log.say)
         if job.prepare:
-            prepare_once(job.prepare, job, image.identity, settings.data_dir, prepare, log.say)
+            with files.code_folder() as code_dir:
+                recipe_file = batch_job.submission.folder.recipe
+                prepare_once(job, image.identity, settings.data_dir, code_dir, recipe_file, prepare, log.say)
 
     if interruption := _carry_out(work, steps, spool, spool.id):
         spool.end(*map(interruption.finish, batch_job.runs()))

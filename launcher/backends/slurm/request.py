@@ -14,6 +14,7 @@ from launcher.errors import Exit, LaunchError
 from launcher.job import CACHE_DIR, GUARD_DIR, Job, Mount
 from launcher.job.env_file import read_for_run
 from launcher.plan import Plan, make_plan
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.secrets import secret_values
 from launcher.settings import Settings
@@ -142,6 +143,7 @@ def plan_for(run: Record, settings: Settings, image: ImageFile, peers: Rendezvou
         code_dir=run.project_dir,
         output_dir=run.output_dir,
         rendezvous=rendezvous,
+        recipe_file=RunFolder(settings.state_dir, run.root).recipe,
     )
     return replace(plan, job=job)
 

@@ -14,7 +14,7 @@ from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
 from launcher.host.folders import remove_tree
 from launcher.job.env_file import read_for_run
-from launcher.plan.cache import is_prepared
+from launcher.plan.cache import use_prepared
 from launcher.plan.folders import create_folders
 from launcher.project import git
 from launcher.runs.events import Failed, Prepared
@@ -108,7 +108,7 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
 def _batch_job(submission: Submission, record: Record, runtime: ContainerTool) -> BatchJob:
     batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), runtime, with_setup=True)
     job, image, data_dir = submission.job, _image(batch_job), submission.settings.data_dir
-    ready = image.file.exists() and (not job.prepare or is_prepared(job.prepare, job, image.identity, data_dir))
+    ready = image.file.exists() and use_prepared(job, image.identity, data_dir, job.code, submission.folder.recipe)
     return replace(batch_job, with_setup=not ready)
 
 

@@ -151,6 +151,14 @@ def start_cuda():
         _has_started = True
 
 
+def _cuda_getDeviceCount():
+    """As c10/cuda/CUDAFunctions.cpp: where the driver fails, it warns and answers 0."""
+    if failure := os.environ.get("STAND_IN_CUDA_FAILURE"):
+        print(f"UserWarning: CUDA initialization: {failure}", file=sys.stderr)
+        return 0
+    return sum(name.startswith(("GPU-", "MIG-")) for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+
+
 def _cuda_isInBadFork():
     return _started_in not in (None, os.getpid())
 

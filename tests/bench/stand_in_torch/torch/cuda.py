@@ -9,6 +9,10 @@ _initialized = False
 _initialization_lock = threading.Lock()
 
 
+def is_available():
+    return _C._cuda_getDeviceCount() > 0
+
+
 def is_initialized():
     return _initialized and not _C._cuda_isInBadFork()
 
