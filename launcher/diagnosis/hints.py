@@ -169,7 +169,7 @@ def permission(evidence: Evidence, text: str) -> str:
     has_read_only_mount = job and any(each.read_only for each in (*job.mounts, *job.inputs))
     if "Read-only file system" in text and not has_read_only_mount and (not path or path.is_relative_to(PROJECT_DIR)):
         return (
-            "The job wrote to something read-only, such as a file of the project that is too large for its view to copy.\n"
+            "The job wrote to something read-only, such as a file of the project that is too large for its view.\n"
             f"Move old checkpoints and logs out of the project, write to {OUTPUT_DIR}, or set `snapshot: false`."
         )
     if "Read-only file system" in text:

@@ -1,5 +1,6 @@
 """Which of a project's files are code, and which files a shell script writes. These are pure functions of names."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Collection
@@ -40,6 +41,7 @@ _DATASET_PATH = re.compile(
     r"""(?:["']|\./)(data|datasets?)(?![\w.-])(?! \w)|(?<![\w/.-])(data|datasets?)/|\./(data|datasets?) """
 )
 _FILE_WORD = r"""["']?([^\s"'<>|;&()]+)"""
+_VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 _APPENDED = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_FILE_WORD}")
 _WRITTEN = re.compile(rf"(?:>|\btee\s+(?:-\S+\s+)*|\b(?:cp|mv)\s+(?:-\S+\s+)*\S+\s)\s*{_FILE_WORD}")
 
@@ -125,5 +127,6 @@ def appended_by_shell(script: str, workdir: str) -> set[str]:
 
 
 def written_by_shell(script: str, workdir: str) -> set[str]:
-    """Return the paths that a shell script writes, as far as its text shows."""
-    return {posixpath.normpath(posixpath.join(workdir, word)) for word in _WRITTEN.findall(script)}
+    """Return glob patterns for the paths that a shell script writes. A bare variable could be any file, so is none."""
+    patterns = (_VARIABLE.sub("*", glob.escape(word)) for word in _WRITTEN.findall(script))
+    return {posixpath.normpath(posixpath.join(workdir, each)) for each in patterns if re.search(r"\w", each)}

@@ -1,5 +1,6 @@
 """A container records how its command ended, and leaves nothing in the host's RAM."""
 
+import io
 import os
 import signal
 from pathlib import Path
@@ -65,10 +66,8 @@ def test_a_signal_that_asks_for_a_checkpoint_arrives_and_is_no_stop(box, image):
 
 
 def test_an_images_own_stop_signal_counts_as_a_stop(box):
-    container = box.docker.create_container(NGC_IMAGE, "true")
     tag = box.image()
-    box.docker.commit(container, *tag.rsplit(":", 1), changes=["STOPSIGNAL SIGUSR1"])
-    box.docker.remove_container(container)
+    list(box.docker.build(fileobj=io.BytesIO(f"FROM {NGC_IMAGE}\nSTOPSIGNAL SIGUSR1".encode()), tag=tag, rm=True))
     job_id, container = unsupervised(box, tag)
     box.docker.kill(container, int(signal.SIGUSR1))
     until((box.dir / "saved").exists)

@@ -51,7 +51,7 @@ def printed(box, record):
 
 def waiting(box, job, *options):
     """Submits a job that starts only at `release`."""
-    blocker = detach(box, box.job(f"gpus: 0\ncode: ../tmp\ncommand: {HOLD}", "../blocker.yaml"))
+    blocker = detach(box, box.job(f"gpus: 0\ncode: tmp\ncommand: {HOLD}", "../blocker.yaml"))
     return detach(box, job, "--after", blocker, *options)
 
 

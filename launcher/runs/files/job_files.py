@@ -1,5 +1,6 @@
 """Decides where each of a job's runs works, and brings the results back into the project at the end."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -86,7 +87,8 @@ class JobFiles:
             files.view.note_appended(use.appended)
             files.view.strip(READ_ONLY_PROJECT_DIR, keep=self._code.files if self._code and run.job.snapshot else ())
         elif self._code and (presence := self._activity.jobs().get(self._root.id)):
-            written = use.written | scripts.shell_files(run.job, self._code, self._store, rules.written_by_shell)
+            patterns = scripts.shell_files(run.job, self._code, self._store, rules.written_by_shell)
+            written = use.written.union(*(glob.glob(each, root_dir=self._project) for each in patterns))
             statuses = {name: storage.status_of(f"{self._project}/{name}") for name in written}
             written = {name for name, status in statuses.items() if status and status.st_ctime_ns > presence.since_ns}
             self._note_written(written)

@@ -38,6 +38,8 @@ class MetricsReader:
         self._file_problem: str | None = None
         self._is_from_earlier_attempt = False
         self._has_logged = False
+        starts = (run.started_at, *(each.started_at for each in run.attempt_results))
+        self._began_at = min(filter(None, starts), default=time.time())
         self.secrets: Collection[bytes] = ()
         """To be masked in the file's texts, as where a script saves its configuration with its results."""
 
@@ -78,11 +80,8 @@ class MetricsReader:
         run = self._run
         if not run.code_hash or (run.job.in_place and not self._is_named):
             return None
-        began = min(
-            filter(None, [run.started_at, *(each.started_at for each in run.attempt_results)]), default=time.time()
-        )
         workdir = run.job.workdir.removeprefix(PROJECT_DIR) if run.job.on_host(run.job.workdir) else ""
-        return newest_file(run.code_dir + workdir, self._name, written_since=began - _CLOCK_TICK_S)
+        return newest_file(run.code_dir + workdir, self._name, written_since=self._began_at - _CLOCK_TICK_S)
 
     def warnings(self, has_succeeded: bool) -> list[str]:
         """After the final reading, say why metrics are missing or in doubt. A job that failed may well have none."""
