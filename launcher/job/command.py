@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from launcher.job.arguments import check_inner_shell, with_arguments
 from launcher.job.model import Command, Job
+from launcher.job.pipes import allow_sigpipe
 from launcher.job.shell import Quoting, is_compound, quote, quoting
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
@@ -21,6 +22,7 @@ _RUN_SCRIPT = (
 )
 # Untrapped, the shell dies of SIGTERM at once and the container with it. A trap waits for the running command.
 _OUTLAST_COMMAND = "trap 'exit 143' TERM; "
+_STOP_AT_FAILURE = "set -e; "
 
 _EXPANSION = {
     Quoting.BARE: '"${%s}"',
@@ -75,7 +77,7 @@ def _script(command: str, args: Sequence[str], torchrun: Sequence[str]) -> str:
         script = _script_under(torchrun, script)
     if args:
         script = with_arguments(script)
-    return _OUTLAST_COMMAND + script if is_compound(script) else script
+    return _OUTLAST_COMMAND + _STOP_AT_FAILURE + allow_sigpipe(script) if is_compound(script) else script
 
 
 def _after_entrypoint(entrypoint: Sequence[str], command: Command) -> Command | None:

@@ -277,7 +277,7 @@ JOB = keys(
     ("command",),
     name=LINE.about("Shown in status and history. Default: the file's name."),
     image=either(_IMAGE, _BUILD).about("An NGC PyG release such as 23.11, any image, or a Dockerfile to build."),
-    command=_WORDS.then(_command).about("A string runs in bash with pipefail; a list runs as it is."),
+    command=_WORDS.then(_command).about("A string runs in bash -e -o pipefail; a list runs as it is."),
     code=LINE.about("The folder mounted at /workspace/project. Default: the job file's."),
     snapshot=BOOLEAN.about("Run a copy of git's tracked and unignored files, taken at submission."),
     workdir=LINE.then(lambda path: posixpath.normpath(posixpath.join(PROJECT_DIR, path))).about(

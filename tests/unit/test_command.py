@@ -1,6 +1,8 @@
 """Commands are run by real shells here: what matters is what the program receives."""
 
 import os
+import shutil
+import signal
 import subprocess
 
 import pytest
@@ -121,8 +123,83 @@ def test_arguments_that_are_only_printed_get_a_warning(command, warns):
     assert any("only printed" in warning for warning in file_warnings(Job("", "", "", command, ("x",)))) == warns
 
 
-def test_a_failure_inside_a_pipe_fails_the_job():
-    assert run("(exit 3) | tee /dev/null").returncode == 3
+@pytest.fixture(params=["bash", "busybox"])
+def shell(request, tmp_path, monkeypatch):
+    """Leave only busybox's programs on the PATH, with or without bash."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for name in ("sh", "yes", "head", "cat", "tee", "seq", "sleep", "grep", "time", "wc"):
+        (folder / name).symlink_to(shutil.which("busybox"))
+    if request.param == "bash":
+        (folder / "bash").symlink_to(shutil.which("bash"))
+    monkeypatch.setenv("PATH", str(folder))
+
+
+@pytest.mark.usefixtures("shell")
+@pytest.mark.parametrize(
+    ("command", "code", "printed"),
+    [
+        ("sh -c 'exit 3'\necho next", 3, ""),
+        ("set +e\nsh -c 'exit 3'\necho next", 0, "next"),
+        ("false || echo caught\nif false; then :; fi\necho next", 0, "caught next"),
+        ("(exit 3) | tee /dev/null\necho next", 3, ""),
+        ("yes | (exit 3)\necho next", 3, ""),
+        ("yes | (exit 3) | cat\necho next", 3, ""),
+        ("yes | (exit 141)\necho next", 141, ""),
+        ("(exit 3) | yes | head -1\necho next", 3, "y"),
+        ("(exit 3) | cat || echo caught $?", 0, "caught 3"),
+        ("{ (exit 3); echo next; } | cat", 3, ""),
+        ("yes | head -1", 0, "y"),
+        ("yes | head -1\necho next\n(exit 3)\necho last", 3, "y next"),
+        ("yes | head -1 && echo next", 0, "y next"),
+        ("true && A=1 yes 2>&1 | cat |\n  head -1 || echo failed", 0, "y"),
+        ("if yes | grep -q y; then echo found; fi", 0, "found"),
+        ("! yes | head -1 || echo negated", 0, "y negated"),
+        ('a=$(yes | head -1); b="$(yes | head -1)"; c=`yes | head -1`; echo $a$b$c', 0, "yyy"),
+        ("while :; do echo y; done | head -1; echo next", 0, "y next"),
+        ("first() { yes | head -1; }; first; echo next", 0, "y next"),
+        ("set -- a; for x do yes $x | head -1; done", 0, "a"),
+        ("case b in a|b) yes | head -1;; (c|d) ;; esac; echo next", 0, "y next"),
+        ("yes $(echo is) done | head -1", 0, "is done"),
+        ("true && \\\n  if true; then yes; fi | head -1", 0, "y"),
+        ("cat <<E | cat # a | b\nc | d\nE\nyes | head -1", 0, "c | d y"),
+        ("""echo 'a | b' ${x:-c|d} "${x:-"e|f"}" g\\|h >| /dev/stdout""", 0, "a | b c|d e|f g|h"),
+        ("(exit 3) || echo $? | cat", 0, "3"),
+    ],
+)
+def test_a_script_ends_at_its_first_failure_and_a_writers_sigpipe_is_none(command, code, printed):
+    result = run(command)
+    assert (result.returncode, " ".join(result.stdout.decode().split()), result.stderr) == (code, printed, b"")
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("[[ b =~ ^(a|b)$ ]] && yes |& head -1", "y"),
+        ("shopt -s extglob\necho /@(dev|none)", "/dev"),
+        ("for ((i = 0; i < (1 | 1); i++)) do yes | head -1; done", "y"),
+        ("time { yes | head -1; }", "y"),
+        ("function first { yes | head -1; }; first", "y"),
+        ("sleep 1 >/dev/null 2>&1 & jobs -p | wc -l", "1"),
+    ],
+)
+def test_pipes_are_told_from_the_rest_of_bashs_syntax(command, printed):
+    result = run(command)
+    assert (result.returncode, result.stdout.decode().strip()) == (0, printed), result.stderr
+
+
+def test_a_script_for_the_jobs_own_shell_ends_at_its_first_failure_too():
+    assert subprocess.run(arguments("(exit 3)\ntrue", entrypoint=["bash", "-c"]), check=False).returncode == 3
+
+
+@pytest.mark.usefixtures("shell")
+def test_a_stopped_script_waits_for_the_writer_of_a_pipe(tmp_path):
+    (tmp_path / "train").write_text("trap 'sleep 0.3; : > saved; exit' TERM; echo ready; sleep 30 & wait")
+    argv = arguments("sh train 2>&1 | tee log")
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True) as script:
+        script.stdout.readline()
+        os.killpg(script.pid, signal.SIGTERM)
+        assert (script.wait(), (tmp_path / "saved").exists()) == (143, True)
 
 
 @pytest.mark.parametrize(
