@@ -14,10 +14,8 @@ from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
 from launcher.settings.drains import read_drains
-from launcher.settings.files import stamp, with_drop_ins
+from launcher.settings.files import SITE_FILE, site_files, stamp, with_drop_ins
 from launcher.settings.model import Settings
-
-SITE_FILE = Path("/etc/pyg-launch/config.yaml")
 
 # Launchers agree on whose turn it is only if they share these, so a user's own file may not set them.
 _SITE_KEYS = {
@@ -54,13 +52,16 @@ def load_settings(files: bool = True) -> Settings:
         "data_dir": str(platformdirs.user_cache_path("pyg-launch") / "data"),
     }
     if files:
-        values["site_file"] = os.path.abspath(_chosen_file() or SITE_FILE)
+        values["site_file"] = str(_chosen_file() or SITE_FILE)
         values["site_stamp"] = stamp(values["site_file"])
-        values["drains"] = read_drains(values["site_file"])
+        sites_own, rules = with_drop_ins(SITE_FILE), dict[str, Any]()
         for file, is_site in _sources():
             logger.debug("reading the settings in %s", file)
             own = _read(file, is_site)
             values |= own | {"mounts": values.get("mounts", ()) + own["mounts"]}
+            if file in sites_own:
+                rules |= {key: value for key, value in own.items() if key in _SITE_KEYS}
+        values |= rules | {"drains": read_drains(values["site_file"])}
     for key in ("host_dir", "state_dir", "data_dir"):
         if folder := os.environ.get(f"LAUNCH_{key.upper()}"):
             values[key] = locate(folder, Path())
@@ -76,20 +77,23 @@ def settings_to_follow_jobs() -> Settings:
 
 def site_rules(file: str) -> dict[str, Any]:
     """Return every key that only the site may set, with its default where the site's files are silent."""
-    values = {key: value for each in with_drop_ins(Path(file)) for key, value in _read(each, site=True).items()}
+    files = (each for main in site_files(file) for each in with_drop_ins(main))
+    values = {key: value for each in files for key, value in _read(each, site=True).items()}
     return {key: values.get(key, getattr(Settings, key)) for key in _SITE_KEYS} | {"drains": read_drains(file)}
 
 
 def _chosen_file() -> Path | None:
-    return Path(chosen) if (chosen := os.environ.get("LAUNCH_CONFIG")) else None
+    return Path(os.path.abspath(chosen)) if (chosen := os.environ.get("LAUNCH_CONFIG")) else None
 
 
 def _sources() -> list[tuple[Path, bool]]:
-    """Return each file with whether it is the site's. `LAUNCH_CONFIG` replaces both the site's and the user's."""
+    """Return each file with whether it may set the site's rules. `LAUNCH_CONFIG` replaces the user's files."""
+    sources = dict.fromkeys(with_drop_ins(SITE_FILE), True)
     if chosen := _chosen_file():
-        return [(file, True) for file in dict.fromkeys([chosen, *with_drop_ins(chosen)])]
-    own = platformdirs.user_config_path("pyg-launch") / "config.yaml"
-    return [(file, main is SITE_FILE) for main in (SITE_FILE, own) for file in with_drop_ins(main)]
+        sources |= dict.fromkeys([chosen, *with_drop_ins(chosen)], True)
+    elif os.access(own := platformdirs.user_config_path("pyg-launch"), os.X_OK):  # HOME may be another user's.
+        sources |= dict.fromkeys(with_drop_ins(own / "config.yaml"), False)
+    return list(sources.items())
 
 
 def _read(file: Path, site: bool) -> dict[str, Any]:

@@ -53,8 +53,9 @@ class Settings:
     backend: Literal["docker", "slurm"] = "docker"
     slurm: Slurm = field(default_factory=Slurm)
     site_file: str = ""
+    """The file that `LAUNCH_CONFIG` names, or else the site's. New drains are stored beside it."""
     site_stamp: tuple[int, int] = (0, 0)
-    """Of that file and those beside it in config.d, when they were read."""
+    """Of that file, the site's, and those beside them, when they were read."""
     log_limit: int | None = None
     """MiB."""
     max_timeout: float | None = None
