@@ -23,6 +23,7 @@ from launcher.plan.ports import check_ports
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.images.names import checked_image_name
 from launcher.runtime.interface import LocalImage
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.model import Ticket
@@ -162,7 +163,7 @@ def admit(submission: Submission) -> tuple[Admission, Allocator]:
         check_ports(job)
     host, mask = seen if job.gpus.count else Host(), os.environ.get("CUDA_VISIBLE_DEVICES")
     admission = Admission(job, settings, submission.skip_compat, mask, host, seen.driver is not None, image_name)
-    image = None if admission.builds_image else runtime.find_image(image_name)
+    image = None if admission.builds_image else runtime.find_image(checked_image_name(image_name))
     return admission.with_image(image), Allocator.on(runtime, gpus, settings)
 
 

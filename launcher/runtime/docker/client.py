@@ -106,7 +106,8 @@ class Client:
         try:
             connection.request(method, target, None if body is None else json.dumps(body), headers)
             response = Response(opened, connection.getresponse())
-            if response.body.status >= http.HTTPStatus.BAD_REQUEST:
+            # The engine redirects a path with `//` or `/../`, which a malformed name gives.
+            if response.body.status >= http.HTTPStatus.BAD_REQUEST or response.body.getheader("Location"):
                 raise _refusal(response.body)
         except BaseException:
             connection.close()
