@@ -77,9 +77,12 @@ def _show(line: str) -> None:
 
 
 def _append_to_file(line: str) -> None:
+    from launcher.runs.paths import make_host_state
+    from launcher.settings.load import load_settings
+
     file = log_file()
     try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_host_state(load_settings(files=False).state_dir)
         if file.exists() and file.stat().st_size > _MAX_FILE_BYTES:
             file.replace(file.with_suffix(".log.old"))
     except OSError:  # There is no other log to say so in.

@@ -1,9 +1,12 @@
 """Every path under the user's state folder."""
 
 import os
+import stat
 from pathlib import Path
 
 from msgspec import Struct
+
+from launcher.errors import suppress_and_log
 
 
 def host_state(state_dir: str) -> Path:
@@ -12,10 +15,27 @@ def host_state(state_dir: str) -> Path:
 
 
 def make_host_state(state_dir: str) -> Path:
-    """Make the folder for this host's files, closed to other users, and return it."""
-    folder = host_state(state_dir)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    """Make the state folder and that for this host's files, both closed to other users, and return the latter.
+
+    Call it before anything is written there. In a state folder that is not the caller's alone, `runs` is closed.
+    """
+    if not _make_private(Path(state_dir)):
+        _make_private(Path(state_dir, "runs"))
+    _make_private(folder := host_state(state_dir))
     return folder
+
+
+def _make_private(folder: Path) -> bool:
+    """Make a folder or close an existing one, and tell whether that worked. Another user's, or one like /tmp, stays."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
+        return False
+    with suppress_and_log(f"close {folder} to other users", OSError):
+        if status.st_mode & 0o077:
+            folder.chmod(0o700)
+        return True
+    return False
 
 
 def command_log(state_dir: str) -> Path:

@@ -12,7 +12,7 @@ from launcher.job.advice import file_warnings
 from launcher.plan import code, run_name
 from launcher.plan.advice import device_warnings
 from launcher.plan.folders import can_write_as, make_output_dir
-from launcher.runs.paths import RunFolder
+from launcher.runs.paths import RunFolder, make_host_state
 from launcher.runs.record import GpuName, Record
 from launcher.runs.sweep import with_runs
 from launcher.settings import Settings
@@ -99,6 +99,7 @@ def first_record(submission: Submission, draft: Record, revision: code.Revision)
     """Complete a draft with the code's revision and a sweep's runs. Take the snapshot and make the output folder."""
     folder = submission.folder
     try:
+        make_host_state(folder.state_dir)
         make_output_dir(draft.output_dir, draft.job)
         if stored := submission.same_code:
             earlier, revision = (

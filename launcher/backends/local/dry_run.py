@@ -12,6 +12,7 @@ from launcher.placement.choice import choose_hold
 from launcher.plan import mount_points
 from launcher.plan.folders import create_folders
 from launcher.plan.ports import choose_ports
+from launcher.runs.paths import make_host_state
 from launcher.runs.record import Record, names_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
@@ -39,6 +40,7 @@ def dry_run(submission: Submission) -> Preview:
     image, steps = _image(admission, record, runtime)
     plan = replace(admission.plan(record), image=image, ports=choose_ports(job))
     try:
+        make_host_state(settings.state_dir)
         if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
             plan = admission.add_guard(plan, GuardFolder(Path(settings.state_dir, "dry-run-guard")), [], now=0)
         mount_points.claim(job, record.id)

@@ -7,7 +7,7 @@ import time
 
 from launcher.errors import suppress_and_log
 from launcher.host.locks import try_lock
-from launcher.runs.paths import RunFolder
+from launcher.runs.paths import RunFolder, make_host_state
 
 LOCK_HEARTBEAT_S = 15.0
 
@@ -33,6 +33,7 @@ class SupervisorLock:
 
     def acquire(self) -> bool:
         """Take the lock, and tell whether that worked."""
+        make_host_state(self._folder.state_dir)
         self._folder.path.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self._folder.lock, os.O_RDWR | os.O_CREAT, 0o600)
         if not try_lock(descriptor, timeout=_CLAIM_TIMEOUT_S):
