@@ -98,13 +98,22 @@ def test_only_typed_credentials_become_variables():
     assert (list(values.values()), list(lines[2:]), list(map(masked, kept))) == (["me:p@ss", "token"], kept, kept)
 
 
-def test_a_projects_copy_has_neither_its_env_file_nor_the_password_of_its_requirements(home):
-    files = {"setup.py": "", "prod.env": "A=hunter2", "requirements.txt": "-i https://me:hunter2@h"}
-    for name, text in files.items():
-        Path(name).write_text(text)
-    recipe = from_pip.recipe_for(["-e ./"], "base", Path, lambda: {"LOGIN": "me:hunter2"}, [Path("prod.env")])
-    sent = recipe.request().files
-    assert ("project/prod.env" in sent, sent["project/requirements.txt"]) == (False, "-i https://${LOGIN}@h")
+def test_a_projects_copy_lacks_its_env_file(home):
+    for name in ("setup.py", "prod.env"):
+        Path(name).write_text("")
+    Path(".env").symlink_to("prod.env")
+    sent = from_pip.recipe_for(["-e ./"], "base", Path, dict, [Path(".env")]).request().files
+    assert [name for name in sent if name.startswith("project/")] == ["project/setup.py"]
+
+
+def test_each_login_in_a_file_that_stays_becomes_a_variable_of_its_own(home):
+    Path("c.txt").write_text("# password: one\n-i https://me:first@h\na==1 \\\n  --hash=sha256:0")
+    Path("pyproject.toml").write_text('[project]\ndependencies = ["b @ https://me:second@h/b.whl"]')
+    lines = ["-f https://${LAUNCH_PIP_CREDENTIALS_1}@h", "-c ./c.txt", "-e ./"]
+    request = from_pip.recipe_for(lines, "base", Path, lambda: {"LAUNCH_PIP_CREDENTIALS_1": "me:typed"}).request()
+    assert request.files["packages/files/c.txt"] == "\n-i https://${LAUNCH_PIP_CREDENTIALS_2}@h\na==1   --hash=sha256:0"
+    assert request.files["packages/requirements.txt"].endswith("b @ https://${LAUNCH_PIP_CREDENTIALS_3}@h/b.whl")
+    assert {"typed", "first", "second"} <= set(request.secrets)
 
 
 def test_a_password_behind_a_variable_is_taken_out():

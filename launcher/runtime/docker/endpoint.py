@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 from pathlib import Path
 
@@ -25,6 +26,12 @@ class Endpoint(Struct, frozen=True):
     def socket_path(self) -> str | None:
         """The engine's socket, unless it is reached over the network."""
         return self.address.removeprefix("unix://") if self.address.startswith("unix://") else None
+
+
+def without_login(address: str) -> str:
+    """Return an address without its `USER:PASSWORD@`. No engine takes one, and it must reach no message or record."""
+    scheme, place = re.split(r"(?<=://)", address, maxsplit=1) if "://" in address else ("", address)
+    return address if place.startswith("/") else scheme + place.rpartition("@")[2]
 
 
 def plain_endpoint() -> Endpoint | None:

@@ -20,28 +20,41 @@ from docker.utils.config import load_general_config
 from docker.utils.proxy import ProxyConfig
 from urllib3.exceptions import HTTPError
 
-from launcher.errors import Exit, LaunchError
-from launcher.runtime.docker.endpoint import Endpoint
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.runtime.docker.endpoint import Endpoint, without_login
 from launcher.runtime.errors import UNRECOGNISED, engine_down, engine_error
 from launcher.runtime.interface import BuildRequest, PullProgress
+from launcher.runtime.labels import TEMPORARY_STAGE
 
 _DOCKERFILE = ".pyg-launch.dockerfile"
 _OWN_FILES = f"{_DOCKERFILE}\n.dockerignore\n"
+_NO_SSH = "launch can use a socket or TCP, but not ssh"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def find_endpoint() -> Endpoint:
     """Return the engine that the environment and the current context name. No request is made."""
     with _translate_errors("find the engine"):
-        api = docker.from_env(version=MINIMUM_DOCKER_API_VERSION).api
+        api = _api(MINIMUM_DOCKER_API_VERSION)
         path = getattr(api.get_adapter(api.base_url), "socket_path", None)
-        scheme, _, place = api.base_url.partition("://")
+        scheme, _, place = without_login(api.base_url).partition("://")
         if not path and scheme not in ("http", "https"):
-            raise engine_error("reach the engine", "launch can use a socket or TCP, but not ssh")
+            raise engine_error("reach the engine", _NO_SSH)
         tls = _tls_context(api.verify, api.cert) if scheme == "https" else None
     address, proxies = f"unix://{path}" if path else f"tcp://{place}", load_general_config().get("proxies", {})
     chosen = ProxyConfig.from_dict(proxies.get(os.environ.get("DOCKER_HOST", address), proxies.get("default", {})))
     return Endpoint(address, tls, tuple(f"{name}={value}" for name, value in chosen.get_environment().items()))
+
+
+def _api(version: str | None = None) -> docker.APIClient:
+    """Return the SDK's client. Its errors and its log quote the address, so it gets that without a login."""
+    address = without_login(os.environ.get("DOCKER_HOST", ""))
+    if address.startswith("ssh://"):  # The SDK would log in at once.
+        raise engine_error("reach the engine", _NO_SSH)
+    try:
+        return docker.from_env(version=version, environment={**os.environ, "DOCKER_HOST": address}).api
+    except ValueError as error:
+        raise engine_error("find the engine", f"its address is not valid: {error}") from None
 
 
 def _tls_context(verify: Any, certificate: Any) -> ssl.SSLContext:
@@ -59,7 +72,7 @@ def pull(name: str) -> Iterator[PullProgress]:
     fetched: dict[str, int] = {}
     done: set[str] = set()
     with _translate_errors(f"pull {name}"):
-        for event in docker.from_env().api.pull(repository, tag or "latest", stream=True, decode=True):
+        for event in _api().pull(repository, tag or "latest", stream=True, decode=True):
             if "error" in event or "errorDetail" in event:
                 raise engine_error(f"pull {name}", _error_in(event))
             if "progressDetail" not in event:
@@ -73,17 +86,32 @@ def pull(name: str) -> Iterator[PullProgress]:
 
 
 def build(request: BuildRequest) -> Iterator[str]:
-    """Build an image, and yield the lines of the build's output."""
+    """Build an image, and yield the lines of the build's output. A temporary stage does not outlast it."""
     options: dict[str, Any] = {"network_mode": "host", "rm": True, "forcerm": True, "decode": True}
     options |= {"tag": request.name, "buildargs": dict(request.args), "dockerfile": _DOCKERFILE}
     with tempfile.TemporaryFile() as archive:
         # The engine reads .dockerignore only to keep that file and the Dockerfile out of `COPY .`.
         _write_archive(archive, {**request.files, _DOCKERFILE: request.dockerfile, ".dockerignore": _OWN_FILES})
-        with _translate_errors(f"build {request.name}"):
-            for event in docker.from_env().api.build(fileobj=archive, custom_context=True, **options):
+        with _translate_errors(f"build {request.name}"), _removing_temporary_stage(request.name):
+            for event in _api().build(fileobj=archive, custom_context=True, **options):
                 if "error" in event or "errorDetail" in event:
                     raise _build_error(request.name, _error_in(event))
                 yield from filter(str.strip, _COLOUR.sub("", event.get("stream", "")).splitlines())
+
+
+@contextmanager
+def _removing_temporary_stage(name: str) -> Iterator[None]:
+    """Afterwards remove the layers of an image's temporary stage. Those below it stay as the engine's cache."""
+    try:
+        yield
+    finally:
+        with suppress_and_log(f"remove the temporary stage of {name}", DockerException, HTTPError, OSError):
+            api, removed = _api(), set[str]()
+            # Only a layer that has none on top of it is listed, and can be removed.
+            while top := set(api.images(quiet=True, filters={"label": f"{TEMPORARY_STAGE}={name}"})) - removed:
+                for layer in top:
+                    api.remove_image(layer, noprune=True)
+                removed |= top
 
 
 def _build_error(name: str, said: str) -> LaunchError:

@@ -28,6 +28,17 @@ def select(folder: Path, names: Iterable[str], max_file_bytes: float = float("in
     return {name: folder / name for name in sizes}
 
 
+def without(files: Mapping[str, str | Path], secret_files: Iterable[Path]) -> dict[str, str | Path]:
+    """Return the files of a build without the secret ones, under whatever name or link those appear."""
+    secrets = [os.stat(each) for each in secret_files if os.path.exists(each)]
+
+    def is_secret(source: str | Path) -> bool:
+        is_file = isinstance(source, Path) and os.path.isfile(source)
+        return is_file and any(os.path.samestat(os.stat(source), secret) for secret in secrets)
+
+    return {name: source for name, source in files.items() if not is_secret(source)}
+
+
 def fingerprint(texts: Iterable[str], files: Mapping[str, str | Path]) -> str:
     """Return a short text that changes whenever one of these texts or files does. Folders themselves do not count."""
     parts: list[object] = [list(texts)]

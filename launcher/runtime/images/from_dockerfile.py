@@ -1,6 +1,6 @@
 """The image of `image: {build: DIR}`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,20 +12,25 @@ from launcher.runtime.images.recipe import Recipe, image_name
 from launcher.runtime.interface import BuildRequest
 
 
-def recipe_for(build: Build, in_snapshot: Callable[[str], str], image_id: Callable[[str], str]) -> Recipe:
+def recipe_for(
+    build: Build, in_snapshot: Callable[[str], str], image_id: Callable[[str], str], env_files: Collection[Path] = ()
+) -> Recipe:
     """Return the recipe for a Dockerfile as it is now. Only what it copies is sent, and makes it be built again.
 
     `in_snapshot` gives the place of a path of the code, and `image_id` the id of an image that it takes from.
+    The `env_files` are left out.
     """
     build, parsed = _read(build, in_snapshot)
     context = Path(build.context)
-    chosen = files.select(context, dockerfile.copied(context, parsed.sources, dockerfile.ignore_lines(build)))
+    copied = files.select(context, dockerfile.copied(context, parsed.sources, dockerfile.ignore_lines(build)))
+    chosen = files.without(copied, env_files)
     texts = [parsed.text, repr(sorted(build.args.items())), *map(image_id, parsed.images)]
     name = image_name(BUILT_IMAGE, files.fingerprint(texts, chosen))
     request = BuildRequest(name, parsed.text, chosen, build.args)
-    return Recipe(
-        name, lambda: request, f"building {build.dockerfile}", lambda _: "Correct the Dockerfile's step above.", "Step "
-    )
+    hint = "Correct the Dockerfile's step above."
+    if left_out := sorted(copied.keys() - chosen.keys()):
+        hint += f" The build does not get the job's env files: {', '.join(left_out)}."
+    return Recipe(name, lambda: request, f"building {build.dockerfile}", lambda _: hint, "Step ")
 
 
 def _read(build: Build, in_snapshot: Callable[[str], str]) -> tuple[Build, dockerfile.Dockerfile]:

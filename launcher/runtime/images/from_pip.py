@@ -1,17 +1,19 @@
 """The image that adds a job's `pip` packages to its base.
 
 Packages from an index come first, so the engine's cache keeps them when only the job's own projects change. Those
-are installed from where the code is mounted later, so an editable one then runs the code as it is.
+are installed from where the code is mounted later, so an editable one then runs the code as it is. That happens
+in a temporary stage, of which the image takes only what pip has installed.
 """
 
 import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+from launcher import document
 from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
 from launcher.job import PROJECT_DIR, dockerignore, requirements
@@ -21,8 +23,10 @@ from launcher.plan.code import ignored_by_git
 from launcher.runtime.images import files, pip_failures, pip_settings
 from launcher.runtime.images.recipe import Recipe, image_name
 from launcher.runtime.interface import BuildRequest
+from launcher.runtime.labels import TEMPORARY_STAGE
 
 _WORK_DIR = "/tmp/pyg-launch"
+_EXPORT = Path(__file__).with_name("export_installed.py")
 # pip would replace NVIDIA's builds of these with PyPI's to satisfy some other package.
 _PINNED = "torch|torch[-_](geometric|scatter|sparse|cluster|spline[-_]conv)|torchvision|pyg[-_]lib|triton"
 _INSTALL = "python -m pip install --no-cache-dir --constraint pinned.txt"
@@ -43,13 +47,20 @@ RUN cd {_WORK_DIR} && {pip_settings.APPLY} && python -m pip list --format=freeze
 # The image's own build tools come first: they need no index, and an extension's setup.py imports the image's torch.
 # PEP 517 keeps the metadata out of the project's folder, which the mount hides. The copy has no .git to tell a version.
 _PROJECTS = f"""\
+FROM packages AS projects
+LABEL {TEMPORARY_STAGE}=IMAGE_NAME
 COPY project {PROJECT_DIR}/
-COPY projects.txt {_WORK_DIR}/
+COPY projects.txt {_EXPORT.name} {_WORK_DIR}/
 RUN cd {_WORK_DIR} && {pip_settings.APPLY} && export SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0 PIP_USE_PEP517=1 \\
+ && python {_EXPORT.name} before \\
  && ({_INSTALL} --no-build-isolation --check-build-dependencies --requirement projects.txt 2>&1 && touch done) \\
   | tee first.log && test -e done || {_INSTALL} --requirement projects.txt \\
  || (echo "Before that, with the build tools of the image:"; tail -n 14 first.log; false) \\
- && rm first.log && {_FORGET_LOGINS}
+ && {_FORGET_LOGINS} && python {_EXPORT.name} after
+FROM packages
+COPY --from=projects {_WORK_DIR}/removed {_WORK_DIR}/
+RUN xargs -0 rm -rf < {_WORK_DIR}/removed
+COPY --from=projects {_WORK_DIR}/installed/ /
 """
 _NEVER_SENT = ("**/.*", "**/__pycache__", "**/*.egg-info", "build", "dist", "venv", "wandb")
 _METADATA = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -59,8 +70,24 @@ _DEPENDENCY_LISTS = r"\.(?:txt|in)"
 _READ_BY_BUILDS = r"\.(?:txt|in|md|rst)"
 _PACKAGE_MARKS = ("*/*.py", "src/*/*.py")
 _MAX_EDITABLE_FILE_BYTES = 2**20
+_MAX_CONSTRAINTS_BYTES = 4 * 2**20
 _SHORTEST_MASKED = 4
 """Masking a shorter text wherever it stands would garble the output, and give it away."""
+
+
+class _Logins:
+    """The logins of URLs in files that stay in the image. Each becomes a variable that only the build has."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self._lines = tuple(lines)
+        self.variables: dict[str, str] = {}
+
+    def take_from(self, lines: Iterable[str]) -> tuple[str, ...]:
+        """Return the lines with a variable for each login. No earlier line has a variable of that name."""
+        earlier = len(self._lines)
+        self._lines, found = requirements.split_credentials([*self._lines, *lines])
+        self.variables |= found
+        return self._lines[earlier:]
 
 
 def recipe_for(
@@ -74,7 +101,7 @@ def recipe_for(
 
     `variables` gives the secrets that the lines refer to. Neither they nor the `secret_files` stay in the image.
     """
-    plain, projects, sent = [], [], dict[str, str | Path]()
+    plain, projects, sent, logins = [], [], dict[str, str | Path](), _Logins(lines)
     for line in filter(None, map(requirements.without_comment, lines)):
         local = requirements.local_line(line)
         if local is None or not local.path.startswith("./"):
@@ -83,28 +110,32 @@ def recipe_for(
             projects.append(local)
         else:
             plain.append(_line(local, f"{_WORK_DIR}/files"))
-            sent |= _prefixed("packages/files", local.path, _all_of(locate(local.path)))
+            found = _all_of(locate(local.path))
+            if local.option == "-c":
+                found = {".": "\n".join(logins.take_from(_constraints(locate(local.path))))}
+            sent |= _prefixed("packages/files", local.path, found)
     # Of several projects, one may depend on another, which no index has.
-    early = list(_dependencies(locate(projects[0].path))) if len(projects) == 1 else []
+    early = logins.take_from(_dependencies(locate(projects[0].path))) if len(projects) == 1 else ()
     sent["packages/requirements.txt"] = "\n".join([*plain, *early])
     if projects:
         sent["projects.txt"] = "\n".join([*plain, *(_line(project, PROJECT_DIR) for project in projects)])
+        sent[_EXPORT.name] = _EXPORT.read_text()
     packages = _PACKAGES.replace("NUMPY_MAJORS", "|".join(_numpy_majors([*plain, *early])) or "none")
-    dockerfile = f"FROM {base_id}\n{packages}{_PROJECTS * bool(projects)}"
+    dockerfile = f"FROM {base_id} AS packages\n{packages}{_PROJECTS if projects else ''}"
 
     def with_projects(files_of: Callable[[LocalLine, Path], dict[str, str | Path]]) -> dict[str, str | Path]:
         found = (_prefixed("project", each.path, files_of(each, locate(each.path))) for each in projects)
-        return sent | {name: source for part in found for name, source in part.items() if source not in secret_files}
+        return sent | files.without({name: source for part in found for name, source in part.items()}, secret_files)
 
     name = image_name("pyg-launch-pip", files.fingerprint([dockerfile], with_projects(_what_counts)))
 
     def request() -> BuildRequest:
-        own, host = variables(), pip_settings.read()
-        chosen = {path: _without_credentials(source, own) for path, source in with_projects(_sources).items()}
+        own, host, chosen = {**variables(), **logins.variables}, pip_settings.read(), with_projects(_sources)
         chosen[f"packages/{pip_settings.CERTIFICATES}"] = host.certificates
         passwords = (*own.values(), *(each.partition(":")[2] for each in own.values()), *host.passwords())
         secrets = tuple(each for each in passwords if len(each) >= _SHORTEST_MASKED)
-        return BuildRequest(name, dockerfile, chosen, pip_settings.as_build_args({**host.variables, **own}), secrets)
+        args = pip_settings.as_build_args({**host.variables, **own})
+        return BuildRequest(name, dockerfile.replace("IMAGE_NAME", name), chosen, args, secrets)
 
     return Recipe(name, request, "installing the job's packages", pip_failures.hint_for, "Successfully installed")
 
@@ -122,15 +153,13 @@ def _numpy_majors(lines: Sequence[str]) -> Iterator[str]:
             yield str(major)
 
 
-def _without_credentials(source: str | Path, variables: Mapping[str, str]) -> str | Path:
-    """Return a file of the build, or if it is a requirements file with these credentials, its text without them."""
-    if isinstance(source, str) or not variables or source.suffix not in (".txt", ".in") or not source.is_file():
-        return source
-    text = changed = source.read_text(errors="replace") if source.stat().st_size <= _MAX_EDITABLE_FILE_BYTES else ""
-    for name, value in variables.items():
-        for before in ("://", "}:"):
-            changed = changed.replace(f"{before}{value}@", f"{before}${{{name}}}@")
-    return source if changed == text else changed
+def _constraints(file: Path) -> Iterator[str]:
+    """Return the lines of a file of `-c`, without their comments."""
+    try:
+        text = document.read_text(file, _MAX_CONSTRAINTS_BYTES)
+    except DocumentError as error:
+        raise LaunchError(Exit.JOB_FILE, "job_file", f"pip: {error}", error.hint) from None
+    return map(requirements.without_comment, re.sub(r"(?m)^([^#\n]*)\\\r?\n", r"\1", text).splitlines())
 
 
 def _line(local: LocalLine, folder: str) -> str:

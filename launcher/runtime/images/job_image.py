@@ -18,15 +18,20 @@ from launcher.runtime.interface import LocalImage
 def dockerfile_recipe(run: Record, image_id: Callable[[str], str]) -> Recipe:
     """Return the recipe of a job's `image: {build: DIR}`. `image_id` gives the id of an image that it starts from."""
     assert run.job.build
-    return from_dockerfile.recipe_for(run.job.build, lambda path: str(_in_code(run, path)), image_id)
+    return from_dockerfile.recipe_for(run.job.build, lambda path: str(_in_code(run, path)), image_id, _env_files(run))
 
 
 def pip_recipe(run: Record, base: LocalImage) -> Recipe:
     """Return the recipe of a job's `pip` packages."""
     lines, typed = requirements.split_credentials(run.job.pip)
-    env_files = [path for file in run.job.env_file for path in (Path(file.path), _in_code(run, file.path))]
     variables = partial(_pip_variables, run.job, lines, typed)
-    return from_pip.recipe_for(lines, base.id, partial(_in_code, run), variables, env_files)
+    return from_pip.recipe_for(lines, base.id, partial(_in_code, run), variables, _env_files(run))
+
+
+def _env_files(run: Record) -> list[Path]:
+    """Return the job's env files, and the copies that its snapshot has of them or of what they link to."""
+    paths = [path for file in run.job.env_file for path in (file.path, os.path.realpath(file.path))]
+    return [place for path in paths for place in (Path(path), _in_code(run, path))]
 
 
 def _pip_variables(job: Job, lines: Sequence[str], typed: dict[str, str]) -> dict[str, str]:
