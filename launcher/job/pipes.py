@@ -14,7 +14,11 @@ _READS_SHELL_STATE = re.compile(r"\$\{?(?:\?|PIPESTATUS)|^jobs\b")
 """A writer that would see other values inside the subshell."""
 
 _CLOSERS = {
-    **{"(": ")", "`": "`", "{": "}", "if": "fi", "case": "esac"},
+    "(": ")",
+    "`": "`",
+    "{": "}",
+    "if": "fi",
+    "case": "esac",
     **dict.fromkeys(("for", "select", "while", "until"), "done"),
 }
 _BEFORE_A_COMMAND = ("then", "elif", "else", "do", "!")

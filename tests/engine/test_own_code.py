@@ -110,7 +110,7 @@ def test_rerun_changes_keys_and_fills_in_the_table(box):
 
 
 def test_same_code_runs_the_snapshot_without_what_the_job_left_in_it(box):
-    job = box.job("snapshot: true\ncommand: cat version checkpoint; echo saved > checkpoint")
+    job = box.job("snapshot: true\ncommand: cat version checkpoint || true; echo saved > checkpoint")
     box.job("1", "version"), commit(box.dir)
     first = box.launch(job, "--json").json
     box.job("2", "version"), commit(box.dir)
