@@ -108,7 +108,7 @@ def largest_code(name: str) -> int:
 
 def is_job_file(name: str, content: bytes) -> bool:
     """Tell whether a file describes a job. Other seeds or another card do not make other code."""
-    return name.endswith(_YAML) and bool(re.search(rb"(?m)^(?:\xef\xbb\xbf)?command\s*:", content))
+    return name.endswith(_YAML) and bool(re.search(rb'(?m)^(?:\xef\xbb\xbf)?command\s*:|"command":', content))
 
 
 def is_disposable(path: str) -> bool:

@@ -14,7 +14,7 @@ from launcher.plan.advice import device_warnings
 from launcher.plan.folders import can_write_as, make_output_dir
 from launcher.project import git
 from launcher.runs.files.submitted import freeze_job, warnings_about
-from launcher.runs.paths import RunFolder
+from launcher.runs.paths import RunFolder, make_host_state
 from launcher.runs.record import GpuName, Record
 from launcher.runs.sweep import with_runs
 from launcher.settings import Settings
@@ -107,6 +107,7 @@ def first_record(submission: Submission, draft: Record, status: git.GitStatus, v
     """
     stored = submission.same_code
     try:
+        make_host_state(submission.settings.state_dir)
         make_output_dir(draft.output_dir, draft.job)
         code = freeze_job(
             draft, submission.settings, status.ignored_folders, variables, stored.job_id if stored else None

@@ -58,3 +58,9 @@ def test_light_and_busy_jobs_are_told_apart_and_busy_runs_are_not_stacked(card):
     first, second = card.run("busy", TRAIN, "5GiB", "batches", sweep={"seed": [0, 1]})["runs"]
     assert light["gpu_busy_percent"] < 40 < first["gpu_busy_percent"]
     assert second["started_at"] > first["finished_at"]
+
+
+def test_a_script_that_loses_its_card_fails_instead_of_using_the_cpu(card):
+    script = "import os, torch\nos.environ['CUDA_VISIBLE_DEVICES'] = '99'\nprint(torch.cuda.is_available())"
+    record = card.run("fallback", script, "2GiB")
+    assert (record["exit_code"], record["diagnosis"]["cause"]) == (78, "driver")

@@ -13,7 +13,7 @@ from launcher.plan import mount_points
 from launcher.plan.folders import create_folders
 from launcher.plan.ports import choose_ports
 from launcher.runs.files.run_files import RunFiles
-from launcher.runs.paths import RunFolder
+from launcher.runs.paths import RunFolder, make_host_state
 from launcher.runs.record import Record, names_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
@@ -41,6 +41,7 @@ def dry_run(submission: Submission) -> Preview:
     image, steps = _image(admission, record, runtime)
     plan = replace(admission.plan(record), image=image, ports=choose_ports(job))
     try:
+        make_host_state(settings.state_dir)
         files = RunFiles(record, RunFolder(str(Path(settings.state_dir, "dry-run-files")), "latest"))
         plan = files.with_home_and_guard(plan, admission.image_env)
         if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
