@@ -25,6 +25,7 @@ from benchmarks.stage import TrialError
 
 ROWS = {
     "launch": startup.whole_launch,
+    "project": startup.large_projects,
     "help": startup.without_a_job,
     "packing": packing.measure,
     "sweep": sweep.measure,

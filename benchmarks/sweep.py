@@ -2,9 +2,10 @@
 
 import time
 
-from benchmarks.figures import Figure, duration
+from benchmarks.figures import Figure, duration, ratio
 from benchmarks.spooler import spool
 from benchmarks.stage import LAUNCH, TrialError, stage
+from benchmarks.startup import git_project
 
 MIB = 9000
 TARGETS = {"light": 2.0, "heavy": 0.95}
@@ -15,16 +16,19 @@ def measure(quick: bool) -> list[Figure]:
     runs, seconds = (8, 1) if quick else (32, 10)
     scripts = {kind: f"gpu-alloc {MIB} && gpu-work {kind} {seconds}" for kind in TARGETS}
     with stage() as box:
+        git_project(box, "project")
         keys = f"gpus: {{memory: {MIB}MiB}}\nsweep: {{seed: {list(range(runs))}}}"
         ours = {
             kind: box.timed(LAUNCH, box.job(f"command: {scripts[kind]}\n{keys}", f"{kind}.yaml")) for kind in TARGETS
         }
+        shared = box.timed(LAUNCH, box.dir / "light.yaml", "--set", "snapshot=false")
         began = time.perf_counter()
         spool(box, [scripts["heavy"]] * runs)  # With a card to itself, either kind takes as long.
         theirs = time.perf_counter() - began
-        if (granted := len(box.referee().granted)) != 3 * runs:
-            raise TrialError(f"{granted} of {3 * runs} runs got their memory")
-    return [
+        if (granted := len(box.referee().granted)) != 4 * runs:
+            raise TrialError(f"{granted} of {4 * runs} runs got their memory")
+    views = ratio("the light sweep, with a view for each run", [ours["light"]], "`snapshot: false`", [shared], 1.05)
+    return [views] + [
         Figure(
             f"a sweep of {runs} {kind} runs of {MIB:,} MiB and {seconds} s",
             duration([ours[kind]]),

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from launcher.runs.submission import Preview
     from launcher.tables.rows import Mean, Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Handle",
     "Job",

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import closing
 
 from benchmarks.processes import is_supervisor
-from benchmarks.soak.audit import Record, host_faults, record_faults, runs_of, wrote
+from benchmarks.soak.audit import Record, file_faults, host_faults, is_edited, record_faults, runs_of, wrote
+from benchmarks.soak.edits import Edits
 from benchmarks.soak.faults import Faults
 from benchmarks.soak.steering import Steering
 from benchmarks.soak.workload import USERS, Batch, batches
@@ -30,6 +31,7 @@ class Soak:
         self.box = box
         self.batches = batches(chance, jobs)
         self.faults = Faults(box, chance, jobs)
+        self.edits = Edits(box)
         self.steering = Steering(box, chance)
         self.records: list[Record] = []
         """Each user's newest first."""
@@ -82,6 +84,7 @@ class Soak:
         while time.monotonic() < self._deadline:
             self.faults.step()
             self.steering.step()
+            self.edits.step()
             time.sleep(0.1)
             if done():
                 return
@@ -96,6 +99,7 @@ def audit(soak: Soak) -> list[str]:
         *["no job was suspended and restored"] * (not soak.box.referee().restored),
         *host_faults(soak.box, soak.records),
         *(fault for record in soak.records for fault in record_faults(record, soak.faults.outages)),
+        *file_faults(soak.records, soak.edits),
         *(f"never ran to its end: {batch.name}" for batch, _ in soak.unfinished()),
     ]
 
@@ -117,6 +121,7 @@ def summary(soak: Soak) -> str:
         ", ".join(f"{name}: {count}" for name, count in soak.faults.done.items()),
         "asked to " + ", ".join(f"{action}: {count}" for action, count in soak.steering.asked.items()),
         f"restored: {len(soak.box.referee().restored)}, stopped to give way: {sum(run['preemptions'] for run in runs)}",
+        f"edits of the code: {len(soak.edits.saved_at)}, hashes marked as edited: {sum(map(is_edited, runs))}",
         f"records, with reruns: {len(runs)} (every tenth job exits with 3 on purpose)",
         *(f"  {count:5} {state}" for state, count in states.most_common()),
     ]
@@ -139,7 +144,10 @@ def main() -> int:
         except TrialError as fault:
             faults = [str(fault)]
         print(summary(soak))
-    print("\n".join(faults) or "none overbooked, none leaked, none lost while it waited, every record true")
+    print(
+        "\n".join(faults)
+        or "none overbooked, none leaked, none lost, every record true, each run with its own file and code"
+    )
     return int(bool(faults))
 
 

@@ -1,9 +1,13 @@
 """Each function yields what is wrong after a soak."""
 
+import hashlib
+import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.soak.edits import Edits
 from benchmarks.stage import Stage
 from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder
@@ -71,16 +75,28 @@ def _is_true(run: Record, outages: Outages) -> bool:
     as_placed = [f"{run['id']} {','.join(gpu['uuid'] for gpu in run['gpus'])}"]
     in_outage = any(down <= run["finished_at"] <= up + _SECONDS_TO_NOTICE for down, up in outages)
     if run["diagnosis"] and run["diagnosis"]["cause"] == "engine_restart":
-        # Without a supervisor, an end shortly before an outage cannot be told from one in it.
-        is_possible = in_outage or (_had_no_supervisor(run) and any(run["finished_at"] < down for down, _ in outages))
-        return is_possible and run["state"] in ("failed", "lost") and (began in ([], as_placed) or run["preemptions"])
-    if run["state"] == "lost" and not ended:  # An outage stopped it, and the engine's events no longer show that.
-        return in_outage and _had_no_supervisor(run) and began in ([], as_placed)
-    if run["state"] == "lost":  # It ran to its end, and the engine has lost its exit code or forgotten its events.
-        is_unknown = "lost track" in run["error"]["message"] or (_had_no_supervisor(run) and ended == ["0"])
-        return is_unknown and began == as_placed and len(ended) == 1
+        return in_outage and run["state"] == "failed" and (began in ([], as_placed) or run["preemptions"])
     return (began, ended, run["state"]) == (as_placed, [str(code)], "failed" if code else "succeeded")
 
 
-def _had_no_supervisor(run: Record) -> bool:
-    return any("took over" in warning for warning in run["warnings"])
+def is_edited(run: Record) -> bool:
+    return str(run["code_hash"]).endswith("-edited")
+
+
+def file_faults(records: list[Record], edits: Edits) -> Iterator[str]:
+    """Each run that came to its end must have read its own file and its submitted code, and its line must arrive."""
+    tables = (project / "results.csv" for project in edits.projects)
+    lines = Counter(line for table in tables if table.exists() for line in table.read_text().splitlines())
+    for record in records:
+        state_dir = record["output_dir"].rpartition("/runs/")[0]
+        frozen = json.loads(RunFolder(state_dir, record["id"]).frozen_code.read_text())["files"]["version.sh"][0]
+        for run in (run for run in runs_of(record) if run["exit_source"] == "job" and run["exit_code"] in (0, 3)):
+            own, code = wrote(run, "read")
+            is_frozen = hashlib.sha256(f"{code}\n".encode()).hexdigest() == frozen
+            is_older = edits.was_replaced_before(int(code.partition("=")[2]), record["submitted_at"])
+            if own != run["id"]:
+                yield f"untrue: {run['id']} has read the file of {own}"
+            if is_older or not (is_frozen or is_edited(run)):
+                yield f"untrue: {run['id']} has run {code}, which is not the code that was submitted"
+            if not 1 <= lines[run["id"]] <= run["attempts"]:
+                yield f"untrue: the project has {lines[run['id']]} lines of {run['id']}"

@@ -76,12 +76,12 @@ class ProcessReport(Struct, frozen=True):
 
 
 def with_guard(plan: Plan, folder: Path, image_env: Mapping[str, str]) -> Plan:
-    """Return the plan with the guard mounted, and first on the PYTHONPATH that the job would have had."""
+    """Return the plan with the guard mounted, and first on the job's PYTHONPATH unless it has `guard: false`."""
     own = plan.env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
     env = {"PYTHONPATH": f"{GUARD_DIR}:{own}"} if own else {"PYTHONPATH": GUARD_DIR, "LAUNCH_PYTHONPATH_WAS_UNSET": "1"}
     reports = Mount(str(folder / reporting.REPORTS_FOLDER), f"{GUARD_DIR}/{reporting.REPORTS_FOLDER}")
     mounts = (*plan.mounts, Mount(str(folder), GUARD_DIR, read_only=True), reports)
-    return replace(plan, env=plan.env | env, mounts=mounts)
+    return replace(plan, env=plan.env | env if plan.job.guard else plan.env, mounts=mounts)
 
 
 class GuardFolder:

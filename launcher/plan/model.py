@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from launcher.job import CACHE_DIR, DATA_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
+from launcher.job import CACHE_DIR, DATA_DIR, HOME_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
 from launcher.job.command import arguments, fill, needs_group_signal, variable_for
 from launcher.plan.cache import prepared_mounts
 from launcher.settings import Settings
@@ -96,7 +96,7 @@ def make_plan(
     if (image_path := image_env.get("PATH")) and job.user != "root":
         user_base = {**image_env, **job.env}.get("PYTHONUSERBASE") or f"{job.env.get('HOME', '/tmp')}/.local"
         env["PYTHONUSERBASE"] = fill(user_base, values)
-        env["PATH"] = f"{image_path}:{fill(user_base, values)}/bin"
+        env["PATH"] = f"{image_path}:{HOME_DIR}/.local/bin:{env['PYTHONUSERBASE']}/bin"
     if job.cpus:
         env["OMP_NUM_THREADS"] = str(max(1, job.cpus // processes) if torchrun else job.cpus)
     if needs_group_signal(job.command):

@@ -17,7 +17,7 @@ from launcher.project.scan import too_much_code
 MAX_MIB = 2048
 
 _HASH_LENGTH = 12
-_CREDENTIALS = re.compile(rb"://[^/\s:@]*:[^/\s@$<{]{8,}@|PRIVATE KEY-----\r?\n")
+_CREDENTIALS = re.compile(rb"://[^/\s:@]*:[^/\s@$<{]+@|PRIVATE KEY-----\r?\n")
 
 
 class CodeFile(Struct, frozen=True, array_like=True):
@@ -45,10 +45,10 @@ class FrozenCode(Struct, frozen=True):
     files: dict[str, CodeFile]
     skipped: frozenset[str] = frozenset()
     """The folders that were not searched."""
-    left_out: frozenset[str] = frozenset()
-    """Files that are named like code and were not frozen, since they hold a secret or cannot be read."""
+    left_out: dict[str, int] = {}
+    """Code that was not stored, since it holds a secret or cannot be read, with when it was last saved."""
     job_files: frozenset[str] = frozenset()
-    """They are frozen, and do not count for the hash."""
+    """They do not count for the hash."""
     follows: frozenset[str] = frozenset()
     """The jobs whose results this one is to see, even in place of a frozen file."""
 
@@ -63,23 +63,23 @@ class CodeStore:
         """Store these files of a project, except those that hold a secret. Hold `lock` until the result is saved."""
         if sum(status.st_size for status in found.values()) > MAX_MIB * 2**20:
             raise too_much_code(project, f"{MAX_MIB // 1024} GiB")
-        files, counted, job_files = {}, [], set()
+        files, left_out, job_files = {}, {}, set()
         for name, status in sorted(found.items()):
             content = None
             with suppress_and_log(f"read {name}", OSError):
                 content = storage.content_of(f"{project}/{name}")
-            if content is None or _holds_secret(name, content, secrets):
-                continue
-            digest = self._add(content)
-            files[name] = CodeFile(digest, status.st_mode, len(content), status.st_mtime_ns, status.st_ctime_ns)
-            if rules.is_job_file(name, content):
+            if content and rules.is_job_file(name, content):
                 job_files.add(name)
+            if content is None or _holds_secret(name, content, secrets):
+                left_out[name] = status.st_mtime_ns
             else:
-                counted.append((name, digest, stat.S_ISLNK(status.st_mode)))
+                digest = self._add(content)
+                files[name] = CodeFile(digest, status.st_mode, len(content), status.st_mtime_ns, status.st_ctime_ns)
+        counted = [
+            (name, each.digest, stat.S_ISLNK(each.mode)) for name, each in files.items() if name not in job_files
+        ]
         code_hash = storage.digest(ascii(counted).encode())[:_HASH_LENGTH]
-        return FrozenCode(
-            code_hash, files, left_out=frozenset(found.keys() - files.keys()), job_files=frozenset(job_files)
-        )
+        return FrozenCode(code_hash, files, left_out=left_out, job_files=frozenset(job_files))
 
     def read(self, file: CodeFile) -> bytes:
         """Return a frozen file's content."""
@@ -119,6 +119,6 @@ class CodeStore:
 
 
 def _holds_secret(name: str, content: bytes, secrets: Collection[bytes]) -> bool:
-    return any(each in content for each in secrets) or (
-        not rules.is_source(name) and bool(_CREDENTIALS.search(content))
-    )
+    """In source other than setup.py, a URL with a password is mostly an example."""
+    is_configuration = not rules.is_source(name) or os.path.basename(name) == "setup.py"
+    return any(each in content for each in secrets) or (is_configuration and bool(_CREDENTIALS.search(content)))

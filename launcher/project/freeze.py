@@ -41,8 +41,21 @@ def compare(project: str, code: FrozenCode, written: Mapping[str, Written]) -> C
         elif _writer(name, status, written) not in code.follows:
             files[name] = file
             changed.append(name)
-    new = (name for name in found.keys() - code.files.keys() - code.left_out if rules.is_source(name))
+    new = (name for name in found.keys() - code.files.keys() - code.left_out.keys() if rules.is_source(name))
     return Comparison(files, changed, [name for name in new if not _writer(name, found[name], written)])
+
+
+def edits(project: str, code: FrozenCode, written: Mapping[str, Written]) -> set[str]:
+    """Return the frozen files that somebody other than the job and those before it has changed. Job files aside."""
+    statuses = {name: storage.status_of(f"{project}/{name}") for name in code.files.keys() - code.job_files}
+    changed = (name for name, each in statuses.items() if not code.files[name].is_unchanged(f"{project}/{name}", each))
+    return {name for name in changed if _writer(name, statuses[name], written) not in code.follows}
+
+
+def edits_of_unstored(project: str, code: FrozenCode) -> set[str]:
+    """Return the code that could not be stored and has been saved since. A view shows those edits too."""
+    statuses = {name: storage.status_of(f"{project}/{name}") for name in code.left_out.keys() - code.job_files}
+    return {name for name, each in statuses.items() if not each or each.st_mtime_ns != code.left_out[name]}
 
 
 def _writer(name: str, status: os.stat_result | None, written: Mapping[str, Written]) -> str | None:

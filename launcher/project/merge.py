@@ -90,11 +90,6 @@ class Merge:
                 outcome.stuck[step.run_id] = error.strerror or str(error)
         return outcome
 
-    def forget(self) -> None:
-        """Remove the saved steps, once the views are gone."""
-        self._steps_file.unlink(missing_ok=True)
-        self._append_file.unlink(missing_ok=True)
-
     def _plan(self, since_ns: int) -> list[_Step]:
         states = {run_id: source.view.state() for run_id, source in self._sources.items()}
         resumed = {run_id: set(state.resumed) for run_id, state in states.items()}
@@ -192,6 +187,12 @@ class Merge:
                 if lines.startswith(os.pread(descriptor, len(lines) + 1, before)):  # Nobody else has appended.
                     os.ftruncate(descriptor, before)
                 raise
+
+
+def forget_steps(journal: Path) -> None:
+    """Remove the saved steps of a merge that has ended."""
+    journal.unlink(missing_ok=True)
+    journal.with_suffix(".append").unlink(missing_ok=True)
 
 
 def _start_of(file: Path, size: int) -> bytes:

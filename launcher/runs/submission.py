@@ -120,7 +120,7 @@ def first_record(submission: Submission, draft: Record, status: git.GitStatus, v
     warnings = (
         *record.warnings,
         *filter(None, [status.problem]),
-        *(warnings_about(code, draft.job.file) if code else ()),
+        *(warnings_about(code) if code else ()),
     )
     return replace(record, warnings=warnings)
 

@@ -234,7 +234,7 @@ def _with_env_files(request: ContainerRequest, from_files: "FileVariables") -> C
     """Add the variables of the job's env files, which replace our defaults."""
     found = replace(from_files, values=dict(from_files.values))
     replaced = set(found.values)
-    if "PYTHONPATH" in replaced and any(mount.target == GUARD_DIR for mount in request.mounts):
+    if "PYTHONPATH" in replaced and request.env.get("PYTHONPATH", "").startswith(GUARD_DIR):
         found.values["PYTHONPATH"] = f"{GUARD_DIR}:{found.values['PYTHONPATH']}".removesuffix(":")
         replaced.add("LAUNCH_PYTHONPATH_WAS_UNSET")
     return replace(request, env={k: v for k, v in request.env.items() if k not in replaced}, from_files=found)

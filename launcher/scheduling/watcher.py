@@ -77,7 +77,7 @@ class Watcher:
 
     def _watch(self) -> None:
         queue_dir = self._allocator.queue_dir
-        order = WakeOrder(time.monotonic())
+        order, quota = WakeOrder(time.monotonic()), self._allocator.settings().gpus_per_user
         with closing(self._allocator.runtime.ledger_events()) as exits:
             listener = threading.Thread(target=self._listen, args=[exits], daemon=True)
             listener.start()
@@ -85,7 +85,10 @@ class Watcher:
                 self._changed.clear()
                 tickets = queue_dir.tickets()
                 decisions = schedule(tickets, self._allocator.reconcile()).values()
-                for job_id in order.due(decisions, time.monotonic()):
+                # Under a new quota, some jobs may never fit.
+                before, quota = quota, self._allocator.settings().gpus_per_user
+                everybody = {root_of(ticket.id) for ticket in tickets} if quota != before else ()
+                for job_id in everybody or order.due(decisions, time.monotonic()):
                     queue_dir.wake(job_id)
                 self._wake_victims([victim for each in decisions for victim in each.victims])
                 queue_dir.watcher_heartbeat()

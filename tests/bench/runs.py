@@ -7,10 +7,10 @@ from launcher.runs.store import History
 from tests.bench.waiting import until
 
 # A view need not show a file that the project gets later, so a run that has one looks in the project itself.
-HOLD = (
-    "p=/.pyg-project; [ -d $p ] || p=/workspace/project; "
-    "until [ -e $p/go ] || [ -e $p/go-$LAUNCH_JOB_ID ]; do sleep 0.1; done"
-)
+_SIGNALS = [
+    f"{project}/go{suffix}" for project in ("/workspace/project", "/.pyg-project") for suffix in ("", "-$LAUNCH_JOB_ID")
+]
+HOLD = f"until {' || '.join(f'[ -e {file} ]' for file in _SIGNALS)}; do sleep 0.1; done"
 
 
 def detach(box, *args, **options):

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.bench import A100, OTHER_USER, until
+from tests.bench.runs import HOLD
 from tests.ci.runner import LAUNCH, Step
 
 POLITE = """
@@ -56,7 +57,7 @@ def test_a_detached_job_outlives_that_sweep(box):
 
 def test_runners_and_a_person_share_the_cards(box):
     box.describe(gpus=[A100] * 2)
-    box.job("command: gpu-alloc 30000 && until test -e go; do sleep 0.1; done\ngpus: {memory: 30000MiB}")
+    box.job(f"command: gpu-alloc 30000 && {HOLD}\ngpus: {{memory: 30000MiB}}")
     person = box.start("job.yaml", user=OTHER_USER)
     until(lambda: box.referee().granted)
     steps = [

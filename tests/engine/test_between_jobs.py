@@ -1,10 +1,9 @@
 """What jobs have to do with each other: output folders, prepared data, `--after`, and what `clean` keeps."""
 
+import fcntl
 import os
 import pty
-import shutil
 import signal
-import subprocess
 
 import pytest
 
@@ -91,12 +90,16 @@ def test_clean_keeps_a_job_that_is_resumed_while_it_asks(box):
 
 @pytest.mark.parametrize("killed", ["command", "supervisor"])
 def test_clean_removes_the_folder_of_a_launch_only_once_all_of_it_is_killed(box, killed):
-    subprocess.run(["git", "init", "-q"], cwd=box.dir, check=True)
-    script = f'#!/bin/sh\ncase "$*" in *--cached*) echo $PPID > {box.root}/pid; sleep 600;; esac\n'
-    box.job(f'{script}exec {shutil.which("git")} "$@"', "bin/git").chmod(0o755)
-    launch = box.start(box.job("command: 'true'\nsnapshot: true"), env={"PATH": f"{box.dir}/bin:{box.env['PATH']}"})
-    supervisor = int(until(lambda: (box.root / "pid").exists() and (box.root / "pid").read_text(), 60))
     runs = box.root / "home-0/state/runs"
+    store = runs.with_name("code")
+    store.mkdir(parents=True)
+    lock = (store / "lock").open("w")
+    fcntl.flock(lock, fcntl.LOCK_EX)  # The launch stops as it is about to store its code.
+    launch = box.start(box.job("command: 'true'"))
+    until(lambda: list(runs.glob("*/output")), 60)
+    (supervisor,) = set(box.processes()) - {launch.pid}
+    os.kill(supervisor, signal.SIGSTOP)
+    lock.close()
     if killed == "command":
         launch.kill(), launch.wait()
     box.launch("clean", "--older-than=0", "--yes")

@@ -75,11 +75,11 @@ def test_an_env_files_values_reach_only_the_container(box):
     assert box.run(stored).stdout == ""
 
 
-def test_an_env_file_that_names_a_card_by_the_start_fails_the_job(box):
+def test_an_env_file_that_comes_to_name_a_card_while_the_job_waits_is_not_read_again(box):
     box.job("A=1", ".env")
-    job = box.job("env_file: .env\nprepare: echo NVIDIA_VISIBLE_DEVICES=all > .env\ncommand: echo ran")
-    result = box.launch(job)
-    assert (result.returncode, result.stdout, ".env:1" in result.stderr) == (65, "", True), result.stderr
+    job = box.job("env_file: .env\nprepare: echo NVIDIA_VISIBLE_DEVICES=all > .env\ncommand: echo $A")
+    assert box.launch(job).stdout == "1\n"
+    assert [start.uuids for start in box.referee().starts] == [box.uuids[:1]]
 
 
 def test_a_mount_on_workspace_names_the_hidden_data_and_leaves_nothing(box):

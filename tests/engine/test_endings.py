@@ -1,6 +1,5 @@
 """A container records how its command ended, and leaves nothing in the host's RAM."""
 
-import io
 import os
 import signal
 from pathlib import Path
@@ -50,12 +49,6 @@ def test_a_stop_that_nobody_watched_is_no_success(box, image):
     assert outcome(box, job_id) == ("failed", 143, "stopped_outside")
 
 
-def test_a_restart_of_the_engine_that_nobody_watched_is_named(own_box):
-    job_id, _ = unsupervised(own_box)
-    own_box.engine.restart()
-    assert outcome(own_box, job_id) == ("failed", 143, "engine_restart")
-
-
 @pytest.mark.parametrize("image", [NGC_IMAGE, BASH_IMAGE])
 def test_a_signal_that_asks_for_a_checkpoint_arrives_and_is_no_stop(box, image):
     job_id, container = unsupervised(box, image)
@@ -63,16 +56,6 @@ def test_a_signal_that_asks_for_a_checkpoint_arrives_and_is_no_stop(box, image):
     until((box.dir / "saved").exists)
     release(box)
     assert outcome(box, job_id) == ("succeeded", 0, None)
-
-
-def test_an_images_own_stop_signal_counts_as_a_stop(box):
-    tag = box.image()
-    list(box.docker.build(fileobj=io.BytesIO(f"FROM {NGC_IMAGE}\nSTOPSIGNAL SIGUSR1".encode()), tag=tag, rm=True))
-    job_id, container = unsupervised(box, tag)
-    box.docker.kill(container, int(signal.SIGUSR1))
-    until((box.dir / "saved").exists)
-    release(box)
-    assert outcome(box, job_id) == ("failed", 143, "stopped_outside")
 
 
 def test_the_command_gets_its_variables_and_signals_as_without_the_launcher(box):

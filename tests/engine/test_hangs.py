@@ -23,8 +23,8 @@ from tests.bench.runs import (
 
 IMPATIENT = """
 import launcher.api.handle, launcher.backends.local.backend as backend, launcher.host.gpu_reader as gpus
-import launcher.plan.code as code, launcher.runtime.docker.client as client
-gpus.START_TIMEOUT_S = gpus.READ_TIMEOUT_S = code._STATUS_TIMEOUT_S = backend._GIVE_UP_AFTER_S = 3
+import launcher.project.git as git, launcher.runtime.docker.client as client
+gpus.START_TIMEOUT_S = gpus.READ_TIMEOUT_S = git._STATUS_TIMEOUT_S = backend._GIVE_UP_AFTER_S = 3
 client.Client.call.__defaults__ = ({}, None, 3)
 client.Client.open.__defaults__ = ({}, None, 3, False)
 """

@@ -8,6 +8,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
+from docker.errors import ImageNotFound
 
 from tests.bench import NGC_IMAGE, until
 from tests.engine.test_pip_index import PASSWORD, index  # noqa: F401
@@ -75,7 +76,10 @@ def test_a_dockerfile_does_not_get_the_jobs_env_files(box):
 def files_with(box, image, *texts):
     """Return the files that hold one of these texts, of those that a build may have put into an image."""
     found = []
-    container = box.docker.create_container(image, "true")
+    try:
+        container = box.docker.create_container(image, "true")
+    except ImageNotFound:  # It was another test's.
+        return []
     try:
         for folder in ("/tmp", "/workspace", "/root"):
             with tarfile.open(fileobj=io.BytesIO(b"".join(box.docker.get_archive(container, folder)[0]))) as archive:
@@ -91,6 +95,7 @@ def layers(box):
 
 
 @pytest.mark.usefixtures("cpu_image")
+@pytest.mark.xdist_group("pip")  # It searches all new layers, and tests of the index have the same password.
 @pytest.mark.parametrize("line", ["-e .", "."])
 def test_of_a_project_only_what_is_installed_stays_in_any_layer(box, index, line):  # noqa: F811
     secret, url = uuid4().hex, f"https://me:{PASSWORD}@{index}"

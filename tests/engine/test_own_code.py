@@ -121,8 +121,8 @@ def test_same_code_runs_the_snapshot_without_what_the_job_left_in_it(box):
     ]
     assert box.launch("rerun", first["id"], "--same-code", "--json").json["git_commit"] == first["git_commit"]
     box.launch(job, "--set", "snapshot=false")
-    refused = box.launch("rerun", "job", "--same-code")
-    assert (refused.returncode, "snapshot: true" in refused.stderr) == (2, True)
+    box.job("3", "version")
+    assert box.launch("rerun", "job", "--same-code").stdout.startswith("2")
 
 
 def test_a_dockerfile_is_built_once_and_clean_offers_only_the_callers_unused_images(box):

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("cpu_image")
+pytestmark = [pytest.mark.usefixtures("cpu_image"), pytest.mark.xdist_group("pip")]
 PASSWORD = "hunter2"
 
 

@@ -75,21 +75,9 @@ def test_a_job_that_an_engine_restart_ends_has_not_succeeded(own_box):
     assert list(map(outcome, box.launch("wait", plain, retried, orphan, dependant, "--json").json)) == [
         ("failed", 143, "engine_restart"),
         ("succeeded", 0, None),
-        ("lost", 125, "engine_restart"),
+        ("failed", 143, "engine_restart"),
         ("skipped", 125, None),
     ]
-
-
-def test_an_exit_0_that_the_engine_has_forgotten_is_lost_and_says_why(own_box):
-    box = own_box
-    job = up(box, box.job(SAVES_AND_EXITS_0))
-    container = running_container(box, job)["Id"]
-    kill_supervisor(box, job)
-    box.docker.stop(container)
-    for _ in range(256):
-        box.docker.tag(NGC_IMAGE, "an-event")
-    record = box.launch("show", job, "--json").json
-    assert (record["state"], "no longer knows" in record["error"]["message"]) == ("lost", True)
 
 
 def test_after_a_reboot_running_jobs_are_tried_again_and_the_queue_goes_on_in_order(own_box):

@@ -171,12 +171,12 @@ def test_the_dry_run_line_works_and_asks_for_the_same(box):
 
     def essence(seen):
         text = json.dumps(seen).replace(seen["Config"]["Labels"]["pyg-launch.id"], "ID")
-        seen = json.loads(text.replace("dry-run-guard", "runs/ID/guard").replace("dry-run", "runs/ID/output"))
-        host = ("IpcMode", "Init", "Memory", "MemorySwap", "Ulimits", "LogConfig", "GroupAdd")
+        seen = json.loads(text.replace("dry-run-files/runs/latest", "runs/ID").replace("dry-run", "runs/ID/output"))
+        host = ("IpcMode", "Init", "Memory", "MemorySwap", "Ulimits", "LogConfig", "GroupAdd", "Tmpfs")
         return (
             [seen["HostConfig"][key] for key in host],
             [seen["Config"][key] for key in ("Cmd", "User", "WorkingDir", "StopTimeout")],
-            sorted(each for each in seen["Config"]["Env"] if "VISIBLE" not in each),
+            sorted(each for each in seen["Config"]["Env"] if "VISIBLE" not in each and "TINI" not in each),
             sorted((each["Source"], each["Destination"], each["RW"]) for each in seen["Mounts"]),
         )
 

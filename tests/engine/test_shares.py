@@ -70,10 +70,14 @@ def test_without_the_guard_the_greedy_job_is_stopped_once_it_cuts_into_a_promise
 
 def test_a_victim_is_told_whose_it_was_and_is_tried_again(box):
     victim = detach(
-        box, box.job("command: until [ -e taken ]; do sleep 0.01; done; gpu-alloc 25600\ngpus: {memory: 30GiB}")
+        box,
+        box.job(
+            "command: until [ -e /workspace/data/taken ]; do sleep 0.01; done; gpu-alloc 25600\ngpus: {memory: 30GiB}"
+        ),
     )
     running_container(box)
-    text = "command: trap 'sleep 1; exit 143' TERM; gpu-alloc 35000; touch taken; sleep 99 & wait\ngpus: {memory: 4GiB}"
+    script = "trap 'sleep 1; exit 143' TERM; gpu-alloc 35000; touch /workspace/data/taken; sleep 99 & wait"
+    text = f"command: {script}\ngpus: {{memory: 4GiB}}"
     greedy = detach(box, box.job(text, "greedy.yaml"))
     victim, greedy = ended(box, victim, greedy)
     assert (victim["state"], victim["attempts"], victim["gpu_memory_mib"]) == ("succeeded", 2, 30 * 1024)
@@ -131,9 +135,9 @@ def test_the_guard_is_harmless_to_the_real_torch_under_torchrun_with_loader_work
     assert (result.returncode, result.stdout, "in the job:" in result.stderr) == (0, "10\n", False), result.stderr
 
 
-def test_the_images_pythonpath_is_kept_and_a_job_without_gpus_has_no_guard(box):
+def test_the_images_pythonpath_is_kept(box):
     job = box.job(f"image: {box.image(env={'PYTHONPATH': '/own'})}\ncommand: echo $PYTHONPATH")
-    assert [box.launch(job, "--set", f"gpus={count}").stdout for count in (1, 0)] == ["/.pyg-launch:/own\n", "/own\n"]
+    assert box.launch(job).stdout == "/.pyg-launch:/own\n"
 
 
 def test_after_the_first_large_run_of_a_sweep_none_gets_the_small_share(box):

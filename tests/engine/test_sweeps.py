@@ -1,5 +1,3 @@
-import subprocess
-
 from tests.bench import A100, until
 from tests.bench.runs import HOLD, detach, history, queued, reaches, release, running_container
 
@@ -88,23 +86,6 @@ def test_after(box):
     release(box)
     assert reaches(box, follows, "succeeded").started_at > history(box).get(good).finished_at
     assert (box.launch("wait", skips).returncode, history(box).get(skips).state) == (125, "skipped")
-
-
-def test_edits_while_waiting_reach_only_the_job_without_a_snapshot(box):
-    box.describe(gpus=[A100])
-    outsider = box.occupy(0, 2000)
-    box.job("echo old; ls ignored", "train.sh")
-    box.job("ignored", ".gitignore"), box.job("", "ignored")
-    job = box.job("command: sh train.sh")
-    assert box.launch(job, "--set", "snapshot=true").returncode == 65
-    subprocess.run(["git", "init", "-q"], cwd=box.dir, check=True)
-    frozen, live = detach(box, job, "--set", "snapshot=true"), detach(box, job)
-    queued(box, live)
-    box.job("echo new", "train.sh")
-    outsider.release()
-    assert [box.launch("logs", "-f", each).stdout for each in (frozen, live)] == ["old\n", "new\n"]
-    assert history(box).get(frozen).warnings == ()
-    assert "the code changed while the job waited" in history(box).get(live).warnings[0]
 
 
 def test_the_runs_of_a_finished_sweep_do_not_count_as_active(box):

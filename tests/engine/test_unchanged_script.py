@@ -26,7 +26,8 @@ class Graph(InMemoryDataset):
     def process(self):
         print("building")
         time.sleep(3)
-        self.save([RandomNodeSplit(num_val=0.2, num_test=0.2)(FakeDataset(avg_num_nodes=200)[0])], self.processed_paths[0])
+        split = RandomNodeSplit(num_val=0.2, num_test=0.2)
+        self.save([split(FakeDataset(avg_num_nodes=200)[0])], self.processed_paths[0])
 
 seed_everything(seed := int(sys.argv[1]))
 data = Graph(ROOT)[0]
@@ -121,7 +122,7 @@ TOO_OLD = "The NVIDIA driver on your system is too old (found version 11040)."
 )
 def test_a_job_that_cannot_use_its_card_fails_with_the_cause(box, cpu_image, before, code, said):
     (box.dir / "train.py").write_text("import torch\ntry: torch.cuda.is_available()\nfinally: print('trained')")
-    keys = f"image: pyg-launch-cpu\nguard: false\nmounts: ['{STAND_IN_TORCH}:/torch:ro']\nenv: {{PYTHONPATH: /torch}}"
+    keys = f"image: pyg-launch-cpu\nmounts: ['{STAND_IN_TORCH}:/torch:ro']\nenv: {{PYTHONPATH: /torch}}"
     done = box.launch(box.job(f"{keys}\ncommand: |\n  {before} python train.py || true"))
     assert (done.returncode, done.stdout, said in done.stderr) == (code, "" if code else "trained\n", True), done.stderr
 

@@ -61,7 +61,7 @@ def test_idle_timeout_stops_a_job_that_hangs(box, gpus):
 
 
 @pytest.mark.parametrize(
-    "command", ["for i in $(seq 50); do echo; sleep 0.1; done", "timeout 5 md5sum /dev/zero; true"]
+    "command", ["for i in $(seq 50); do echo; sleep 0.1; done", "timeout 5 md5sum /dev/zero || true"]
 )
 def test_output_or_cpu_time_keeps_a_job_from_being_idle(box, command):
     assert box.launch(box.job(f"command: {command}\nidle_timeout: 2s")).returncode == 0

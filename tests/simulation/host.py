@@ -95,7 +95,7 @@ class Disk:
             fill=self._pause,
             end_attempt=lambda run: self._pause(),
             finish=lambda runs: (self._pause(), {})[-1],
-            remove_guards=self._pause,
+            remove_working_files=self._pause,
         )
 
     def open_log(self, run_id):

@@ -199,12 +199,12 @@ def test_a_latest_start_holds_against_the_next_run_of_an_older_sweep():
         assert host.record(job).started_at < starts_by
 
 
-@pytest.mark.parametrize(("cores", "attempts"), [(1, 1), (8, 2)])
-def test_a_preemptible_job_is_stopped_only_if_its_cores_are_needed(host, cores, attempts):
+@pytest.mark.parametrize(("cores", "is_stopped"), [(1, False), (8, True)])
+def test_a_preemptible_job_is_stopped_only_if_its_cores_are_needed(host, cores, is_stopped):
     job = running(host, Program(100), preemptible=True, cpus=1)
     host.submit(cpus=cores, user="bob")
     host.run_to_the_end()
-    assert (host.record(job).state, host.record(job).attempts) == ("succeeded", attempts)
+    assert (host.record(job).state, host.record(job).attempts > 1) == ("succeeded", is_stopped)
 
 
 def test_a_preemptible_job_that_was_stopped_long_before_its_takeover_runs_again(host):

@@ -63,7 +63,8 @@ def test_an_env_file_and_an_entrypoint_reach_the_job_and_no_value_is_stored(logi
 
 def test_text_secrets_streams_and_exit_code_pass_through(login):
     (login.dir / "read only").mkdir()
-    script = 'printf "%s|" "$1" "$TEXT" "$TOKEN" "$LEAK" "$PWD"; touch /ro/x; echo made >$LAUNCH_OUTPUT_DIR/f; exit 3'
+    script = 'printf "%s|" "$1" "$TEXT" "x${TOKEN#hunter2}" "$TOKEN" "$LEAK" "$PWD"; '
+    script += "touch /ro/x; echo made >$LAUNCH_OUTPUT_DIR/f; exit 3"
     job = {
         "name": "a b$(id)",
         "command": ["sh", "-c", script, "sh"],
@@ -72,13 +73,13 @@ def test_text_secrets_streams_and_exit_code_pass_through(login):
     }
     job |= {"mounts": ["read only:/ro:ro"], "image": str(login.sandbox)}
     (login.dir / "job.yaml").write_text(json.dumps(job))
-    secret = f"hunter2 {NASTY}"
+    secret = f"hunter2 {NASTY}".replace("\n#SBATCH --hold", "\n#")
 
     with_open_umask = ["sh", "-c", 'umask 022; exec "$@"', "-", sys.executable, "-m", "launcher"]
     env = {"TOKEN": secret, "LEAK": "1", "SBATCH_JOB_NAME": "other"}
     done = login.run([*with_open_umask, "job.yaml", "--", NASTY], env=env)
 
-    assert (done.returncode, done.stdout) == (3, f"{NASTY}|{NASTY}|{secret}||/workspace/project|"), done.stderr
+    assert (done.returncode, done.stdout) == (3, f"{NASTY}|{NASTY}|x{secret[7:]}|***||/workspace/project|"), done.stderr
     assert "Read-only file system" in done.stderr
     assert "cuda:0 = GPU 0 (NVIDIA A100" in done.stderr
     (record,) = login.launch("history", "--json").json
@@ -120,7 +121,7 @@ def test_a_sweep_that_is_no_grid_gives_live_metrics_a_table_and_an_input(login):
         gpus: 0
         command: |
           touch data/seen; echo ${{ model.name }} > /workspace/output/name
-          echo Test: ${{ model.score }}; until [ -e go ]; do sleep 0.1; done; echo Drawn: ${{ wd }}
+          echo Test: ${{ model.score }}; until [ -e data/go ]; do sleep 0.1; done; echo Drawn: ${{ wd }}
         data_at: data
         sweep: {model: [{name: gcn, score: 1}, {name: gat, score: 3}], wd: {min: 1e-5, max: 1e-2, log: true}}
         samples: 1
@@ -133,7 +134,7 @@ def test_a_sweep_that_is_no_grid_gives_live_metrics_a_table_and_an_input(login):
     after = login.start(
         "--gpus=0", f"--image={login.sandbox}", "--after", sweep, "--", "cat /workspace/input/job/*/name"
     )
-    (login.dir / "go").touch()
+    (login.home / "data/go").touch()
     assert after.communicate(timeout=100)[0] == "gcn\ngat\n"
     (row,) = login.launch("results", sweep, "--mean-over", "model", "--json").json
     assert (row["metrics"]["test"]["mean"], row["metrics"]["drawn"]["mean"]) == (2, float(row["parameters"]["wd"]))

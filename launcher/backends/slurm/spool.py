@@ -157,20 +157,22 @@ class SpoolDir:
         with file_lock(self.path / "end.lock"):
             batch_job, names = self.batch_job(), self.names()
             ended = {run.id: run for run in runs if f"{run.id}.ended" not in names}
-            if ended and all(run_id in ended or f"{run_id}.ended" in names for run_id in batch_job.run_ids):
-                ended = self._with_files_back(batch_job, ended)
+            is_last = ended and all(run_id in ended or f"{run_id}.ended" in names for run_id in batch_job.run_ids)
+            files = JobFiles(batch_job.record, self.state_dir)
+            ended = self._with_files_back(files, batch_job.run_ids, ended) if is_last else ended
             for run in ended.values():
                 self.put(f"{run.id}.ended", run)
+            if is_last:
+                files.remove_working_files(ended.values())
             whole = ended.get(self.id) or self._end_sweep()
         if whole and (problem := notify(whole)):
             self.log(self.id).say(problem, Stream.WARNING)
 
-    def _with_files_back(self, batch_job: BatchJob, last: dict[str, Record]) -> dict[str, Record]:
+    def _with_files_back(self, files: JobFiles, run_ids: list[str], last: dict[str, Record]) -> dict[str, Record]:
         """Move the files of all runs, and return their records. The last come last: with them the job has ended."""
-        earlier = filter(None, (self.latest(run_id) for run_id in batch_job.run_ids if run_id not in last))
-        runs, files = {run.id: run for run in earlier} | last, JobFiles(batch_job.record, self.state_dir)
+        earlier = filter(None, (self.latest(run_id) for run_id in run_ids if run_id not in last))
+        runs = {run.id: run for run in earlier} | last
         warnings = files.finish(runs.values())
-        files.remove_guards(runs.values())
         with closing(self.log(self.id)) as log:
             for warning in dict.fromkeys(each for found in warnings.values() for each in found):
                 log.say(warning, Stream.WARNING)

@@ -36,8 +36,8 @@ def attach(module: ModuleType) -> None:
         if is_own_class and name.endswith("Dataset") and "root" in inspect.signature(kind.__init__).parameters:
             kind.__init__ = _in_shared_root(kind.__init__)
             if "_process" in vars(kind):
-                kind._download = _whole_or_absent(kind._download, "raw_paths")
-                kind._process = _whole_or_absent(kind._process, "processed_paths")
+                kind._download = _own_random_numbers()(kind._download)
+                kind._process = _whole_or_absent(kind._process)
 
 
 def _in_shared_root(init: Callable[..., None]) -> Callable[..., None]:
@@ -119,13 +119,15 @@ def _remove_torn_files(root: str) -> None:
         lock.truncate(0)
 
 
-def _whole_or_absent(step: Callable[[Any], None], paths: str) -> Callable[[Any], None]:
+def _whole_or_absent(step: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Wrap the step that processes a dataset. Raw files are never removed: people copy those in by hand."""
+
     @functools.wraps(step)
     def wrapper(dataset: Any) -> None:
         root = next(reversed(_locks), None)
         if root is None or not (lock := _locks[root]):
             return step(dataset)
-        if not (missing := [path for path in getattr(dataset, paths) if not os.path.exists(path)]):
+        if not (missing := [path for path in dataset.processed_paths if not os.path.exists(path)]):
             return step(dataset)
         lock.writelines(f"{os.path.relpath(os.path.realpath(path), root)}\n" for path in missing)
         lock.flush()

@@ -45,5 +45,5 @@ def attach() -> None:
             except Exception as error:  # It would be raised from the job's own call.
                 reporting.log_error(f"cannot report the use of a file: {error!r}")
 
-    reporting.add_line(name, "started 0 ")
     sys.addaudithook(on_event)
+    reporting.add_line(name, "started 0 ")

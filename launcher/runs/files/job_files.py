@@ -11,6 +11,7 @@ from pathlib import Path
 
 from launcher.errors import logger, suppress_and_log
 from launcher.guard.container.reporting import READ_ONLY_PROJECT_DIR
+from launcher.guard.notes import FileUse
 from launcher.host.folders import remove_tree
 from launcher.job import PROJECT_DIR, Gpus, Job
 from launcher.job.shell import is_compound
@@ -20,8 +21,8 @@ from launcher.project import overlay, rules, storage
 from launcher.project.activity import ProjectActivity
 from launcher.project.code import CodeStore, FrozenCode
 from launcher.project.datasets import shared_folders
-from launcher.project.freeze import Comparison, compare
-from launcher.project.merge import Merge, Outcome, Source, describe
+from launcher.project.freeze import Comparison, compare, edits, edits_of_unstored
+from launcher.project.merge import Merge, Outcome, Source, describe, forget_steps
 from launcher.project.merge_rules import Action
 from launcher.project.rules import FolderKind
 from launcher.project.scan import find_code
@@ -31,9 +32,7 @@ from launcher.runs.files.run_files import RunFiles
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
 
-CODE_EDITED = (
-    "the run worked in the project and may have read an edit of its code, so its code hash is marked as edited"
-)
+CODE_EDITED = "the run may have read an edit of its code, so its code hash is marked as edited"
 
 _WHY_KEPT: dict[Action | str, str] = {
     Action.KEEP_SEVERAL: "several runs wrote",
@@ -83,25 +82,17 @@ class JobFiles:
         files = self._files(run)
         use = files.guard.file_use()
         files.remove_caches()
+        if self._code is None:
+            return run.code_hash
+        edited = edits_of_unstored(self._project, self._code)
         if files.view.exists():
             files.view.note_appended(use.appended)
-            files.view.strip(READ_ONLY_PROJECT_DIR, keep=self._code.files if self._code and run.job.snapshot else ())
-        elif self._code and (presence := self._activity.jobs().get(self._root.id)):
-            patterns = scripts.shell_files(run.job, self._code, self._store, rules.written_by_shell)
-            written = use.written.union(*(glob.glob(each, root_dir=self._project) for each in patterns))
-            statuses = {name: storage.status_of(f"{self._project}/{name}") for name in written}
-            written = {name for name, status in statuses.items() if status and status.st_ctime_ns > presence.since_ns}
-            self._note_written(written)
-            files_now = ((name, file, f"{self._project}/{name}") for name, file in self._code.files.items())
-            edited = {name for name, file, path in files_now if not file.is_unchanged(path, storage.status_of(path))}
-            edited -= {*written, *self._code.job_files}
-            edited -= {name for name, each in self._activity.written().items() if each.job_id in self._code.follows}
-            if use.is_reported and not _insists_on_project(run.job) and not _has_steps(run.job):
-                edited = {name for name in edited if name in use.read or name.endswith(".sh")}
-            if edited:
-                logger.info("edited while %s ran: %s", run.id, describe(list(edited)))
-                return self._code.hash + EDITED
-        return run.code_hash
+            files.view.strip(READ_ONLY_PROJECT_DIR, keep=self._code.files if run.job.snapshot else ())
+        else:
+            edited |= self._edits_seen_in_place(run.job, self._code, use)
+        if edited:
+            logger.info("edited before %s ended: %s", run.id, describe(list(edited)))
+        return self._code.hash + EDITED if edited else run.code_hash
 
     def finish(self, runs: Iterable[Record]) -> dict[str, list[str]]:
         """Move what the runs have written to where it stays. Return, by run, what the user must know."""
@@ -125,10 +116,13 @@ class JobFiles:
         self._activity.leave(self._root.id)
         return warnings
 
-    def remove_guards(self, runs: Iterable[Record]) -> None:
-        """Remove the runs' guard folders, once their records are saved: they hold how each run ended."""
-        for run in runs:
-            self._files(run).guard.remove()
+    def remove_working_files(self, runs: Iterable[Record]) -> None:
+        """Remove the guards' folders and the empty views, once the records are saved: a successor would need them."""
+        for files in map(self._files, runs):
+            files.guard.remove()
+            if files.view.exists():
+                files.view.remove()
+        forget_steps(self._folder.merge_steps)
 
     @contextmanager
     def step(self, plan: Plan, image_env: Mapping[str, str]) -> Iterator[Plan]:
@@ -201,9 +195,6 @@ class JobFiles:
             own = jobs.pop(self._root.id, None)
             outcome = merge.run(own.since_ns if own else 0, leave_copies=any(each.in_place for each in jobs.values()))
             self._note_written(outcome.moved)
-            for files in views.values():
-                files.view.remove()
-            merge.forget()
         return outcome
 
     def _keep_for_resume(self, views: Iterable[RunFiles]) -> None:
@@ -212,7 +203,22 @@ class JobFiles:
             with suppress_and_log("link a run's files into its output folder", OSError):
                 for name in files.view.written():
                     storage.link(files.view.folder / name, files.kept / name)
-            files.view.remove()
+
+    def _edits_seen_in_place(self, job: Job, code: FrozenCode, use: FileUse) -> set[str]:
+        """Note what an attempt has written into the project, and return the edits that it may have read."""
+        presence = self._activity.jobs().get(self._root.id)
+        patterns = scripts.shell_files(job, code, self._store, rules.written_by_shell)
+        named = use.written.union(*(glob.glob(each, root_dir=self._project) for each in patterns))
+        statuses = {name: storage.status_of(f"{self._project}/{name}") for name in named}
+        written = {
+            name for name, each in statuses.items() if each and presence and each.st_ctime_ns > presence.since_ns
+        }
+        self._note_written(written)
+        edited = edits(self._project, code, self._activity.written()) - written
+        is_one_python = use.is_reported and not (isinstance(job.command, str) and is_compound(job.command))
+        if is_one_python and not _insists_on_project(job):
+            return {name for name in edited if name in use.read or name.endswith(".sh")}
+        return edited
 
     def _note_written(self, names: Iterable[str]) -> None:
         """Keep what a run wrote from being frozen as the next job's code. Source that it only changed stays code."""
@@ -262,10 +268,6 @@ def _insists_on_project(job: Job) -> bool:
     ]
     is_replaced = any(mount.target == PROJECT_DIR for mount in job.mounts)
     return job.in_place or is_replaced or any(Path(job.code).is_relative_to(mount.source) for mount in around)
-
-
-def _has_steps(job: Job) -> bool:
-    return isinstance(job.command, str) and is_compound(job.command)
 
 
 def _code_in(output_dir: str, project: str) -> list[str]:

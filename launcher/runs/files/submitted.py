@@ -47,9 +47,9 @@ def freeze_job(
     return code
 
 
-def warnings_about(code: FrozenCode, job_file: str) -> list[str]:
+def warnings_about(code: FrozenCode) -> list[str]:
     """Return a warning if some of the code could not be frozen."""
-    names = [name for name in code.left_out if not job_file.endswith(f"/{name}")]
+    names = list(code.left_out.keys() - code.job_files)
     why = "holds a secret or cannot be read, so it is not stored with the code, and runs read it as it is then"
     return [f"{describe(names)} {why}"] if names else []
 

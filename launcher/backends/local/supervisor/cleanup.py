@@ -49,7 +49,8 @@ def clean_up(context: Context, may_have_containers: bool) -> bool:
     context.allocator.queue_dir.withdraw_cancel(root.id)
     if may_have_containers and not _remove_containers(context):
         return False
-    context.workspace.files.remove_guards(recorder.runs)
+    with suppress_and_log("remove the job's working files", OSError):
+        context.workspace.files.remove_working_files(recorder.runs)
     if root.job.workspace_folder:
         from launcher.plan import mount_points
 

@@ -156,7 +156,8 @@ def _cuda_getDeviceCount():
     if failure := os.environ.get("STAND_IN_CUDA_FAILURE"):
         print(f"UserWarning: CUDA initialization: {failure}", file=sys.stderr)
         return 0
-    return sum(name.startswith(("GPU-", "MIG-")) for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return len(cards) or sum(name.startswith(("GPU-", "MIG-")) for name in visible)
 
 
 def _cuda_isInBadFork():
@@ -170,10 +171,6 @@ def _cuda_init():
     on_bus = sorted(present.split(","), key=lambda uuid: int(_fact(uuid, "handle")))
     entries = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(on_bus)).split(",")
     cards[:] = [Card(on_bus[int(entry)] if entry.isdigit() else entry) for entry in entries]
-
-
-def _cuda_getDeviceCount():
-    return len(cards)
 
 
 def _cuda_hasPrimaryContext(index):
