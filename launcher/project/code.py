@@ -90,8 +90,8 @@ class CodeStore:
         raise LaunchError(Exit.UNAVAILABLE, "snapshot", message, "`launch rerun` runs the code as it is now.")
 
     def remove_unused(self, lists: Iterable[Path]) -> None:
-        """Remove each content that none of these saved `FrozenCode` names. They are looked for under the lock."""
-        with self.lock(fcntl.LOCK_EX):
+        """Remove each content that none of these saved `FrozenCode` names. Raise if a launch is storing code."""
+        with self.lock(fcntl.LOCK_EX | fcntl.LOCK_NB):
             saved = filter(None, (storage.load(file, FrozenCode) for file in lists))
             used = {self._path(file.digest) for code in saved for file in code.files.values()}
             for file in self._folder.glob("??/*"):

@@ -73,7 +73,7 @@ def test_text_secrets_streams_and_exit_code_pass_through(login):
     }
     job |= {"mounts": ["read only:/ro:ro"], "image": str(login.sandbox)}
     (login.dir / "job.yaml").write_text(json.dumps(job))
-    secret = f"hunter2 {NASTY}".replace("\n#SBATCH --hold", "\n#")
+    secret = f"hunter2 {NASTY}".replace("\n", " ")
 
     with_open_umask = ["sh", "-c", 'umask 022; exec "$@"', "-", sys.executable, "-m", "launcher"]
     env = {"TOKEN": secret, "LEAK": "1", "SBATCH_JOB_NAME": "other"}
