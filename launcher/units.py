@@ -1,7 +1,8 @@
-"""Sizes and durations, as people type and read them."""
+"""Sizes, durations and lists of names, as people type and read them."""
 
 import math
 import re
+from collections.abc import Collection
 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([mgt])(?:i?b?))?")
@@ -89,3 +90,9 @@ def format_duration(seconds: float) -> str:
     if days:
         return f"{days}d{hours:02}h"
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"
+
+
+def describe_names(names: Collection[str], most: int = 5) -> str:
+    """List a few names, and count the rest."""
+    rest = len(names) - most
+    return ", ".join(sorted(names)[:most]) + (f" and {rest:,} more" if rest > 0 else "")

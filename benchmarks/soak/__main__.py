@@ -33,6 +33,8 @@ class Soak:
         self.faults = Faults(box, chance, jobs)
         self.edits = Edits(box)
         self.steering = Steering(box, chance)
+        self.typed_at: dict[str, float] = {}
+        """When each batch was first submitted."""
         self.records: list[Record] = []
         """Each user's newest first."""
         self._deadline = time.monotonic() + 300 + _SECONDS_A_JOB * jobs
@@ -64,6 +66,7 @@ class Soak:
         return max(supervising.values(), default=0) < IN_FLIGHT
 
     def _submit(self, batch: Batch, record: Record | None) -> None:
+        self.typed_at.setdefault(batch.name, time.time())
         words = ["rerun", record["id"], "--failed"] if record else [self.box.job(batch.job, f"{batch.name}.yaml")]
         with (self.box.root / "commands.log").open("a") as log:
             command = [LAUNCH, *words, *["--detach"] * batch.detached]
@@ -99,7 +102,7 @@ def audit(soak: Soak) -> list[str]:
         *["no job was suspended and restored"] * (not soak.box.referee().restored),
         *host_faults(soak.box, soak.records),
         *(fault for record in soak.records for fault in record_faults(record, soak.faults.outages)),
-        *file_faults(soak.records, soak.edits),
+        *file_faults(soak.records, soak.edits, soak.typed_at),
         *(f"never ran to its end: {batch.name}" for batch, _ in soak.unfinished()),
     ]
 

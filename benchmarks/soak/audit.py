@@ -83,7 +83,7 @@ def is_edited(run: Record) -> bool:
     return str(run["code_hash"]).endswith("-edited")
 
 
-def file_faults(records: list[Record], edits: Edits) -> Iterator[str]:
+def file_faults(records: list[Record], edits: Edits, typed_at: dict[str, float]) -> Iterator[str]:
     """Each run that came to its end must have read its own file and its submitted code, and its line must arrive."""
     tables = (project / "results.csv" for project in edits.projects)
     lines = Counter(line for table in tables if table.exists() for line in table.read_text().splitlines())
@@ -92,11 +92,13 @@ def file_faults(records: list[Record], edits: Edits) -> Iterator[str]:
         frozen = json.loads(RunFolder(state_dir, record["id"]).frozen_code.read_text())["files"]["version.sh"][0]
         for run in (run for run in runs_of(record) if run["exit_source"] == "job" and run["exit_code"] in (0, 3)):
             own, code = wrote(run, "read")
+            is_submitted = edits.was_current(
+                int(code.partition("=")[2]), typed_at[record["name"]], record["submitted_at"]
+            )
             is_frozen = hashlib.sha256(f"{code}\n".encode()).hexdigest() == frozen
-            is_older = edits.was_replaced_before(int(code.partition("=")[2]), record["submitted_at"])
             if own != run["id"]:
                 yield f"untrue: {run['id']} has read the file of {own}"
-            if is_older or not (is_frozen or is_edited(run)):
+            if not (is_submitted and is_frozen) and not (is_edited(run) and not run["sweep"]):
                 yield f"untrue: {run['id']} has run {code}, which is not the code that was submitted"
             if not 1 <= lines[run["id"]] <= run["attempts"]:
                 yield f"untrue: the project has {lines[run['id']]} lines of {run['id']}"

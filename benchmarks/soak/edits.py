@@ -26,5 +26,7 @@ class Edits:
                 (project / ".draft").replace(project / "version.sh")
             self.saved_at.append(time.time())
 
-    def was_replaced_before(self, version: int, moment: float) -> bool:
-        return version + 1 < len(self.saved_at) and self.saved_at[version + 1] < moment
+    def was_current(self, version: int, since: float, until: float) -> bool:
+        """A version's time is noted just after it is saved."""
+        begins = self.saved_at[version] - 1
+        return begins <= until and (version + 1 == len(self.saved_at) or self.saved_at[version + 1] >= since)

@@ -14,11 +14,13 @@ from launcher.api.handle import Handle
 from launcher.api.records import reconcile
 from launcher.backends.registry import get_backend
 from launcher.errors import Exit, LaunchError, folder_error, usage_error
+from launcher.host.folders import remove_tree
 from launcher.job import Job
 from launcher.job.load import check_again
 from launcher.placement.pool import with_time_limit
 from launcher.plan import with_defaults
 from launcher.runs import pending
+from launcher.runs.files.submitted import with_frozen_code
 from launcher.runs.inputs import with_inputs
 from launcher.runs.outputs import check_output, writing_to
 from launcher.runs.record import Record, StopReason, new_id
@@ -126,7 +128,12 @@ def submit_to_backend(submission: Submission, secrets: Mapping[str, str] = {}) -
         lines, credentials = split_credentials(submission.job.pip)  # No record may hold them.
         submission, secrets = replace(submission, job=replace(submission.job, pip=lines)), {**secrets, **credentials}
     with _begin(submission):
-        watch = backend.submit(submission, secrets)
+        try:
+            watch = backend.submit(with_frozen_code(submission, secrets), secrets)
+        except BaseException:
+            if not submission.folder.lock.exists():  # No supervisor has taken the job on.
+                remove_tree(submission.folder.path)
+            raise
     try:
         return Handle(history.get(submission.id, with_runs=False), settings, watch)
     except BaseException as cause:  # The caller gets no handle, so no job may be left.

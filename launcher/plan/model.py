@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import Struct
+
 from launcher.job import CACHE_DIR, DATA_DIR, HOME_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
 from launcher.job.command import arguments, fill, needs_group_signal, variable_for
 from launcher.plan.cache import prepared_mounts
@@ -13,8 +15,7 @@ from launcher.settings import Settings
 _ONE_NODE = ("--nnodes=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1")
 
 
-@dataclass(frozen=True)
-class Overlay:
+class Overlay(Struct, frozen=True):
     """The project, which is to show through the folder that is mounted in its place."""
 
     project: str

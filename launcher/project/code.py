@@ -84,7 +84,7 @@ class CodeStore:
     def read(self, file: CodeFile) -> bytes:
         """Return a frozen file's content."""
         with suppress_and_log("read stored code", FileNotFoundError):
-            if storage.digest(content := Path(self._path(file.digest)).read_bytes()) == file.digest:
+            if storage.digest(content := storage.content_of(self._path(file.digest))) == file.digest:
                 return content
         message = f"the job's stored code in {self._folder} is gone or damaged"
         raise LaunchError(Exit.UNAVAILABLE, "snapshot", message, "`launch rerun` runs the code as it is now.")

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
-from launcher.project import rules
+from launcher.project import rules, storage
 from launcher.project.scan import list_folder
 
 _MAX_SUBFOLDERS = 200
@@ -15,7 +14,7 @@ def shared_folders(project: str, code: Collection[str], mount_points: Collection
 
     `project` is a real path. The results are relative to it.
     """
-    with_code = {str(parent) for name in code for parent in Path(name).parents}
+    with_code = storage.folders_of(code)
 
     def without_code(folder: str) -> Iterator[str]:
         if folder not in with_code:

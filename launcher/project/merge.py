@@ -8,7 +8,7 @@ import filecmp
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -205,9 +205,3 @@ def _are_equal(file: Path, other: Path) -> bool:
         return file.is_symlink() and other.is_symlink() and os.readlink(file) == os.readlink(other)
     filecmp.clear_cache()
     return other.is_file() and filecmp.cmp(file, other, shallow=False)
-
-
-def describe(names: Sequence[str], most: int = 5) -> str:
-    """List a few names, and count the rest."""
-    rest = len(names) - most
-    return ", ".join(sorted(names)[:most]) + (f" and {rest:,} more" if rest > 0 else "")

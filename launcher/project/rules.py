@@ -37,9 +37,7 @@ _SECRET_NAME = re.compile(
     r"(?i)(?<![a-z])(secrets?|credentials?|token|passwords?|api_?keys?)(\.(?!py$)\w+)?$|^secrets?\.py$|kaggle\.json"
 )
 
-_DATASET_PATH = re.compile(
-    r"""(?:["']|\./)(data|datasets?)(?![\w.-])(?! \w)|(?<![\w/.-])(data|datasets?)/|\./(data|datasets?) """
-)
+_DATASET_NAME = re.compile(r"""data(?:sets?)?(?=["'/\s;&]|$)""")
 _FILE_WORD = r"""["']?([^\s"'<>|;&()]+)"""
 _VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 _APPENDED = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_FILE_WORD}")
@@ -118,7 +116,13 @@ def is_disposable(path: str) -> bool:
 
 def dataset_folders_named(text: str) -> set[str]:
     """Return the dataset folders that a program's text names as a path."""
-    return {"".join(groups) for groups in _DATASET_PATH.findall(text)}
+    named = set()
+    for match in _DATASET_NAME.finditer(text):
+        before, after = text[max(match.start() - 2, 0) : match.start()], text[match.end() : match.end() + 1]
+        is_quoted, begins_path = {before[-1:], after} <= {"'", '"'}, after == "/" and not re.search(r"[\w/.-]$", before)
+        if before == "./" or is_quoted or begins_path:
+            named.add(match[0])
+    return named
 
 
 def appended_by_shell(script: str, workdir: str) -> set[str]:

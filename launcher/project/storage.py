@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,6 +47,15 @@ def files_in(folder: Path) -> Iterator[str]:
             mode = os.lstat(path := os.path.join(parent, name)).st_mode
             if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                 yield path[len(str(folder)) + 1 :]
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Return every folder that one of these relative paths lies in. The top is the empty name."""
+    folders = {""}
+    for path in paths:
+        while (path := path.rpartition("/")[0]) not in folders:
+            folders.add(path)
+    return folders
 
 
 def remove_empty_folders(folder: Path) -> None:

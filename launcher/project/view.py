@@ -173,13 +173,13 @@ class View:
 
     def _choose(self, contents: Contents, budget: Budget) -> tuple[list[str], list[str], list[str]]:
         """Divide what is not code into the folders to make, the files to copy, and the files and folders to link."""
-        with_code = {str(parent) for name in (*contents.code, *contents.hidden) for parent in Path(name).parents}
+        with_code = storage.folders_of([*contents.code, *contents.hidden])
         left_out = {*contents.code, *contents.hidden, *contents.covered}
         folders, files, linked = [], {}, []
         waiting, entries_left = deque([""]), budget.entries
         while waiting:
             folder = waiting.popleft()
-            is_needed = budget is WITHOUT_OVERLAY and (folder or ".") in with_code | {"."}
+            is_needed = budget is WITHOUT_OVERLAY and folder in with_code
             entries = list_folder(f"{self._project}/{folder}", None if is_needed or not folder else entries_left + 1)
             if folder and not is_needed and (len(entries) > entries_left or rules.is_environment(entries)):
                 linked.append(folder)
@@ -197,7 +197,7 @@ class View:
 
     def _make_folders(self, names: Collection[str]) -> None:
         """Make folders as open as the project's, for a job with another `user`."""
-        for name in sorted({parent for each in set(names) for parent in (Path(each), *Path(each).parents)}):
+        for name in sorted(storage.folders_of(f"{each}/" for each in set(names))):
             if not os.path.lexists(folder := self.folder / name):
                 folder.mkdir()
                 if (self._project / name).is_dir():
@@ -208,7 +208,7 @@ class View:
         if stat.S_ISLNK(file.mode):
             os.symlink(os.fsdecode(store.read(file)), path)
             return self._original(name, file.digest)
-        with open(path, "wb", buffering=0) as stream:
+        with open(path, "wb") as stream:
             os.fchmod(stream.fileno(), file.mode)
             stream.write(store.read(file))
         # What Python or make has compiled from the project's file must not pass for this one's, if the two differ.

@@ -1,9 +1,11 @@
 """A job as it is handed to a back end, and the first record of it."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, folder_error
 from launcher.host.users import caller
@@ -12,21 +14,19 @@ from launcher.job.advice import file_warnings
 from launcher.plan import run_name
 from launcher.plan.advice import device_warnings
 from launcher.plan.folders import can_write_as, make_output_dir
-from launcher.project import git
-from launcher.runs.files.submitted import freeze_job, warnings_about
-from launcher.runs.paths import RunFolder, make_host_state
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import GpuName, Record
 from launcher.runs.sweep import with_runs
 from launcher.settings import Settings
 
 
-@dataclass(frozen=True)
-class StoredCode:
-    """An earlier job whose code is to run again, and the commit that it was frozen at."""
+class StoredCode(Struct, frozen=True):
+    """A job whose code is stored, and the commit that it was frozen at."""
 
     job_id: str
     commit: str | None
     dirty: bool | None
+    hash: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,11 @@ class Submission:
     rerun_of: str | None = None
     rerun_of_run: str | None = None
     same_code: StoredCode | None = None
+    """The earlier job whose code is to run again."""
+    code: StoredCode | None = None
+    """Its own, once that is frozen."""
     warnings: tuple[str, ...] = ()
-    """About the options."""
+    """About the options and the code."""
 
     @property
     def folder(self) -> RunFolder:
@@ -100,29 +103,15 @@ def draft_record(submission: Submission) -> Record:
     )
 
 
-def first_record(submission: Submission, draft: Record, status: git.GitStatus, variables: Mapping[str, str]) -> Record:
-    """Freeze the code, make the output folder, and complete a draft with the code's state and a sweep's runs.
-
-    `variables` has the values of the job's secrets and env files.
-    """
-    stored = submission.same_code
+def first_record(submission: Submission, draft: Record) -> Record:
+    """Make the output folder, and complete a draft with the state of the code and a sweep's runs."""
     try:
-        make_host_state(submission.settings.state_dir)
         make_output_dir(draft.output_dir, draft.job)
-        code = freeze_job(
-            draft, submission.settings, status.ignored_folders, variables, stored.job_id if stored else None
-        )
     except OSError as error:
         raise folder_error(error) from None
-    revision = stored or status
-    record = replace(draft, git_commit=revision.commit, git_dirty=revision.dirty, code_hash=code.hash if code else None)
-    record = with_runs(record, submission.runs) if submission.runs else record
-    warnings = (
-        *record.warnings,
-        *filter(None, [status.problem]),
-        *(warnings_about(code) if code else ()),
-    )
-    return replace(record, warnings=warnings)
+    if code := submission.code:
+        draft = replace(draft, git_commit=code.commit, git_dirty=code.dirty, code_hash=code.hash)
+    return with_runs(draft, submission.runs) if submission.runs else draft
 
 
 def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:

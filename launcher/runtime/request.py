@@ -168,8 +168,7 @@ class ContainerRequest:
             yield from (("env", name) for name in self.from_files.values)
 
 
-@dataclass(frozen=True)
-class OneShotRequest:
+class OneShotRequest(Struct, frozen=True):
     """A short helper container without a network. It runs no CUDA, so it needs no reservation."""
 
     image: str

@@ -1,6 +1,5 @@
 """What jobs have to do with each other: output folders, prepared data, `--after`, and what `clean` keeps."""
 
-import fcntl
 import os
 import pty
 import signal
@@ -91,15 +90,11 @@ def test_clean_keeps_a_job_that_is_resumed_while_it_asks(box):
 @pytest.mark.parametrize("killed", ["command", "supervisor"])
 def test_clean_removes_the_folder_of_a_launch_only_once_all_of_it_is_killed(box, killed):
     runs = box.root / "home-0/state/runs"
-    store = runs.with_name("code")
-    store.mkdir(parents=True)
-    lock = (store / "lock").open("w")
-    fcntl.flock(lock, fcntl.LOCK_EX)  # The launch stops as it is about to store its code.
-    launch = box.start(box.job("command: 'true'"))
+    stop = "import launcher.runs.store as store, time; store.History.save = lambda *_: time.sleep(600)"
+    before_its_record = box.job(stop, "../site/sitecustomize.py").parent
+    launch = box.start(box.job("command: 'true'"), env={"PYTHONPATH": f"{before_its_record}:{box.env['PYTHONPATH']}"})
     until(lambda: list(runs.glob("*/output")), 60)
     (supervisor,) = set(box.processes()) - {launch.pid}
-    os.kill(supervisor, signal.SIGSTOP)
-    lock.close()
     if killed == "command":
         launch.kill(), launch.wait()
     box.launch("clean", "--older-than=0", "--yes")

@@ -63,7 +63,7 @@ def test_an_env_file_and_an_entrypoint_reach_the_job_and_no_value_is_stored(logi
 
 def test_text_secrets_streams_and_exit_code_pass_through(login):
     (login.dir / "read only").mkdir()
-    script = 'printf "%s|" "$1" "$TEXT" "x${TOKEN#hunter2}" "$TOKEN" "$LEAK" "$PWD"; '
+    script = 'printf "%s|" "$1" "$TEXT" "x${TOKEN#* }" "$TOKEN" "$LEAK" "$PWD"; '
     script += "touch /ro/x; echo made >$LAUNCH_OUTPUT_DIR/f; exit 3"
     job = {
         "name": "a b$(id)",
@@ -79,7 +79,7 @@ def test_text_secrets_streams_and_exit_code_pass_through(login):
     env = {"TOKEN": secret, "LEAK": "1", "SBATCH_JOB_NAME": "other"}
     done = login.run([*with_open_umask, "job.yaml", "--", NASTY], env=env)
 
-    assert (done.returncode, done.stdout) == (3, f"{NASTY}|{NASTY}|x{secret[7:]}|***||/workspace/project|"), done.stderr
+    assert (done.returncode, done.stdout) == (3, f"{NASTY}|{NASTY}|x{secret[8:]}|***||/workspace/project|"), done.stderr
     assert "Read-only file system" in done.stderr
     assert "cuda:0 = GPU 0 (NVIDIA A100" in done.stderr
     (record,) = login.launch("history", "--json").json

@@ -17,7 +17,7 @@ from launcher.guard import GuardFolder
 from launcher.host import as_devices
 from launcher.plan.fallback import fallback_image, fallback_warning
 from launcher.runs import events as ev
-from launcher.runs.files import CODE_EDITED, JobFiles, where_files_are
+from launcher.runs.files.job_files import CODE_EDITED, JobFiles, where_files_are
 from launcher.runs.log import Stream
 from launcher.runs.metrics import MetricsReader
 from launcher.runs.paths import RunFolder

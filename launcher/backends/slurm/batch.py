@@ -16,7 +16,7 @@ from launcher.errors import as_launch_error
 from launcher.job import Job
 from launcher.plan.cache import PrepareError, prepare_once
 from launcher.runs.events import Event, Failed, Lost, StopRequested
-from launcher.runs.files import JobFiles
+from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason

@@ -15,7 +15,7 @@ import msgspec
 from launcher.errors import Exit, LaunchError
 from launcher.host.locks import file_lock
 from launcher.runs.events import RunsChanged, StopRequested
-from launcher.runs.files import JobFiles
+from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogWriter, Stream
 from launcher.runs.notify import notify
 from launcher.runs.paths import RunFolder, write_private

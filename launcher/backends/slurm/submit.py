@@ -1,6 +1,5 @@
 """Turns a submission into jobs in Slurm's queue, or into the scripts that would make them."""
 
-import os
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,6 @@ from launcher.host.folders import remove_tree
 from launcher.job.env_file import read_for_run
 from launcher.plan.cache import use_prepared
 from launcher.plan.folders import create_folders
-from launcher.project import git
 from launcher.runs.events import Failed, Prepared
 from launcher.runs.log import Stream
 from launcher.runs.record import Record
@@ -35,15 +33,13 @@ def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[s
         message = _NO_RUNTIME if shutil.which("sbatch") else "this machine has no sbatch"
         hint = "Use a login node of the cluster, and load Apptainer's module or set slurm.runtime."
         raise LaunchError(Exit.UNAVAILABLE, "cluster", message, hint)
-    job, status = submission.job, git.status(submission.job.code)
-    from_files = read_for_run(job)
     try:
         # Whatever must go before the runs is a Slurm job too, so they are queued from the start.
         draft = replace(advance(draft_record(submission), Prepared()), warnings=tuple(_warnings(submission)))
-        variables = {name: os.environ[name] for name in job.secrets} | from_files.values
-        record = first_record(submission, draft, status, variables)
+        record = first_record(submission, draft)
         batch_job = _batch_job(submission, record, runtime)
-        batch_job = replace(batch_job, env_files_digest=from_files.digest(record.id) if job.env_file else None)
+        if record.job.env_file:
+            batch_job = replace(batch_job, env_files_digest=read_for_run(record.job).digest(record.id))
         images.require(_image(batch_job))
         create_folders(_request(batch_job).plan)
         batch_job.spool.create(batch_job)

@@ -22,7 +22,7 @@ from launcher.project.activity import ProjectActivity
 from launcher.project.code import CodeStore, FrozenCode
 from launcher.project.datasets import shared_folders
 from launcher.project.freeze import Comparison, compare, edits, edits_of_unstored
-from launcher.project.merge import Merge, Outcome, Source, describe, forget_steps
+from launcher.project.merge import Merge, Outcome, Source, forget_steps
 from launcher.project.merge_rules import Action
 from launcher.project.rules import FolderKind
 from launcher.project.scan import find_code
@@ -31,6 +31,7 @@ from launcher.runs.files import scripts
 from launcher.runs.files.run_files import RunFiles
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
+from launcher.units import describe_names
 
 CODE_EDITED = "the run may have read an edit of its code, so its code hash is marked as edited"
 
@@ -91,7 +92,7 @@ class JobFiles:
         else:
             edited |= self._edits_seen_in_place(run.job, self._code, use)
         if edited:
-            logger.info("edited before %s ended: %s", run.id, describe(list(edited)))
+            logger.info("edited before %s ended: %s", run.id, describe_names(edited))
         return self._code.hash + EDITED if edited else run.code_hash
 
     def finish(self, runs: Iterable[Record]) -> dict[str, list[str]]:
@@ -103,7 +104,7 @@ class JobFiles:
                 if files[run.id].view.exists() or not run.attempt_results or run.state == "lost":
                     self.end_attempt(run)
                 if names := files[run.id].keep_home():
-                    warnings[run.id].append(f"~/{describe(names)} is kept under home/ in the output folder")
+                    warnings[run.id].append(f"~/{describe_names(names)} is kept under home/ in the output folder")
             except OSError as error:
                 warnings[run.id].append(f"some files are still in {self._run_folder(run).path}: {error.strerror}")
         views = {run_id: each for run_id, each in files.items() if each.view.exists()}
@@ -281,7 +282,7 @@ def _describe(outcome: Outcome, views: Mapping[str, RunFiles]) -> dict[str, list
     """Word, by run, why some files have not moved. All runs get the same words, so that a sweep has them once."""
     found = defaultdict[str, list[str]](list)
     for reason, by_run in outcome.kept.items():
-        names = describe(list({name for each in by_run.values() for name in each}))
+        names = describe_names({name for each in by_run.values() for name in each})
         why = (
             f"{_WHY_KEPT[reason]} {names}"
             if reason in _WHY_KEPT

@@ -2,20 +2,41 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from msgspec import structs
 
-from launcher.errors import LaunchError, logger
+from launcher.errors import LaunchError, folder_error, logger
 from launcher.guard import GuardFolder
-from launcher.project import rules, storage
+from launcher.project import git, rules, storage
 from launcher.project.activity import ProjectActivity, Written
 from launcher.project.code import CodeStore, FrozenCode
 from launcher.project.freeze import freeze
-from launcher.project.merge import describe
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, root_of
 from launcher.runs.secrets import secret_values
+from launcher.runs.submission import StoredCode, Submission, draft_record
 from launcher.settings import Settings
+from launcher.units import describe_names
+
+
+def with_frozen_code(submission: Submission, secrets: Mapping[str, str]) -> Submission:
+    """Freeze a new job's code. `secrets` are those that the environment lacks."""
+    job, earlier = submission.job, submission.same_code
+    status, variables = git.status(job.code), {name: os.environ.get(name, "") for name in job.secrets} | dict(secrets)
+    if job.env_file:
+        from launcher.job.env_file import read_for_run
+
+        variables |= read_for_run(job).values
+    try:
+        same_as = earlier.job_id if earlier else None
+        code = freeze_job(draft_record(submission), submission.settings, status.ignored_folders, variables, same_as)
+    except OSError as error:
+        raise folder_error(error) from None
+    revision = earlier or status
+    warnings = (*submission.warnings, *filter(None, [status.problem]), *(_warnings_about(code) if code else ()))
+    stored = StoredCode(submission.id, revision.commit, revision.dirty, code.hash if code else None)
+    return replace(submission, code=stored, warnings=warnings)
 
 
 def freeze_job(
@@ -29,7 +50,7 @@ def freeze_job(
     skipped = ignored | {os.path.relpath(each, job.code) for each in own_folders}
     with store.lock():
         if same_as:
-            code = stored_code(RunFolder(settings.state_dir, same_as), store)
+            code = _stored_code(RunFolder(settings.state_dir, same_as), store)
         else:
             try:
                 written = _written_by_runs(settings.state_dir, job.code)
@@ -47,11 +68,11 @@ def freeze_job(
     return code
 
 
-def warnings_about(code: FrozenCode) -> list[str]:
+def _warnings_about(code: FrozenCode) -> list[str]:
     """Return a warning if some of the code could not be frozen."""
     names = list(code.left_out.keys() - code.job_files)
     why = "holds a secret or cannot be read, so it is not stored with the code, and runs read it as it is then"
-    return [f"{describe(names)} {why}"] if names else []
+    return [f"{describe_names(names)} {why}"] if names else []
 
 
 def has_stored_code(record: Record, state_dir: str) -> bool:
@@ -60,7 +81,7 @@ def has_stored_code(record: Record, state_dir: str) -> bool:
     return folder.frozen_code.exists() or (record.job.snapshot and folder.view.is_dir())
 
 
-def stored_code(folder: RunFolder, store: CodeStore) -> FrozenCode:
+def _stored_code(folder: RunFolder, store: CodeStore) -> FrozenCode:
     """Return an earlier job's code. Format version 1 has it as a copy, and maybe a list of what was copied."""
     if code := storage.load(folder.frozen_code, FrozenCode):
         return code

@@ -17,7 +17,7 @@ from launcher.guard import Ending
 from launcher.plan import Plan
 from launcher.plan.ports import describe_ports
 from launcher.runs.events import EndedBy, Event, Exited, Lost, NotStarted, Started, StopRequested
-from launcher.runs.files import CODE_EDITED
+from launcher.runs.files.job_files import CODE_EDITED
 from launcher.runs.log import Excerpt
 from launcher.runs.record import Phase, StopReason
 from launcher.runs.secrets import MaskedOutput, secret_values

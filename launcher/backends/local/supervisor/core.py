@@ -24,7 +24,7 @@ from launcher.errors import as_launch_error
 from launcher.plan import Plan
 from launcher.plan.cache import PrepareError
 from launcher.runs import events as ev
-from launcher.runs.files import where_files_are
+from launcher.runs.files.job_files import where_files_are
 from launcher.runs.record import WAITING_PHASES, Phase, Record, StopReason
 from launcher.runs.transitions import step_and_log
 from launcher.scheduling.allocator import Allocation, Allocator

@@ -20,7 +20,6 @@ from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.host.boot import boot_id
 from launcher.host.folders import remove_tree
 from launcher.job import Job
-from launcher.project import git
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EngineIdentity, Record, RecoveryInfo
@@ -46,11 +45,11 @@ class ProcessParts(Struct, frozen=True):
 def for_new_job(submission: Submission, process: ProcessParts) -> Supervisor:
     """Admit and record a job, and return its supervisor. After a refusal, nothing of the job is left."""
     admission, allocator = admit(submission)
-    status, from_files = git.status(submission.job.code), _read_env_files(submission.job)
+    from_files = _read_env_files(submission.job)
     try:
         process.lock.acquire()
         process.lock.reserve_space()
-        record = _first_record(submission, admission, allocator, status, from_files)
+        record = _first_record(submission, admission, allocator, from_files)
         workspace = Workspace(record, submission.settings, process.lock, process.on_output, from_files)
         if submission.wait == 0 and not submission.after:
             _refuse_if_busy(record, admission, allocator, workspace)
@@ -116,7 +115,6 @@ def _first_record(
     submission: Submission,
     admission: Admission,
     allocator: Allocator,
-    status: git.GitStatus,
     from_files: "FileVariables | None",
 ) -> Record:
     draft = replace(
@@ -144,9 +142,7 @@ def _first_record(
         env_files_digest=from_files.digest(submission.id) if from_files else None,
     )
     # These are the root's alone, so they are not in the draft, which a sweep's runs copy.
-    secrets = {name: os.environ[name] for name in submission.job.secrets}
-    record = first_record(submission, draft, status, secrets | (from_files.values if from_files else {}))
-    warnings += record.warnings
+    record = first_record(submission, draft)
     return replace(record, supervisor_pid=os.getpid(), recovery=saved, warnings=tuple(dict.fromkeys(warnings)))
 
 

@@ -15,7 +15,7 @@ from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.job import Job
 from launcher.placement.estimates import Observation, Timing
-from launcher.runs.files import JobFiles
+from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogReader, LogWriter, Stream, last_written
 from launcher.runs.metrics import MetricsReader
 from launcher.runs.paths import RunFolder
