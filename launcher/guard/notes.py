@@ -20,11 +20,18 @@ class FileUse(Struct):
 
     is_reported: bool = False
     """Whether any Python has reported at all."""
-    written: set[str] = field(default_factory=set)
+    overwritten: set[str] = field(default_factory=set)
+    links: set[str] = field(default_factory=set)
+    """The links to shared datasets that the guard has made, by their paths in the container."""
     appended: dict[str, int] = field(default_factory=dict)
     """Each with its size before the first append."""
     read: set[str] = field(default_factory=set)
     """Only those that had changed since the attempt began."""
+
+    @property
+    def written(self) -> set[str]:
+        """Those that were overwritten or appended to."""
+        return self.overwritten.union(self.appended)
 
 
 def parse_ending(text: str, at: float) -> Ending | None:
@@ -34,12 +41,13 @@ def parse_ending(text: str, at: float) -> Ending | None:
 
 
 def parse_file_use(texts: Iterable[str]) -> FileUse:
-    """Read the reports of `file_use.py`."""
+    """Read the reports of `file_use.py` and `datasets.py`."""
     use = FileUse()
     for text in texts:
         use.is_reported = True
-        for kind, size, name in re.findall(r"(?m)^(appended|written|read) (\d{1,18}) (.+)\n", text):
-            (use.read if kind == "read" else use.written).add(name)
+        for kind, size, name in re.findall(r"(?m)^(appended|written|read|linked) (\d{1,18}) (.+)\n", text):
             if kind == "appended":
                 use.appended[name] = min(int(size), use.appended.get(name, int(size)))
+            else:
+                {"written": use.overwritten, "read": use.read, "linked": use.links}[kind].add(name)
     return use

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Written(Struct, frozen=True, array_like=True):
     job_id: str
     size: int
     modified_ns: int
+    was_code: bool = False
+    """It was code before the run changed it, and is frozen with later jobs too."""
 
     def holds_for(self, status: os.stat_result | None) -> bool:
         """Tell whether a file with that status is still as the run left it."""
@@ -72,8 +74,9 @@ class ProjectActivity:
         (self._folder / f"{name}.made").touch()
         Path(self._project, name).mkdir(exist_ok=True)
 
-    def leave(self, job_id: str) -> None:
-        """Note that a job has ended, and that its results have moved."""
+    def leave(self, job_id: str) -> list[str]:
+        """Note that a job has ended, and that its results have moved. Return the folders that went with it."""
+        removed = []
         with self.lock():
             (self._folder / f"{job_id}.job").unlink(missing_ok=True)
             if (made := list(self._folder.glob("*.made"))) and not self.jobs() and self._join_other_users():
@@ -81,9 +84,11 @@ class ProjectActivity:
                     mark.unlink()
                     with suppress_and_log(f"remove the folder {mark.stem}", OSError):
                         Path(self._project, mark.stem).rmdir()
+                        removed.append(mark.stem)
         if self._project_descriptor is not None:
             os.close(self._project_descriptor)
             self._project_descriptor = None
+        return removed
 
     def written(self) -> Mapping[str, Written]:
         """Return the files that are named like code, and that runs have written."""
@@ -91,10 +96,14 @@ class ProjectActivity:
             return storage.load(self._folder / "written.json", dict[str, Written]) or {}
         return {}
 
-    def note_written(self, job_id: str, names: Iterable[str]) -> None:
+    def note_written(self, job_id: str, names: Iterable[str], code: Container[str]) -> None:
         """Note that a job has written these files as they are now."""
         statuses = {name: storage.status_of(f"{self._project}/{name}") for name in names}
-        if new := {name: Written(job_id, each.st_size, each.st_mtime_ns) for name, each in statuses.items() if each}:
+        if new := {
+            name: Written(job_id, each.st_size, each.st_mtime_ns, name in code)
+            for name, each in statuses.items()
+            if each
+        }:
             with self.lock():
                 old = self.written().items()
                 kept = {

@@ -52,6 +52,11 @@ class FrozenCode(Struct, frozen=True):
     follows: frozenset[str] = frozenset()
     """The jobs whose results this one is to see, even in place of a frozen file."""
 
+    @property
+    def lasting_files(self) -> set[str]:
+        """Those that stay code when a run changes them. JSON, or a file without a suffix, is then a result."""
+        return {name for name in self.files if os.path.splitext(name)[1] not in ("", ".json")}
+
 
 class CodeStore:
     """The contents of all of a user's frozen files, by their digests."""

@@ -26,7 +26,10 @@ def freeze(
     project: str, store: CodeStore, skipped: frozenset[str], written: Mapping[str, Written], secrets: Collection[bytes]
 ) -> FrozenCode:
     """Store a project's code, which is none of what runs have written."""
-    found = find_code(project, skipped).items()
+    found, written = (
+        find_code(project, skipped).items(),
+        {name: each for name, each in written.items() if not each.was_code},
+    )
     code = store.freeze(project, {name: each for name, each in found if not _writer(name, each, written)}, secrets)
     return structs.replace(code, skipped=skipped)
 

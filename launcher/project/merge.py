@@ -32,7 +32,8 @@ class Source(Struct, frozen=True):
 class Outcome(Struct):
     """The names of the files that have moved, and by run and reason of those that have not."""
 
-    moved: set[str] = field(default_factory=set)
+    moved: dict[str, list[str]] = field(default_factory=dict)
+    """Each with the runs that wrote it."""
     kept: dict[Action | str, dict[str, list[str]]] = field(default_factory=dict)
     """A reason is an action, or the words of an error."""
     stuck: dict[str, str] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class Merge:
             if reason:
                 outcome.kept.setdefault(reason, {}).setdefault(step.run_id, []).append(step.name)
             else:
-                outcome.moved.add(step.name)
+                outcome.moved.setdefault(step.name, []).append(step.run_id)
             try:
                 if os.path.lexists(file) and (reason or leave_copies) and source.kept.resolve() != self._project:
                     storage.move(file, kept)
@@ -118,7 +119,7 @@ class Merge:
         """Tell whether the project's file is another than the runs were given. Frozen code may be far older."""
         if target is None:
             return False
-        if stat.S_ISDIR(target.st_mode) or target.st_ctime_ns > since_ns:
+        if stat.S_ISDIR(target.st_mode) or target.st_ctime_ns > since_ns or name in state.hidden:
             return True
         given = state.originals[name].digest if name in state.originals else None
         return given is not None and given != storage.digest(storage.content_of(self._project / name))

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 DATASET_FOLDERS = ("data", "dataset", "datasets")
 """At the top of a project, these are shared by all runs."""
+MAX_IGNORED_ENTRIES = 200
 MAX_SOURCE_BYTES = 16 * 2**20
 MAX_CONFIG_BYTES = 2**20
 SOURCE_SUFFIXES = (
@@ -34,14 +35,17 @@ _RESULT_NAME = re.compile(
 )
 _DOCUMENT_NAME = re.compile(r"(?i)readme|licen[cs]e|notice|authors|copying|changelog|todo")
 _SECRET_NAME = re.compile(
-    r"(?i)(?<![a-z])(secrets?|credentials?|token|passwords?|api_?keys?)(\.(?!py$)\w+)?$|^secrets?\.py$|kaggle\.json"
+    r"(?i)(?<![a-z])(secrets?|credentials?|(?<![_-])token|(hf|api|access|auth|wandb)_token|passwords?|api_?keys?)(\.(?!py$)\w+)?$|^secrets?\.py$|kaggle\.json"
 )
 
 _DATASET_NAME = re.compile(r"""data(?:sets?)?(?=["'/\s;&]|$)""")
-_FILE_WORD = r"""["']?([^\s"'<>|;&()]+)"""
+_FILE_WORD = r"([^\s<>|;&()]+)"
 _VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 _APPENDED = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_FILE_WORD}")
-_WRITTEN = re.compile(rf"(?:>|\btee\s+(?:-\S+\s+)*|\b(?:cp|mv)\s+(?:-\S+\s+)*\S+\s)\s*{_FILE_WORD}")
+_OVERWRITTEN = re.compile(
+    rf"(?:(?<!>)>(?!>)|\btee\s+(?!-)|\b(?:cp|mv)\s+(?:-\S+\s+)*\S+\s|\b(?:sed|yq|perl)\s+-\w*i\b[^;&|\n]*\s)\s*{_FILE_WORD}"
+)
+_ASKS_FOR_FOLDER = r"""(?:exists\(|isdir\(|-[de] )["']?(?:\./)?{}/?["' ]"""
 
 
 class FolderKind(Enum):
@@ -70,6 +74,11 @@ def folder_kind(name: str, parent: FolderKind) -> FolderKind:
 def is_environment(entries: Collection[str]) -> bool:
     """Tell whether a folder with these entries is a virtual or a conda environment."""
     return any(mark in entries for mark in _ENVIRONMENT_MARKS)
+
+
+def holds_source(entries: Collection[str]) -> bool:
+    """Tell whether a folder that git ignores is code all the same, as `models/` or `lib/` may be by accident."""
+    return len(entries) <= MAX_IGNORED_ENTRIES and any(map(is_source, entries))
 
 
 def is_source(name: str) -> bool:
@@ -125,12 +134,27 @@ def dataset_folders_named(text: str) -> set[str]:
     return named
 
 
+def asks_whether_it_exists(text: str, folder: str) -> bool:
+    """Tell whether a program checks for a dataset folder, as one does that downloads into it only if it is missing."""
+    return bool(re.search(_ASKS_FOR_FOLDER.format(folder), text))
+
+
 def appended_by_shell(script: str, workdir: str) -> set[str]:
     """Return the paths that a shell script appends to, as far as its text shows."""
-    return {posixpath.normpath(posixpath.join(workdir, word)) for word in _APPENDED.findall(script)}
+    return {path for path in _paths(_APPENDED, script, workdir) if "$" not in path}
+
+
+def overwritten_by_shell(script: str, workdir: str) -> set[str]:
+    """Return the paths that a shell script writes anew, as far as its text shows."""
+    return _paths(_OVERWRITTEN, script, workdir)
 
 
 def written_by_shell(script: str, workdir: str) -> set[str]:
     """Return glob patterns for the paths that a shell script writes. A bare variable could be any file, so is none."""
-    patterns = (_VARIABLE.sub("*", glob.escape(word)) for word in _WRITTEN.findall(script))
-    return {posixpath.normpath(posixpath.join(workdir, each)) for each in patterns if re.search(r"\w", each)}
+    paths = _paths(_APPENDED, script, workdir) | _paths(_OVERWRITTEN, script, workdir)
+    return {each for path in paths if not (each := _VARIABLE.sub("*", glob.escape(path))).endswith("/*")}
+
+
+def _paths(pattern: re.Pattern[str], script: str, workdir: str) -> set[str]:
+    words = (re.sub(r"""["']""", "", word) for word in pattern.findall(script))
+    return {posixpath.normpath(posixpath.join(workdir, word)) for word in words}

@@ -20,7 +20,7 @@ _WEIGHT_OF_DATA = 100
 
 
 def find_code(project: str, skipped: Container[str]) -> dict[str, os.stat_result]:
-    """Return the project's source and configuration by their relative paths. `skipped` holds folders to leave out."""
+    """Return the project's source and configuration by their relative paths. `skipped` holds the ignored folders."""
     return _Scan(project, skipped).folder("", FolderKind.CODE)[0]
 
 
@@ -49,7 +49,7 @@ class _Scan:
             if searched > _ENTRIES_WITHOUT_SOURCE and not is_whole:
                 break
             inner = rules.folder_kind(name, kind)
-            if inner is FolderKind.CONFIG or (inner is not FolderKind.OTHER and prefix + name not in self._skipped):
+            if inner is FolderKind.CONFIG or (inner is not FolderKind.OTHER and not self._is_skipped(prefix + name)):
                 below, count = self.folder(f"{prefix}{name}/", inner)
                 found.update(below)
                 searched, is_whole = searched + count, is_whole or (bool(below) and not count)
@@ -62,6 +62,11 @@ class _Scan:
                 found[prefix + name] = status
         self._check_size(found)
         return found, 0 if is_whole else searched
+
+    def _is_skipped(self, folder: str) -> bool:
+        if folder not in self._skipped:
+            return False
+        return not rules.holds_source(list_folder(f"{self._project}/{folder}", rules.MAX_IGNORED_ENTRIES + 1))
 
     def _check_size(self, found: dict[str, os.stat_result]) -> None:
         if len(found) > MAX_FILES:

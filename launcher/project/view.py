@@ -9,6 +9,7 @@ import shutil
 import stat
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -55,6 +56,8 @@ class ViewState(Struct):
     """Files that an earlier job has left in the output folder."""
     covered: list[str] = field(default_factory=list)
     """Mount points."""
+    hidden: list[str] = field(default_factory=list)
+    """The project's files that the run was not shown, and so must not replace."""
 
 
 class Contents(Struct, frozen=True):
@@ -62,7 +65,7 @@ class Contents(Struct, frozen=True):
 
     code: Mapping[str, CodeFile]
     hidden: Collection[str]
-    """Source files that were added after the submission."""
+    """Source files that were added after the submission, and what other runs of the sweep have left."""
     covered: Collection[str] = ()
     """Mount points."""
     never_copied: Collection[str] = ()
@@ -111,9 +114,9 @@ class View:
         folders, copied, linked = self._choose(contents, _UNDER_OVERLAY if links_to is None else WITHOUT_OVERLAY)
         if links_to is None:
             present = {name for name in contents.appended if (self._project / name).is_file()}
-            folders, copied, linked = [], [*{*copied, *present} - contents.code.keys()], []
+            folders, copied, linked = [], [*{*copied, *present} - {*contents.code, *contents.hidden}], []
         taken = {*own, *contents.covered}
-        state.covered = list(contents.covered)
+        state.covered, state.hidden = list(contents.covered), list(contents.hidden)
         state.being_added = [name for name in (*contents.code, *copied, *linked) if not _lies_in(name, taken)]
         storage.save(self._state_file, state)
 
@@ -133,20 +136,30 @@ class View:
         state.being_added, state.appended = [], dict.fromkeys(contents.appended, 0) | state.appended
         storage.save(self._state_file, state)
 
-    def note_appended(self, sizes: Mapping[str, int]) -> None:
-        """Note the files that an attempt has appended to, each with its size before that."""
-        if sizes:
-            state = self.state()
-            state.appended = dict(sizes) | state.appended
+    def note_appended(self, sizes: Mapping[str, int], overwritten: Collection[str]) -> None:
+        """Note the files that an attempt has appended to, each with its size before that.
+
+        One that it also wrote anew is the run's own log, unless that was just the header for its one row.
+        """
+        state = self.state()
+        appended = dict(sizes) | state.appended
+        for name in appended.keys() & overwritten:
+            with suppress_and_log(f"count the lines of {name}", OSError), open(self.folder / name, "rb") as lines:
+                if len(list(islice(lines, 3))) > 2:
+                    del appended[name]
+        if appended != state.appended:
+            state.appended = appended
             storage.save(self._state_file, state)
 
     def strip(self, links_to: str | None = None, keep: Collection[str] = ()) -> None:
-        """Remove all that the run has not written, except the files to keep."""
+        """Remove all that the run has not written, except the files to keep. `links_to` is as for `fill`."""
         state = self.state()
         unseen, covered = set(state.being_added), set(state.covered)
         for parent, folders, files in os.walk(self.folder):
             for path in (os.path.join(parent, name) for name in (*folders, *files)):
                 name, status = path[len(str(self.folder)) + 1 :], os.lstat(path)
+                if stat.S_ISDIR(status.st_mode) and ~status.st_mode & stat.S_IRWXU and status.st_uid == os.getuid():
+                    os.chmod(path, status.st_mode | stat.S_IRWXU)  # Or nothing could move out of it.
                 if stat.S_ISDIR(status.st_mode) or name in keep:
                     continue
                 is_file = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
@@ -189,7 +202,7 @@ class View:
             for name, entry in _by_path(folder, entries, left_out):
                 if entry.is_dir(follow_symlinks=False):
                     (linked if entry.name == ".git" else waiting).append(name)
-                elif name.endswith(budget.suffixes):
+                elif name.endswith(budget.suffixes) and name not in with_code:
                     with suppress_and_log(f"look at {name}", OSError):
                         files[name] = entry.stat(follow_symlinks=False)
         copied = _newest(files, contents.never_copied, budget)
@@ -228,12 +241,16 @@ class View:
         return Original(status.st_size, status.st_mtime_ns, digest)
 
     def _hide(self, names: Iterator[str]) -> None:
-        """Make the overlay's mark of a deleted file."""
+        """Make the overlay's mark of a deleted file: for each file, or for the first of its folders that is missing."""
         for name in names:
-            if (self._project / name).parent.resolve() == (self._project.resolve() / name).parent:
-                self._make_folders([os.path.dirname(name)])
-                if not os.path.lexists(self.folder / name):
-                    os.mknod(self.folder / name, stat.S_IFCHR, 0)
+            path = Path(name)
+            while not (self._project / path.parent).is_dir():
+                path = path.parent
+            is_behind_link = (self._project / path.parent).resolve() != self._project.resolve() / path.parent
+            if not is_behind_link and not (self._project / path).is_dir() and not (self._project / path).is_symlink():
+                self._make_folders([os.path.dirname(path)])
+                if not os.path.lexists(self.folder / path):
+                    os.mknod(self.folder / path, stat.S_IFCHR, 0)
 
     def _copy_renamed(self, link: Path, links_to: str) -> None:
         """Give a link that the run has renamed the file that it stood for, which the run may have replaced."""

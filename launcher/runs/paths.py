@@ -106,6 +106,11 @@ class RunFolder(Struct, frozen=True):
         return self.path / "merge.json"
 
     @property
+    def owners(self) -> Path:
+        """For a sweep that has not succeeded, which of its runs wrote each file that has moved into the project."""
+        return self.path / "owners.json"
+
+    @property
     def home(self) -> Path:
         """The run's HOME, until the job ends."""
         return self.path / "home"

@@ -168,7 +168,8 @@ class ContainerRequest:
             yield from (("env", name) for name in self.from_files.values)
 
 
-class OneShotRequest(Struct, frozen=True):
+@dataclass(frozen=True)
+class OneShotRequest:
     """A short helper container without a network. It runs no CUDA, so it needs no reservation."""
 
     image: str

@@ -300,3 +300,46 @@ def test_prepare_and_the_image_come_from_the_code_as_it_was_submitted(box):
     write(box, {"prep.sh": "exit 1", "setup.sh": "new\n"})
     assert printed(box, finished(box, job_id)) == ["old\nold\n"]
     box.launch("clean", "--images", "--older-than", "0s", "--yes")
+
+
+def test_a_rerun_of_the_failed_runs_neither_loads_nor_replaces_anothers_checkpoint(box):
+    script = "[ ! -e best.pt ]; [ ${{ n }} = 1 ] || [ -e /workspace/data/mended ]; echo ${{ n }} >best.pt"
+    first = box.launch(box.job(f"gpus: 0\nsweep: {{n: [1, 2]}}\ncommand: '{script}'"), "--json").json
+    Path(box.env["LAUNCH_DATA_DIR"], "mended").touch()
+    (again,) = box.launch("rerun", first["id"], "--failed", "--json").json["runs"]
+    assert ((box.dir / "best.pt").read_text(), Path(again["output_dir"], "project/best.pt").read_text()) == (
+        "1\n",
+        "2\n",
+    )
+
+
+def test_what_a_script_appends_to_hides_no_folder_and_a_log_of_its_own_is_not_joined(box):
+    script = (
+        'cat ckpt/pre.pt; echo x >>ckpt/"$1".log; mkdir new; echo $1 >>new/all.txt; echo a >own.csv; seq 2 >>own.csv'
+    )
+    write(box, {"ckpt/pre.pt": "pretrained\n", "run.sh": f"set -e; {script}; echo $1 >>own.csv"})
+    record = box.launch(box.job(THREE + "command: sh run.sh ${{ n }}"), "--json").json
+    assert (record["state"], printed(box, record)) == ("succeeded", ["pretrained\n"] * 3)
+    assert ((box.dir / "new/all.txt").read_text(), (box.dir / "own.csv").exists()) == ("1\n2\n3\n", False)
+
+
+@one_kind
+def test_a_script_that_downloads_only_if_its_folder_is_missing_still_does(box):
+    job = box.job(f"{THREE}command: if [ ! -d data ]; then mkdir data; echo 1 >data/edges; fi; cat data/edges")
+    assert (box.launch(job).returncode, (box.dir / "data/edges").read_text()) == (0, "1\n")
+
+
+@one_kind
+def test_code_in_an_output_folder_or_that_a_run_has_changed_is_still_frozen(box):
+    write(box, {"exp/train.sh": "cat config.yaml", "config.yaml": "first\n"})
+    box.launch(box.job("gpus: 0\ncommand: sed -i s/first/second/ config.yaml"), "--output", "exp")
+    job_id = waiting(box, box.job("gpus: 0\ncommand: sh exp/train.sh"), "--output", "exp")
+    write(box, {"exp/train.sh": "exit 1", "config.yaml": "third\n"})
+    assert printed(box, finished(box, job_id)) == ["second\n"]
+
+
+@one_kind
+def test_results_in_a_read_only_folder_move_too(box):
+    box.dir.chmod(0o777)
+    done = box.launch(box.job(THREE + "command: mkdir o; echo >o/${{ n }}; chmod -R a-w o"), "--json", user=2001)
+    assert (done.json["warnings"], sorted(os.listdir(box.dir / "o"))) == ([], ["1", "2", "3"])

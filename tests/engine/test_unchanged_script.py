@@ -1,6 +1,7 @@
 """A real PyG script that knows nothing of the launcher gets right numbers in a sweep."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -135,3 +136,31 @@ def test_a_cpu_build_of_torch_fails_only_under_require_gpu(box, cpu_image):
         True,
         0,
     )
+
+
+def test_a_dataset_is_shared_wherever_its_root_lies_and_keeps_the_runs_own_files(box, cpu_image):
+    (box.dir / "build.py").write_text("""
+import os, random
+from torch_geometric.data import Dataset
+
+class Split(Dataset):
+    processed_file_names = ["split.txt"]
+
+    def process(self):
+        open(self.processed_paths[0], "w").write(open(f"{self.root}/edges.csv").read() + os.urandom(4).hex())
+
+class Files(Dataset):
+    len = lambda self: len(os.listdir(self.root))
+
+for root in ("graphs", "/tmp/Cora", os.path.expanduser("~/pyg")):
+    os.makedirs(root, exist_ok=True)
+    open(f"{root}/edges.csv", "w").write("edges-")
+    Split(root)
+    print(open(f"{root}/processed/split.txt").read())
+os.mkdir("own"), open("own/0.pt", "w")
+print(len(Files("own")))
+""")
+    sweep = box.launch(box.job(f"{KEYS}command: python build.py\nsweep: {{n: [1, 2]}}"), "--json", timeout=250).json
+    first, second = (box.launch("logs", run["id"]).stdout for run in sweep["runs"])
+    assert (first, first.count("edges-"), first.split()[-1]) == (second, 3, "1")
+    assert [file for file in (*box.dir.rglob("*"), *Path(sweep["output_dir"]).rglob("*")) if file.is_symlink()] == []

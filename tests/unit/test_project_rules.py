@@ -12,6 +12,7 @@ from launcher.project.datasets import shared_folders
 from launcher.runs.secrets import MaskedOutput, mask
 
 CODE = [
+    *("models/gcn.py", "cls_token.yaml"),
     *("train.py", "run.sh", "Makefile", "Dockerfile.gpu", "pyproject.toml", "requirements-dev.txt", "params.json"),
     *("src/data/loader.py", "datasets/__init__.py", "datasets/ogb/arxiv.py", "datasets/cora.yaml", "results/plot.py"),
     *("conf/dataset/cora.yaml", "conf/wandb/default.yaml", "configs/results.json", "csrc/kernel.cu", "tokenizer.yaml"),
@@ -25,7 +26,7 @@ NOT_CODE = [
         "env/pyvenv.cfg",
         "env/lib/x.py",
         ".venv/x.py",
-        "ignored/x.py",
+        "ignored/lib/x.py",
     ),
     *(".env", "secrets.yaml", "hf_token", "credentials.json", "secrets.py", "plots.ipynb", "__pycache__/a.py"),
 ]
@@ -39,7 +40,7 @@ def make(folder, names):
 
 
 def test_code_is_source_and_configuration(tmp_path):
-    assert sorted(scan.find_code(make(tmp_path, CODE + NOT_CODE), {"ignored"})) == sorted(CODE)
+    assert sorted(scan.find_code(make(tmp_path, CODE + NOT_CODE), {"ignored", "models"})) == sorted(CODE)
 
 
 def test_a_tree_of_results_under_any_name_is_data_and_hides_no_package_beside_it(tmp_path, monkeypatch):
@@ -80,8 +81,16 @@ def test_a_dataset_folder_is_made_only_if_the_code_names_it(text, named):
 
 def test_what_a_shell_script_writes_and_appends_to():
     script = 'a >> "r.csv" 2>&1; b | tee -a ../log.txt; c >p_$SEED.json; cp -f x y.yaml; d > "$OUT"'
+    script += '; e >>logs/"$1".log; sed -i s/a/b/ z.yaml'
     assert rules.appended_by_shell(script, "/p/sub") == {"/p/sub/r.csv", "/p/log.txt"}
-    assert rules.written_by_shell(script, "/p") == {"/p/r.csv", "/log.txt", "/p/p_*.json", "/p/y.yaml"}
+    assert rules.written_by_shell(script, "/p") == {
+        "/p/r.csv",
+        "/log.txt",
+        "/p/p_*.json",
+        "/p/y.yaml",
+        "/p/logs/*.log",
+        "/p/z.yaml",
+    }
 
 
 @pytest.mark.parametrize(

@@ -47,29 +47,55 @@ def _in_shared_root(init: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*arguments: Any, **options: Any) -> None:
         bound = signature.bind(*arguments, **options)
         root = bound.arguments.get("root", signature.parameters["root"].default)
-        if not isinstance(root, (str, os.PathLike)) or "://" in str(root):
+        # One that neither downloads nor processes only reads its root, where the run may have put the files itself.
+        builds = any(getattr(arguments[0], name, True) for name in ("has_download", "has_process"))
+        if not builds or not isinstance(root, (str, os.PathLike)) or "://" in str(root):
             return init(*arguments, **options)
         own = os.path.realpath(os.path.expanduser(root))
-        shared = _outside_the_view(own)
+        shared = _shared_place(own)
         with _turn(shared):
-            if shared != own:
-                bound.arguments["root"] = shared
-                if os.path.isdir(f"{own}/raw") and not os.path.exists(f"{shared}/raw"):  # The run has fetched it.
-                    shutil.copytree(f"{own}/raw", f"{shared}/raw", symlinks=True)
-            return init(*bound.args, **bound.kwargs)
+            if shared == own:
+                return init(*arguments, **options)
+            bound.arguments["root"] = shared
+            _copy_inputs(own, shared)
+            init(*bound.args, **bound.kwargs)
+            return _link_results(own, shared)
 
     return wrapper
 
 
-def _outside_the_view(path: str) -> str:
-    """Return where a path of the run's view lies in the project itself."""
-    mounts = os.environ.get(reporting.VIEW_MOUNTS_VARIABLE)
-    if mounts is None or any(f"{path}/".startswith(f"{mount}/") for mount in mounts.splitlines()):
-        return path
-    for folder in (reporting.PROJECT_DIR, reporting.READ_ONLY_PROJECT_DIR):
-        if f"{path}/".startswith(f"{folder}/"):
-            return reporting.LIVE_PROJECT_DIR + path[len(folder) :]
-    return path
+def _shared_place(root: str) -> str:
+    """Return where all runs have a root that lies in a folder of this run's own: its view, its home or /tmp."""
+    with open("/proc/self/mounts", errors="surrogateescape") as table:
+        points = [line.split(" ")[1].replace("\\040", " ") for line in table]
+    mount = max((point for point in points if f"{root}/".startswith(f"{point.rstrip('/')}/")), key=len, default="/")
+    if mount in (reporting.PROJECT_DIR, reporting.READ_ONLY_PROJECT_DIR) and reporting.LIVE_PROJECT_DIR in points:
+        return reporting.LIVE_PROJECT_DIR + root[len(mount) :]
+    is_in_tmp = mount == "/" and f"{root}/".startswith("/tmp/") and not root.startswith("/tmp/tmp")  # Not mkdtemp's.
+    return os.environ.get(reporting.DATASETS_VARIABLE, "") + root if is_in_tmp or mount == reporting.HOME_DIR else root
+
+
+def _copy_inputs(own: str, shared: str) -> None:
+    """Share what the run has fetched into the root. Of a folder that has many uses, that is only `raw`."""
+    is_general = own in (os.getcwd(), "/tmp", reporting.PROJECT_DIR, reporting.HOME_DIR)
+    for name in os.listdir(own) if os.path.isdir(own) else ():
+        if not os.path.lexists(f"{shared}/{name}") and not os.path.islink(f"{own}/{name}"):
+            if os.path.isdir(f"{own}/{name}") and (name == "raw" or not is_general):
+                shutil.copytree(f"{own}/{name}", f"{shared}/{name}", symlinks=True)
+            elif not is_general:
+                shutil.copy2(f"{own}/{name}", f"{shared}/{name}")
+
+
+def _link_results(own: str, shared: str) -> None:
+    """Let the script find what was built under the root that it knows."""
+    try:
+        os.makedirs(own, exist_ok=True)
+        for name in set(os.listdir(shared)) - {_LOCK_FILE}:
+            if not os.path.lexists(f"{own}/{name}") and os.path.isdir(f"{shared}/{name}"):
+                reporting.add_line(f"{os.getpid()}{reporting.FILE_USE_SUFFIX}", f"linked 0 {own}/{name}")
+                os.symlink(f"{shared}/{name}", f"{own}/{name}")
+    except OSError as error:
+        reporting.log_error(f"cannot link {own} to the shared dataset: {error!r}")
 
 
 @contextmanager

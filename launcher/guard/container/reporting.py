@@ -9,6 +9,7 @@ ENDING_FILE = "ending"
 NO_GPU_FILE = "no-gpu"
 
 PROJECT_DIR = "/workspace/project"
+HOME_DIR = "/workspace/home"
 LIVE_PROJECT_DIR = "/.pyg-project"
 """In a run with a view, the project itself."""
 READ_ONLY_PROJECT_DIR = "/.pyg-project-read-only"
@@ -16,8 +17,8 @@ READ_ONLY_PROJECT_DIR = "/.pyg-project-read-only"
 
 GPU_VARIABLE = "LAUNCH_GPU"
 """Set in a job that has a GPU, and `required` under --require-gpu."""
-VIEW_MOUNTS_VARIABLE = "LAUNCH_VIEW_MOUNTS"
-"""Set in a run with a view: the mount points in it, one a line."""
+DATASETS_VARIABLE = "LAUNCH_DATASETS"
+"""The folder for the project's datasets whose roots would end with the run, as those in /tmp do."""
 
 REPORTS = os.path.join(os.path.dirname(os.path.abspath(__file__)), REPORTS_FOLDER)
 

@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import structs
+
 from launcher.errors import logger, suppress_and_log
 from launcher.guard.container.reporting import READ_ONLY_PROJECT_DIR
 from launcher.guard.notes import FileUse
@@ -27,7 +29,7 @@ from launcher.project.merge_rules import Action
 from launcher.project.rules import FolderKind
 from launcher.project.scan import find_code
 from launcher.project.view import Contents, View
-from launcher.runs.files import scripts
+from launcher.runs.files import reruns, scripts
 from launcher.runs.files.run_files import RunFiles
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
@@ -66,6 +68,7 @@ class JobFiles:
             self._activity.enter(self._root.id, wants_place=True, insists=True)
             return plan
         now = compare(self._project, self._code, self._activity.written())
+        now = structs.replace(now, added=[*now.added, *reruns.files_of_other_runs(run, self._state_dir)])
         needs_view = run.sweep or run.job.snapshot or files.view.exists() or files.resumes_view
         if self._activity.enter(self._root.id, wants_place=not (needs_view or now.changed or now.added)).in_place:
             return plan
@@ -83,11 +86,13 @@ class JobFiles:
         files = self._files(run)
         use = files.guard.file_use()
         files.remove_caches()
+        files.remove_dataset_links(use.links)
         if self._code is None:
             return run.code_hash
         edited = edits_of_unstored(self._project, self._code)
         if files.view.exists():
-            files.view.note_appended(use.appended)
+            overwritten = scripts.shell_files(run.job, self._code, self._store, rules.overwritten_by_shell)
+            files.view.note_appended(use.appended, use.overwritten | overwritten)
             files.view.strip(READ_ONLY_PROJECT_DIR, keep=self._code.files if run.job.snapshot else ())
         else:
             edited |= self._edits_seen_in_place(run.job, self._code, use)
@@ -111,10 +116,15 @@ class JobFiles:
         if self._root.job.snapshot:
             self._keep_for_resume(views.values())
         elif views:
-            for run_id, found in _describe(self._merge(views, self._folder), views).items():
+            outcome = self._merge(views, self._folder)
+            with suppress_and_log("note whose each file is", OSError):
+                reruns.note_owners(self._root, runs, outcome.moved, self._state_dir)
+            for run_id, found in _describe(outcome, views).items():
                 warnings[run_id] += found
-        self._note_written(_code_in(self._root.output_dir, self._project))
-        self._activity.leave(self._root.id)
+        self._note_written(_new_code_in(self._root.output_dir, self._project, self._root.submitted_at))
+        for name in self._activity.leave(self._root.id):
+            for run in (run for run in runs if run.state == "failed" and run.id in views):
+                warnings[run.id].append(f"the run found an empty folder {name}/, which was made for the runs to share")
         return warnings
 
     def remove_working_files(self, runs: Iterable[Record]) -> None:
@@ -124,6 +134,7 @@ class JobFiles:
             if files.view.exists():
                 files.view.remove()
         forget_steps(self._folder.merge_steps)
+        self._activity.leave(self._root.id)  # Also where `finish` has failed.
 
     @contextmanager
     def step(self, plan: Plan, image_env: Mapping[str, str]) -> Iterator[Plan]:
@@ -141,6 +152,7 @@ class JobFiles:
         try:
             yield plan
         finally:
+            files.remove_dataset_links(files.guard.file_use().links)
             if now:
                 files.view.strip(READ_ONLY_PROJECT_DIR)
                 self._merge({self._root.id: files}, folder)
@@ -222,12 +234,11 @@ class JobFiles:
         return edited
 
     def _note_written(self, names: Iterable[str]) -> None:
-        """Keep what a run wrote from being frozen as the next job's code. Source that it only changed stays code."""
-        frozen = self._code.files if self._code else {}
-        like_code = (name for name in names if rules.is_code(os.path.basename(name), FolderKind.CODE))
-        with suppress_and_log("note which files the job has written", OSError):
-            new = (name for name in like_code if not (rules.is_source(name) and name in frozen))
-            self._activity.note_written(self._root.id, new)
+        """Keep what a run wrote from being frozen as the next job's code."""
+        like_code = [name for name in names if rules.is_code(os.path.basename(name), FolderKind.CODE)]
+        if like_code and self._code:
+            with suppress_and_log("note which files the job has written", OSError):
+                self._activity.note_written(self._root.id, like_code, self._code.lasting_files)
 
     def _files(self, run: Record) -> RunFiles:
         return RunFiles(run, self._run_folder(run))
@@ -271,11 +282,16 @@ def _insists_on_project(job: Job) -> bool:
     return job.in_place or is_replaced or any(Path(job.code).is_relative_to(mount.source) for mount in around)
 
 
-def _code_in(output_dir: str, project: str) -> list[str]:
-    """Return what is named like code in an output folder that lies in the project."""
+def _new_code_in(output_dir: str, project: str, since: float) -> list[str]:
+    """Return what is new and named like code in an output folder that lies in the project."""
     if not output_dir.startswith(f"{project}/"):
         return []
-    return [f"{os.path.relpath(output_dir, project)}/{name}" for name in find_code(output_dir, ())]
+    new = (
+        name
+        for name, status in find_code(output_dir, ()).items()
+        if status.st_ctime > since and not rules.is_source(name)
+    )
+    return [f"{os.path.relpath(output_dir, project)}/{name}" for name in new]
 
 
 def _describe(outcome: Outcome, views: Mapping[str, RunFiles]) -> dict[str, list[str]]:

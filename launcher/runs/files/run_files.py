@@ -1,20 +1,20 @@
 """The files of one run: the project or a view of it, its home, and its guard's folder."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from launcher.errors import suppress_and_log
 from launcher.guard import GuardFolder, with_guard
 from launcher.guard.container.reporting import (
+    DATASETS_VARIABLE,
     GPU_VARIABLE,
     LIVE_PROJECT_DIR,
     READ_ONLY_PROJECT_DIR,
-    VIEW_MOUNTS_VARIABLE,
 )
 from launcher.host.folders import remove_tree
-from launcher.job import HOME_DIR, PROJECT_DIR, Mount
+from launcher.job import CACHE_DIR, HOME_DIR, PROJECT_DIR, Mount
 from launcher.plan.folders import make_output_dir
 from launcher.plan.model import Overlay, Plan
 from launcher.project import storage
@@ -53,6 +53,8 @@ class RunFiles:
             mounts.append(Mount(str(self._home), HOME_DIR))
         if job.gpus.count and not self._run.cpu_fallback and not job.session:
             env[GPU_VARIABLE] = "required" if self._run.require_gpu else "given"
+        if job.user == "caller":
+            env[DATASETS_VARIABLE] = f"{CACHE_DIR}/datasets/{storage.digest(os.fsencode(job.code))[:12]}"
         self.guard.install(job.user)
         return with_guard(replace(plan, env=plan.env | env, mounts=(*plan.mounts, *mounts)), self.guard.path, image_env)
 
@@ -64,14 +66,20 @@ class RunFiles:
         own = in_project(mounts)
         for name in (name for name in shared if own.isdisjoint(map(str, (name, *Path(name).parents)))):
             mounts[f"{PROJECT_DIR}/{name}"] = Mount(f"{project}/{name}", f"{PROJECT_DIR}/{name}")
-        env = {VIEW_MOUNTS_VARIABLE: "\n".join(f"{PROJECT_DIR}/{name}" for name in sorted(in_project(mounts)))}
         links = [] if has_overlay else [Mount(project, READ_ONLY_PROJECT_DIR, read_only=True)]
         return replace(
             plan,
-            env=plan.env | env,
             mounts=(*mounts.values(), Mount(project, LIVE_PROJECT_DIR), *links),
             overlay=Overlay(project, str(self.view.work_folder)) if has_overlay else None,
         )
+
+    def remove_dataset_links(self, links: Collection[str]) -> None:
+        """Remove the links to shared datasets, which the guard has made at these paths of the container."""
+        for target, folder in ((PROJECT_DIR, self.view.folder), (HOME_DIR, self._home)):
+            for link in (folder / Path(each).relative_to(target) for each in links if each.startswith(f"{target}/")):
+                with suppress_and_log(f"remove the link {link}", OSError):
+                    if link.is_symlink() and link.parent.resolve().is_relative_to(folder.resolve()):
+                        link.unlink()
 
     def remove_caches(self) -> None:
         """Remove the hidden files and folders of the run's home: caches, settings and logins."""

@@ -18,9 +18,10 @@ def shell_files(job: Job, code: FrozenCode, store: CodeStore, find: Callable[[st
 
 
 def dataset_folders_named(job: Job, code: FrozenCode, store: CodeStore) -> set[str]:
-    """Return the dataset folders that the job's command or code names."""
+    """Return the dataset folders that the job's command or code names, and would not mind finding empty."""
     texts = [_command_line(job), *(os.fsdecode(store.read(file)) for file in code.files.values())]
-    return {name for text in texts for name in rules.dataset_folders_named(text)}
+    named = {name for text in texts for name in rules.dataset_folders_named(text)}
+    return {name for name in named if not any(rules.asks_whether_it_exists(text, name) for text in texts)}
 
 
 def in_project(paths: Iterable[str]) -> set[str]:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from launcher.errors import LaunchError, folder_error, logger
 from launcher.guard import GuardFolder
-from launcher.project import git, rules, storage
+from launcher.project import git, storage
 from launcher.project.activity import ProjectActivity, Written
 from launcher.project.code import CodeStore, FrozenCode
 from launcher.project.freeze import freeze
@@ -46,7 +46,7 @@ def freeze_job(
     job, folder, store = record.job, RunFolder(settings.state_dir, record.id), CodeStore(settings.state_dir)
     if job.session:
         return None
-    own_folders = (settings.state_dir, settings.data_dir, record.output_dir)
+    own_folders = (settings.state_dir, settings.data_dir)
     skipped = ignored | {os.path.relpath(each, job.code) for each in own_folders}
     with store.lock():
         if same_as:
@@ -60,7 +60,8 @@ def freeze_job(
                     raise
                 logger.warning("the job's code is not stored: %s", error)
                 return None
-        earlier = [root_of(other) for other in record.after]
+        is_resumed = same_as and record.output_dir != str(folder.output)
+        earlier = [*map(root_of, record.after), *([same_as] if same_as and is_resumed else [])]
         saved = (storage.load(RunFolder(settings.state_dir, other).frozen_code, FrozenCode) for other in earlier)
         follows = frozenset([record.id, *earlier]).union(*(each.follows for each in saved if each))
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -96,7 +97,10 @@ def _written_by_runs(state_dir: str, project: str) -> dict[str, Written]:
     activity = ProjectActivity(state_dir, project)
     written = dict(activity.written())
     for job_id in (job_id for job_id, presence in activity.jobs().items() if presence.in_place):
-        for name in GuardFolder(RunFolder(state_dir, job_id).guard).file_use().written:
-            if not rules.is_source(name) and (status := storage.status_of(f"{project}/{name}")):
-                written[name] = Written(job_id, status.st_size, status.st_mtime_ns)
+        folder = RunFolder(state_dir, job_id)
+        code = storage.load(folder.frozen_code, FrozenCode)
+        kept = code.lasting_files if code else ()
+        for name in GuardFolder(folder.guard).file_use().written:
+            if status := storage.status_of(f"{project}/{name}"):
+                written[name] = Written(job_id, status.st_size, status.st_mtime_ns, name in kept)
     return written
