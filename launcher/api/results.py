@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from launcher.api.records import reconcile_all
+from launcher.job.shell import quote
+from launcher.runs.metrics.values import as_value
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.settings.load import settings_to_follow_jobs
 from launcher.tables.columns import fractions
+from launcher.tables.identity import one_for_each_file
 from launcher.tables.points import Point, points_of
 from launcher.tables.rows import Result, rows_of, sorted_by
 from launcher.tables.run_settings import experiment_of
@@ -34,8 +37,8 @@ def results(
 ) -> list[Result]:
     """Return a row for each run of these jobs and sweeps, or for each group that differs only in `mean_over`.
 
-    `sort` names a metric, whose highest value comes first unless `ascending`. With `reruns`, the latest success among
-    a run and its reruns counts.
+    `sort` names a metric, whose highest value comes first unless `ascending`. With `reruns`, those fill in
+    the points that had not succeeded.
     """
     return results_table(ids, [mean_over] if isinstance(mean_over, str) else mean_over, sort, ascending, reruns).rows
 
@@ -55,9 +58,31 @@ def results_table(
     related += [history.get(root, with_runs=False) for root in other_roots]
     related = [replace(each, runs=tuple(history.runs_of(each))) if each.is_sweep else each for each in related]
     points = points_of(named, related, reruns)
-    rows, warnings = rows_of(points, mean_over)
-    notes = [*_notes(points), *(_reruns_left_out(points, related) if reruns else ()), *warnings]
-    return Table(sorted_by(rows, sort, ascending) if sort else rows, notes, fractions(points))
+    measured = [_with_numbers(point) for point in one_for_each_file(points)]
+    rows, warnings = rows_of(measured, mean_over)
+    notes = [
+        *_namesakes(ids, named, history),
+        *_notes(points),
+        *(_reruns_left_out(points, related) if reruns else ()),
+        *warnings,
+    ]
+    return Table(sorted_by(rows, sort, ascending) if sort else rows, notes, fractions(measured))
+
+
+def _with_numbers(point: Point) -> Point:
+    """A record may hold a number as text, as its file gave it."""
+    if point.run is None or (metrics := {k: as_value(v) for k, v in point.run.metrics.items()}) == point.run.metrics:
+        return point
+    return replace(point, run=replace(point.run, metrics=metrics))
+
+
+def _namesakes(typed: Sequence[str], named: Sequence[Record], history: History) -> Iterator[str]:
+    families = {record.rerun_of or record.root for record in named}
+    for name, record in zip(typed, named, strict=True):
+        others = history.with_name(name) if name == record.name else ()
+        if count := sum((other.rerun_of or other.root) not in families for other in others):
+            everything = f"launch results $(launch history -q --name {quote(name)})"
+            yield f"this is {record.id}, one of {count + 1} jobs named {name}; for all of them: {everything}"
 
 
 def _notes(points: Sequence[Point]) -> Iterator[str]:

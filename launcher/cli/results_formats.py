@@ -53,8 +53,9 @@ def render(rows: Sequence[Result], form: str, mean_over: Sequence[str], digits: 
 
 
 def _parameter_names(rows: Sequence[Result]) -> list[str]:
-    """Return the parameters that differ between the rows, or all if none does."""
-    return differing([row.parameters for row in rows]) or list(rows[0].parameters)
+    """Return the parameters that differ between the rows, or all if none does. The dataset is always named."""
+    names = differing([row.parameters for row in rows]) or list(rows[0].parameters)
+    return ["dataset", *names] if "dataset" in rows[0].parameters and "dataset" not in names else names
 
 
 def _repeats_parameter(rows: Sequence[Result], name: str) -> bool:

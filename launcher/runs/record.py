@@ -272,6 +272,8 @@ class Record:
     """The jobs that `--after` named. In `after`, their reruns may stand in for them."""
     usage_counted_until: float | None = None
     samples: Samples | None = None
+    metrics_by_file: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """If it wrote several files of metrics. `metrics` has the newest one's."""
     recovery: RecoveryInfo | None = None
     """On the record that was submitted, while it has a supervisor. Records from version 0.1 have none."""
 
@@ -336,7 +338,7 @@ class Record:
 
 _NOT_IN_JSON = (
     *("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "updated_demand"),
-    *("is_held_by_user", "usage_counted_until", "samples", "recovery", "requested_after"),
+    *("is_held_by_user", "usage_counted_until", "samples", "metrics_by_file", "recovery", "requested_after"),
 )
 _KNOWN_NAMES = {
     key: {each.value for each in names}

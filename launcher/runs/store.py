@@ -119,6 +119,10 @@ class History:
             "sweep IS NULL AND submitted >= ? ORDER BY submitted DESC LIMIT ?", [since, limit or -1]
         )
 
+    def with_name(self, name: str) -> Iterator[Record]:
+        """Yield the jobs and sweeps of that name, without their runs."""
+        yield from self._in_batches("sweep IS NULL AND name = ?", [name])
+
     def with_reruns(self, first_ids: Collection[str]) -> list[Record]:
         """Return these jobs and sweeps and all their reruns, without their runs, oldest first."""
         among = "IN (SELECT value FROM json_each(?1))"

@@ -18,8 +18,10 @@ class Point:
 
     job: Job
     run: Record | None = None
-    """The latest that succeeded with metrics, else that succeeded, else the latest. None if the history lacks it."""
+    """The named job's own if that succeeded, else the first rerun that did, else the latest. None if there is none."""
     is_from_rerun: bool = False
+    file: str | None = None
+    """Of a run that wrote several files of metrics, the one that this point stands for."""
 
     @property
     def state(self) -> str:
@@ -40,14 +42,15 @@ def points_of(named: Sequence[Record], related: Sequence[Record], reruns: bool) 
     families: dict[str, _Family] = defaultdict(_Family)
     for record in related:
         families[first_id(record)].add(record)
-    points: dict[tuple[str, _Key], Point] = {}
-    for first, whole in dict.fromkeys((first_id(each), families[first_id(each)].whole(each)) for each in named):
-        for key, job in families[first].jobs[whole].items():
-            points.setdefault((first, key), Point(job))
-    for first, family in families.items():
-        for key, run in family.runs:
-            if (first, key) in points:
-                _offer(points[first, key], run)
+    # Where a job and its rerun are both named, equal code is one measurement, and other code another.
+    points: dict[tuple[str, _Key, str | None], Point] = {}
+    for record in named:
+        family = families[first_id(record)]
+        for key, job in family.jobs[family.whole(record)].items():
+            point = _point(job, family.runs[key], record)
+            identity = (first_id(record), key, point.run.code_hash if point.run else None)
+            if identity not in points or _order(point) > _order(points[identity]):
+                points[identity] = point
     return list(points.values())
 
 
@@ -57,7 +60,8 @@ class _Family:
     def __init__(self) -> None:
         self.jobs: dict[str, dict[_Key, Job]] = {}
         """The points that each job, sweep and run asked for, by its id."""
-        self.runs: list[tuple[_Key, Record]] = []
+        self.runs: dict[_Key, list[Record]] = defaultdict(list)
+        """Of each point, the oldest first."""
         self._submissions: list[str] = []
         self._duplicates_before: dict[str | None, int] = {}
 
@@ -71,7 +75,7 @@ class _Family:
             self.jobs[record.id][key] = job
             if run:
                 self.jobs[run.id] = {key: job}
-                self.runs.append((key, run))
+                self.runs[key].append(run)
                 self._duplicates_before[run.id] = duplicates_before
 
     def whole(self, record: Record) -> str:
@@ -94,10 +98,19 @@ def _requested_points(sweep: Record) -> Iterator[tuple[Job, int, Record | None]]
         counts[values] += 1
 
 
-def _offer(point: Point, run: Record) -> None:
-    if point.run is None or _rank(run) >= _rank(point.run):
-        point.is_from_rerun = point.run is not None
-        point.run = run
+def _point(job: Job, runs: Sequence[Record], named: Record) -> Point:
+    """Choose among a point's runs, so that no later rerun changes a result that the named job has reported."""
+    best = max(map(_rank, runs), default=None)
+    equals = [run for run in runs if _rank(run) == best]
+    if not equals:
+        return Point(job)
+    own = (run for run in equals if named.id in (run.id, run.root))
+    run = next(own, equals[0]) if equals[0].state == "succeeded" else equals[-1]
+    return Point(job, run, is_from_rerun=run is not runs[0])
+
+
+def _order(point: Point) -> tuple[tuple[bool, bool], float]:
+    return (_rank(point.run), point.run.submitted_at) if point.run else ((False, False), 0)
 
 
 def _rank(run: Record) -> tuple[bool, bool]:

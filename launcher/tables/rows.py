@@ -9,8 +9,10 @@ from typing import Any, TypeGuard
 
 from launcher.errors import LaunchError, usage_error
 from launcher.job import sweep_key
+from launcher.runs.metrics.values import is_undefined
 from launcher.runs.record import EDITED, Record
 from launcher.tables.groups import split_off_numbers, without
+from launcher.tables.identity import reported_texts, splits_by_code, with_code_and_file, with_texts
 from launcher.tables.points import Point
 from launcher.tables.run_settings import RunSettings, differing, parse_number, shown_settings
 
@@ -44,16 +46,22 @@ def rows_of(points: Sequence[Point], mean_over: Sequence[str]) -> tuple[list[Res
     """Return a row for each point, or for each group that differs only in those parameters, and some warnings."""
     # A rerun may have another name than its run, which must not take it out of its mean.
     settings = shown_settings([point.run.job if point.run and not mean_over else point.job for point in points])
+    settings = with_code_and_file(points, settings)
+    texts = reported_texts(points, settings) if mean_over else [{} for _ in points]
     swept = {name for point in points for name in point.job.sweep}
     for option in dict.fromkeys(name.lstrip("-") for name in mean_over):
         settings = settings if option in swept else split_off_numbers(option, settings)
-    averaged = _averaged(mean_over, settings)
-    rest = without(averaged, settings)
-    shown = swept | set(differing(rest))
+    everything = [each | own for each, own in zip(settings, texts, strict=True)]
+    averaged = _averaged(mean_over, everything)
+    texts = [{name: value for name, value in each.items() if name not in averaged} for each in texts]
+    rest = with_texts(without(averaged, settings), texts, [point.state == "succeeded" for point in points])
+    shown = swept.union(differing(rest), *texts)
     groups: dict[object, list[int]] = {}
     for number, each in enumerate(rest):
         groups.setdefault(frozenset(each.items()) if averaged else number, []).append(number)
-    rows, warnings = [], []
+    rows, warnings = [], list[str]()
+    if averaged and splits_by_code(rest):
+        warnings.append("some rows differ only in their code; to join them, add --mean-over code")
     for numbers in groups.values():
         members = [points[number] for number in numbers]
         runs = [point.run for point in members if point.run]
@@ -63,10 +71,12 @@ def rows_of(points: Sequence[Point], mean_over: Sequence[str]) -> tuple[list[Res
         )
         parameters = {name: value for name, value in rest[numbers[0]].items() if name in shown}
         rows.append(Result(parameters, metrics, tuple(run.id for run in runs), dict(Counter(p.state for p in members))))
-        values = [tuple(settings[n].get(name) for name in averaged) for n in numbers if points[n].state == "succeeded"]
+        values = [
+            tuple(everything[n].get(name) for name in averaged) for n in numbers if points[n].state == "succeeded"
+        ]
         if len(set(values)) < len(values):
             warnings.append(f"a mean has several runs with the same {', '.join(averaged)}")
-        warnings += _code_warnings(succeeded)
+        warnings += () if "code" in averaged else _code_warnings(succeeded)
     return rows, list(dict.fromkeys(warnings))
 
 
@@ -80,7 +90,7 @@ def sorted_by(rows: Sequence[Result], name: str, ascending: bool) -> list[Result
         value = row.metrics.get(name) if name in metrics else row.parameters.get(name)
         if (number := figure(value) if name in metrics else parse_number(value or "")) is not None:
             numbers.append((number, row))
-        elif isinstance(value, str | bool) and not _is_undefined(value):
+        elif isinstance(value, str | bool) and not is_undefined(value):
             texts.append((str(value).casefold(), row))
         else:
             others.append(row)
@@ -113,9 +123,7 @@ def unknown_metric(kind: str, name: str, known: Iterable[str], rows: Sequence[Re
 def _code_warnings(runs: Sequence[Record]) -> Iterator[str]:
     hashes = {run.code_hash for run in runs}
     if None not in hashes:
-        if len(hashes) > 1:
-            yield "a mean has runs of different code"
-        elif len(runs) > 1 and str(*hashes).endswith(EDITED):
+        if len(runs) > 1 and any(str(each).endswith(EDITED) for each in hashes):
             yield "a mean has runs whose code was edited while they ran"
     elif len({run.git_commit for run in runs}) > 1:
         yield "a mean has runs of several commits"
@@ -141,10 +149,5 @@ def _means(metrics: Sequence[dict[str, Any]]) -> dict[str, Mean]:
         std = statistics.stdev(values) if values[1:] else None
         return Mean(statistics.fmean(values) if values else None, std, len(values))
 
-    names = (name for each in metrics for name, value in each.items() if is_number(value) or _is_undefined(value))
+    names = (name for each in metrics for name, value in each.items() if is_number(value) or is_undefined(value))
     return {name: mean(name) for name in dict.fromkeys(names)}
-
-
-def _is_undefined(value: Any) -> bool:
-    """Tell whether a metric's value stands where a number would: NaN, infinity or null."""
-    return value is None or str(value).lower().lstrip("+-") in ("nan", "inf", "infinity")

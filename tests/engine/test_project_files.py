@@ -343,3 +343,11 @@ def test_results_in_a_read_only_folder_move_too(box):
     box.dir.chmod(0o777)
     done = box.launch(box.job(THREE + "command: mkdir o; echo >o/${{ n }}; chmod -R a-w o"), "--json", user=2001)
     assert (done.json["warnings"], sorted(os.listdir(box.dir / "o"))) == ([], ["1", "2", "3"])
+
+
+@one_kind
+def test_a_job_that_writes_several_files_of_metrics_has_a_row_for_each(box):
+    script = """for n in 1 2; do mkdir $n; echo "{\\"acc\\": \\"$n\\"}" >$n/m.json; done"""
+    box.launch(box.job(f"gpus: 0\nmetrics: '*/m.json'\ncommand: |\n  {script}"))
+    rows = [(row["parameters"], row["metrics"]) for row in box.launch("results", "job", "--json").json]
+    assert rows == [({"file": "1/m.json"}, {"acc": 1}), ({"file": "2/m.json"}, {"acc": 2})]

@@ -135,6 +135,7 @@ class Disk:
             add_output=lambda *_: None,
             warnings=lambda _: [],
             secrets=(),
+            by_file=dict,
         )
 
     def logged_until(self, run_id):

@@ -16,6 +16,7 @@ from launcher import LaunchError, load
 from launcher.job import Job
 from launcher.runs.log import LogReader, LogWriter, Stream
 from launcher.runs.metrics import MetricsReader, output
+from launcher.runs.metrics.output import OutputMatcher
 from launcher.runs.record import AttemptResult, Record
 
 PATTERNS = {"val": r"Val: ([\d.]+)", "test": r"^Test: (\S+)$"}
@@ -186,3 +187,26 @@ def test_tail_gives_the_last_lines(tmp_path_factory, frames, count):
     writer.close()
     shown = b"".join(data for stream, data in LogReader(file).tail(count) if stream is Stream.STDOUT)
     assert shown.decode() == "".join("".join(frames).splitlines(keepends=True)[-count:] if count else [])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "output", "value"),
+    [
+        (r"Loss: ([\d.]+)", "Loss: 3.2e-05", 3.2e-05),
+        (r"Loss: ([\d.]+)", "Loss: 0.5\nLoss: nan", "nan"),
+        (r"Loss: (\d+\.\d+)", "Loss: 0.5\nLoss: -inf", "-inf"),
+        (r"Loss: ([0-9.]+)", "Loss: 0.5\nLoss: info", 0.5),
+        (r"R2: (?P<value>[\d.]+)", "R2: -0.25.", -0.25),
+        (r"R2\D+([\d.]+)", "R2 = -1.5", -1.5),
+        (r"Loss.*([\d.]+)", "Loss is 3.2e-05", 3.2e-05),
+        (r"fold-(\d+)", "fold-3", 3),
+        (r"(\d+)/50", "Epoch 7/50", 7),
+        (r"id (\d{2})", "id 1234", 12),
+        ("Val: {number}%", "Val: 71.5%", 71.5),
+        (r"Val: (\S+)", "Val: 71.5%", 71.5),
+    ],
+)
+def test_a_group_that_asks_for_a_number_gets_all_of_it(pattern, output, value):
+    matcher = OutputMatcher({"x": pattern})
+    matcher.add(1, output.encode())
+    assert matcher.values(is_final=True) == {"x": value}

@@ -168,8 +168,8 @@ def test_a_rerun_with_another_image_or_other_data_has_its_own_row(store, column,
 def test_a_rerun_is_shown_under_its_own_name(store):
     first, other = (store({"command": "t", "name": name}, 0.1) for name in ("first", "other"))
     again = store({"command": "t", "name": "again"}, 0.2, rerun_of=first)
-    for named in (first, again):
-        assert [row.parameters["name"] for row in launcher.results(named, other)] == ["again", "other"]
+    for named, name in ((first, "first"), (again, "again")):
+        assert [row.parameters["name"] for row in launcher.results(named, other)] == [name, "other"]
 
 
 @pytest.mark.parametrize(("option", "column"), [("--edge-dropout", "edge-dropout"), ("--p", "--p")])
@@ -247,7 +247,7 @@ def test_a_mean_over_text_finds_it_in_paths(store):
     [
         ({"git_commit": "a"}, {"git_commit": "b"}, ["several commits"]),
         ({"git_dirty": False}, {"git_dirty": True}, ["uncommitted changes"]),
-        ({"code_hash": "a"}, {"code_hash": "b"}, ["different code"]),
+        ({"code_hash": "a"}, {"code_hash": "b"}, ["add --mean-over code"]),
         ({"code_hash": "a-edited"}, {"code_hash": "a-edited"}, ["edited while they ran"]),
         ({"code_hash": "a", "git_commit": "a"}, {"code_hash": "a", "git_commit": "b"}, []),
         ({"git_dirty": False}, {"git_dirty": False}, []),
@@ -273,8 +273,8 @@ def test_a_metric_that_is_nan_in_every_run_stays_in_a_mean(store):
     sweep = store(GRID, *[{"acc": 0.5, "loss": "nan", "device": "cpu"}] * 6)
     assert launcher.results(sweep, mean_over="seed")[0].metrics == {"acc": Mean(0.5, 0, 3), "loss": Mean(None, None, 0)}
     assert "0.1  nan (n=0)  3" in printed("results", sweep, "--mean-over=seed", "--columns=loss", "--sort=loss")
-    with pytest.raises(launcher.LaunchError, match="no run has the numeric column 'device'"):
-        printed("results", sweep, "--mean-over=seed", "--columns=device")
+    with pytest.raises(launcher.LaunchError, match="no run has the numeric column 'gpu'"):
+        printed("results", sweep, "--mean-over=seed", "--columns=gpu")
 
 
 def test_text_is_sorted_after_numbers(store):
@@ -353,3 +353,57 @@ def test_history_filters_before_it_limits(store):
     assert printed("history", "-q", "--state", "lost,failed", "--since", "2020-01-01").split() == [old]
     assert printed("history", "--name", "gcn-b").endswith("python gcn.py --lr 1  acc=0.8125\n")
     assert [record.id for record in launcher.records(1, state="failed")] == [old]
+
+
+def means(*ids, over="seed"):
+    return [(row.parameters, row.metrics["acc"].mean) for row in launcher.results(*ids, mean_over=over)]
+
+
+def seeds(*numbers):
+    return {"name": "tune", "command": "t ${{ seed }}", "sweep": {"seed": list(numbers)}}
+
+
+def test_other_code_is_another_row_until_the_mean_is_over_it(store):
+    ids = store(seeds(0, 1), 0.25, 0.75, code_hash="old"), store(seeds(2, 3), 1, 1, code_hash="new")
+    assert means(*ids) == [({"code": "old"}, 0.5), ({"code": "new"}, 1)]
+    assert means(*ids, over=["seed", "code"]) == [({}, 0.75)]
+
+
+def test_two_datasets_are_never_averaged_and_a_time_keeps_nothing_apart(store):
+    reports = [{"acc": n, "dataset": name, "at": f"12:0{n}"} for n, name in enumerate(["Cora", "Cora", "generated"])]
+    sweep = store(seeds(0, 1, 2, 3), *reports, "failed")
+    assert means(sweep) == [({"dataset": "Cora"}, 0.5), ({"dataset": "generated"}, 2)]
+    assert runs(sweep, mean_over="seed") == ["a1-1 a1-2 a1-4", "a1-3"]
+    assert means(sweep, over=["seed", "dataset"]) == [({}, 1)]
+
+
+def test_a_table_of_means_names_its_one_dataset(store):
+    sweep = store(GRID, *[{"acc": 1, "dataset": "generated"}] * 6)
+    assert printed("results", sweep, "--mean-over", "seed").split()[:2] == ["dataset", "lr"]
+
+
+def test_numbers_that_were_stored_as_text_have_a_mean(store):
+    assert means(store(seeds(0, 1), {"acc": "70.5"}, {"acc": "71.5%"})) == [({}, 71)]
+
+
+def test_a_rerun_changes_nothing_that_has_succeeded_and_a_fix_shows_as_a_second_row(store):
+    first = store(seeds(0, 1), 0.25, "failed", code_hash="old")
+    again = store(seeds(0, 1), 1, 0.75, code_hash="new", rerun_of=first)
+    store(seeds(0, 1), 0, 0, code_hash="newer", rerun_of=first)
+    assert means(first) == [({"code": "old"}, 0.25), ({"code": "new"}, 0.75)]
+    assert means(again) == [({}, 0.875)]
+
+
+def test_each_file_of_metrics_is_a_row(store):
+    job = store({"command": "t"}, 2, metrics_by_file={"0/m.json": {"acc": 1}, "1/m.json": {"acc": 2}})
+    rows = [(row.parameters, row.metrics) for row in launcher.results(job)]
+    assert rows == [({"file": "0/m.json"}, {"acc": 1}), ({"file": "1/m.json"}, {"acc": 2})]
+    assert means(job, over="file") == [({}, 1.5)]
+
+
+def test_a_name_of_several_jobs_says_how_to_take_them_all(store):
+    store(seeds(0, 1), 1, 1), store(seeds(2, 3), 1, 1)
+    assert notes("tune") == [
+        "this is a2, one of 2 jobs named tune; for all of them: launch results $(launch history -q --name tune)"
+    ]
+    assert notes("a2") == []

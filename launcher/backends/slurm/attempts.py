@@ -126,7 +126,7 @@ class SlurmAttempts:
                 request.srun(), take_output, request.srun_env(), self._deadline(), publish_metrics, request.secrets
             )
         finally:
-            self.record = replace(self.record, metrics=reader.read(is_final=True))
+            self.record = replace(self.record, metrics=reader.read(is_final=True), metrics_by_file=reader.by_file())
             with suppress_and_log("tidy the run's files", OSError, LaunchError):
                 if (code_hash := self._files.end_attempt(self.record)) != self.record.code_hash:
                     self.record = replace(self.record, code_hash=code_hash)

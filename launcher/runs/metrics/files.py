@@ -15,15 +15,15 @@ MAX_BYTES = 64 * 1024
 _MAX_MATCHES = 1000
 
 
-def newest_file(folder: str, name: str, written_since: float) -> str | None:
-    """Return the latest file of that name in the folder. A `*` stands for any part of one name."""
+def find_files(folder: str, name: str, written_since: float) -> list[str]:
+    """Return the files of that name in the folder, the latest last. A `*` stands for any part of one name."""
     pattern = "*".join(map(glob.escape, name.lstrip("/").split("*")))
     files = islice(glob.iglob(os.path.join(glob.escape(folder), pattern)), _MAX_MATCHES)
     written = {}
     for file in filter(os.path.isfile, files):
         with suppress_and_log(f"look at {file}", OSError):
             written[file] = os.path.getmtime(file)
-    return max((file for file, at in written.items() if at >= written_since), key=written.__getitem__, default=None)
+    return sorted((file for file, at in written.items() if at >= written_since), key=written.__getitem__)
 
 
 def read_file(file: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from launcher.job.patterns import compile_pattern
+from launcher.job.patterns import asks_for_a_number, compile_pattern, whole_number
 from launcher.runs.metrics.values import parse_value
 
 _BLOCK_BYTES = 64 * 1024
@@ -107,6 +107,8 @@ class OutputMatcher:
             for name, pattern in self._patterns.items():
                 if found := _last_value(pattern, block, give_up_at=began + self._spare_s):
                     value, position = found
+                    if asks_for_a_number(self._texts[name]):
+                        value = whole_number(block[max(position - _OVERLAP_BYTES, 0) : position], value)
                     match = _Text(value, text.line + block.count(b"\n", 0, position))
                     self._matches[name] = max(match, self._matches.get(name, match), key=lambda each: each.line)
         except TimeoutError:
@@ -115,7 +117,7 @@ class OutputMatcher:
 
 
 def _last_value(pattern: Any, block: bytes, give_up_at: float) -> tuple[bytes, int] | None:
-    """Return the last match's value and position.
+    """Return the last match's value, and where that begins.
 
     Searches ever larger parts of the block from its end, since a call into RE2 for every match would be slow.
     """
@@ -124,8 +126,8 @@ def _last_value(pattern: Any, block: bytes, give_up_at: float) -> tuple[bytes, i
         start, found = block.rfind(b"\n", 0, max(end - length, 0)) + 1, None
         _check_time(give_up_at)
         for match in pattern.finditer(block[start:end]):
-            if value := next(filter(None, match.groups()), None):
-                found = bytes(value), start + match.start()
+            if group := next((number for number, value in enumerate(match.groups(), 1) if value), None):
+                found = bytes(match[group]), start + match.start(group)
             _check_time(give_up_at)
         if found:
             return found

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from launcher.errors import logger
+from launcher.errors import logger, suppress_and_log
 from launcher.job import PROJECT_DIR
 from launcher.job.command import fill
-from launcher.runs.metrics.files import newest_file, read_file
+from launcher.runs.metrics.files import find_files, read_file
 from launcher.runs.metrics.output import OutputMatcher
 from launcher.runs.record import Record
 from launcher.runs.secrets import mask
@@ -49,10 +49,7 @@ class MetricsReader:
 
     def read(self, is_final: bool = False) -> dict[str, Any]:
         """Return the metrics as they stand. What cannot be read now, as half a file, keeps its earlier value."""
-        # An older file is from the run whose folder this one has resumed.
-        file = (
-            newest_file(self._run.output_dir, self._name, written_since=self._run.submitted_at) or self._beside_code()
-        )
+        file = next(reversed(self._files().values()), None)
         self._file_problem = (
             f"the job has not written {self._name} in its output folder or beside its code" if self._is_named else None
         )
@@ -70,18 +67,31 @@ class MetricsReader:
                     logger.info("%s", self._file_problem)
         return self._run.metrics | self._from_file | self._matcher.values(is_final)
 
+    def by_file(self) -> dict[str, dict[str, Any]]:
+        """Return the metrics of each file, if the attempt has written several that match, as Hydra's `-m` does."""
+        since, found = max((each.finished_at for each in self._run.attempt_results), default=0), {}
+        for name, file in sorted(self._files().items()):
+            with suppress_and_log(f"read {name}", OSError, ValueError, RecursionError):
+                if os.path.getmtime(file) >= since:
+                    found[name] = {key: self._masked(value) for key, value in read_file(file).items()}
+        return found if len(found) > 1 else {}
+
     def _masked(self, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         return mask(value.encode(errors="surrogatepass"), self.secrets).decode(errors="surrogatepass")
 
-    def _beside_code(self) -> str | None:
-        """Look in the run's view, or in the project. Under `snapshot: false`, any run may write there."""
+    def _files(self) -> dict[str, str]:
+        """Return the matching files by their names, the latest last: in the output folder, or else beside the code."""
         run = self._run
-        if not run.code_hash or (run.job.in_place and not self._is_named):
-            return None
-        workdir = run.job.workdir.removeprefix(PROJECT_DIR) if run.job.on_host(run.job.workdir) else ""
-        return newest_file(run.code_dir + workdir, self._name, written_since=self._began_at - _CLOCK_TICK_S)
+        places = {run.output_dir: run.submitted_at}  # An older file is from the run whose folder this one has resumed.
+        if run.code_hash and (self._is_named or not run.job.in_place):  # Under `snapshot: false`, any run writes there.
+            workdir = run.job.workdir.removeprefix(PROJECT_DIR) if run.job.on_host(run.job.workdir) else ""
+            places[run.code_dir + workdir] = self._began_at - _CLOCK_TICK_S
+        for folder, since in places.items():
+            if files := find_files(folder, self._name, since):
+                return {os.path.relpath(file, folder): file for file in files}
+        return {}
 
     def warnings(self, has_succeeded: bool) -> list[str]:
         """After the final reading, say why metrics are missing or in doubt. A job that failed may well have none."""

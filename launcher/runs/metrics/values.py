@@ -5,16 +5,28 @@ import re
 from typing import Any
 
 _MAX_TEXT = 200
-_NUMBER = re.compile(r"([-+]?(?:[0-9]{1,30}(\.[0-9]+)?|(\.[0-9]+))([eE][-+]?[0-9]+)?)\.?")
+_NUMBER = re.compile(r"([-+]?(?:[0-9]{1,30}(\.[0-9]+)?|(\.[0-9]+))([eE][-+]?[0-9]+)?)(?:\.| ?%)?")
 
 
 def as_value(value: Any) -> Any:
-    """Return a plain value as a record keeps it: NaN and infinity as text."""
+    """Return a plain value as a record keeps it: a number that is given as text as a number, and NaN as text."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
+        return parse_value(value)
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def is_undefined(value: Any) -> bool:
+    """Tell whether a metric's value stands where a number would: NaN, infinity or null."""
+    return value is None or str(value).lower().lstrip("+-") in ("nan", "inf", "infinity")
+
+
+def is_text(value: Any) -> bool:
+    """Tell whether a metric's value is a word, such as a dataset's name."""
+    return isinstance(value, str) and not is_undefined(value)
+
+
 def parse_value(text: str) -> Any:
-    r"""Parse text as a number if it is one. A full stop may follow, since `[\d.]+` takes that of a sentence too."""
+    """Parse text as a number if it is one. A full stop or a percent sign may follow."""
     number = _NUMBER.fullmatch(text.strip())
     if number is None:
         return text.strip()[:_MAX_TEXT]
