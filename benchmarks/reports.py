@@ -13,13 +13,15 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, interleaved, ratio
 from benchmarks.stage import LAUNCH, Stage, TrialError, stage
+from launcher.results.series import PRINTED, Segment
+from launcher.results.stored import SeriesFile
 from launcher.runs.record import new_id
 from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.scheduling.usage import Amount
 from tests.bench.runs import history, recorded
 
-RATES, SEEDS, PAST, USERS = 10, 10, 500, 10
+RATES, SEEDS, PAST, USERS, STEPS = 10, 10, 500, 10, 1000
 
 _RESULTS = "results", "grid", "--mean-over", "seed", "--sort", "test"
 _USAGE = "usage", "--since", "365d"
@@ -37,7 +39,30 @@ def measure(quick: bool) -> list[Figure]:
             name: interleaved(rounds, *(partial(box.timed, LAUNCH, *words) for box in (large, small)))
             for name, words in commands.items()
         }
-    return [ratio(name, ours, f"1/{factor} of that", base, at_most=factor) for name, (ours, base) in samples.items()]
+        selecting, plain = interleaved(
+            rounds, *(partial(large.timed, LAUNCH, *_RESULTS, *more) for more in (("--max", "val"), ()))
+        )
+    return [
+        *(ratio(name, ours, f"1/{factor} of that", base, at_most=factor) for name, (ours, base) in samples.items()),
+        ratio(f"that `results` with `--max`, over {STEPS:,} steps a run", selecting, "without", plain, at_most=2),
+        _following(quick),
+    ]
+
+
+def _following(quick: bool) -> Figure:
+    """The supervisor's peak, as it reports to its own `notify` command when the job has ended."""
+    keys = "gpus: 0\nmetrics: {epoch: 'Epoch: {number}', val: 'Val: {number}'}\nobjective: {max: val}"
+    lines, peaks = (1000, 10_000) if quick else (30_000, 300_000), []
+    with stage() as box:
+        for count in lines:
+            notify = f"notify: grep VmHWM /proc/$PPID/status >{box.root}/peak"
+            job = box.job(f"{keys}\n{notify}\ncommand: |\n  seq {count} | sed 's/.*/Epoch: & Val: 0.&/'")
+            if json.loads(box.succeed(LAUNCH, job, "--json"))["best_step"] != count - 1:
+                raise TrialError("the best step was not found")
+            peaks.append(int((box.root / "peak").read_text().split()[1]) / 1024)
+    ours, beside = f"{peaks[1]:.0f} MB", f"a tenth of that: {peaks[0]:.0f} MB"
+    measure, times = f"peak RSS of the supervisor of a run with {lines[1]:,} steps", peaks[1] / peaks[0]
+    return Figure(measure, ours, beside, f"{times:.2f} times", "constant", times < 1.1)
 
 
 @contextmanager
@@ -80,3 +105,8 @@ def _add_history(box: Stage, rates: int, past: int) -> None:
         replace(run, **outcome, metrics={name: chance.random() for name in ("loss", "val", "test")})
         for run in history(box).get(sweep_id).runs_or_self
     )
+    for run in history(box).get(sweep_id).runs_or_self:
+        columns = {name: [chance.random() for _ in range(STEPS)] for name in ("loss", "val", "test")}
+        series = SeriesFile(run, box.env["LAUNCH_STATE_DIR"])
+        series.path.parent.mkdir(exist_ok=True)
+        series.write([Segment(PRINTED, 0, 0, list(range(STEPS)), columns | {"epoch": list(range(STEPS))}, True)])

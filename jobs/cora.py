@@ -1,14 +1,16 @@
-"""Train a GCN (Kipf and Welling, 2017) or a GAT (Veličković et al., 2018) on Cora, as their papers did."""
+"""Train a GCN (Kipf and Welling, 2017) or a GAT (Veličković et al., 2018) as their papers did."""
 
 import argparse
 import copy
 
 import torch
-from gcn import load_graph
+from gcn import CORA, load_graph
 from torch import Tensor
 from torch.nn.functional import cross_entropy, dropout, elu
 from torch_geometric.data import Data
+from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import GATConv, GCNConv
+from torch_geometric.transforms import NormalizeFeatures
 
 
 class Net(torch.nn.Module):
@@ -31,9 +33,9 @@ class Net(torch.nn.Module):
         return self.conv2(dropout(x, self.dropout, self.training), edge_index)
 
     def drop_features(self, x: Tensor) -> Tensor:
-        """Dropout on the sparse input. Drawing a number for each of its zeros would take most of an epoch."""
+        """Dropout on the input, which stays sparse. Its zeros would take most of an epoch."""
         values = dropout(x.values(), self.dropout, self.training)
-        return torch.zeros(x.shape, device=x.device).index_put_(tuple(x.indices()), values)
+        return torch.sparse_coo_tensor(x.indices(), values, x.shape, check_invariants=False, is_coalesced=True)
 
 
 def train(model: Net, graph: Data, args: argparse.Namespace) -> None:
@@ -65,19 +67,25 @@ def evaluate(model: Net, graph: Data, mask: Tensor) -> tuple[float, float]:
     return cross_entropy(scores, labels).item(), (scores.argmax(dim=-1) == labels).float().mean().item()
 
 
+def load_citeseer() -> Data:
+    """CiteSeer from the dataset cache or the network."""
+    return Planetoid(str(CORA.parents[1]), "CiteSeer", transform=NormalizeFeatures())[0].update({"name": "CiteSeer"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=["gcn", "gat"], required=True)
     for name, kind in (("hidden", int), ("lr", float), ("dropout", float), ("epochs", int), ("patience", int)):
         parser.add_argument(f"--{name}", type=kind, required=True)
+    parser.add_argument("--dataset", choices=["Cora", "CiteSeer"], default="Cora")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--allow-generated", action="store_true", help="without Cora, train on a generated graph")
     args = parser.parse_args()
 
     torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    graph = load_graph().to(device)
-    if graph.name != "Cora" and not args.allow_generated:
+    graph = (load_graph() if args.dataset == "Cora" else load_citeseer()).to(device)
+    if graph.name != args.dataset and not args.allow_generated:
         raise SystemExit("Without Cora there is no result for the table.")
     graph.x = graph.x.to_sparse()
     model = Net(graph, args).to(device)

@@ -14,5 +14,5 @@ sweep:
     - {name: gat, hidden: 8, lr: 0.005, dropout: 0.6, epochs: 1000, patience: 100}
   seed: {from: 0, to: 9}
 metrics:
-  val: 'Val: ([\d.]+)'
-  test: 'Test: ([\d.]+)'
+  val: 'Val: {number}'
+  test: 'Test: {number}'

@@ -6,9 +6,12 @@ run = launcher.submit(launcher.load("jobs/gcn.yaml"))
 print(run.wait().state)
 """
 
+import sys
+
 TYPE_CHECKING = False  # Importing typing would delay every launch.
 
 if TYPE_CHECKING:
+    from launcher.api.curves import curves
     from launcher.api.draining import drain, undrain
     from launcher.api.handle import Handle, find
     from launcher.api.records import records, recover
@@ -20,10 +23,10 @@ if TYPE_CHECKING:
     from launcher.errors import LaunchError
     from launcher.job import Job
     from launcher.job.load import load
+    from launcher.results.rows import Mean, Result
     from launcher.runs.log import Stream
     from launcher.runs.record import Record
     from launcher.runs.submission import Preview
-    from launcher.tables.rows import Mean, Result
 
 __version__ = "0.3.0"
 __all__ = [
@@ -37,6 +40,7 @@ __all__ = [
     "Status",
     "Stream",
     "Usage",
+    "curves",
     "drain",
     "dry_run",
     "find",
@@ -53,6 +57,7 @@ __all__ = [
 
 # Imported on first use: `launch --help` passes through here too.
 _MODULES = {
+    "api.curves": ("curves",),
     "api.draining": ("drain", "undrain"),
     "api.usage": ("Usage", "usage"),
     "api.handle": ("Handle", "find"),
@@ -62,13 +67,23 @@ _MODULES = {
     "api.status": ("Status", "status"),
     "api.submit": ("dry_run", "submit"),
     "errors": ("LaunchError",),
-    "tables.rows": ("Mean", "Result"),
+    "results.rows": ("Mean", "Result"),
     "runs.record": ("Record",),
     "runs.log": ("Stream",),
     "runs.submission": ("Preview",),
     "job": ("Job",),
     "job.load": ("load",),
 }
+
+
+class _Package(type(sys)):  # type: ignore[misc]
+    def __setattr__(self, name: str, value: object) -> None:
+        """Keep the import of the subpackage `results` from replacing the function of that name."""
+        if name not in __all__ or not isinstance(value, type(sys)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> object:

@@ -1,14 +1,14 @@
 """Submits a recorded job again."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from launcher.api.handle import Handle
 from launcher.api.submit import Options, submission_for, submit_to_backend
 from launcher.errors import usage_error
-from launcher.job import Job
+from launcher.job import Job, Objective
 from launcher.job.load import with_overrides
 from launcher.job.overrides import Override
 from launcher.runs.files.submitted import has_stored_code
@@ -28,12 +28,19 @@ def rerun(
     failed: bool = False,
     overrides: Iterable[Override] = (),
     same_code: bool = False,
+    best: bool = False,
+    best_per: str | Sequence[str] = (),
+    max: str | None = None,
+    min: str | None = None,
     **options: "Unpack[Options]",
 ) -> Handle:
     """Submit the recorded job again, with the code as it is now, or with `same_code` as it was submitted.
 
     `resume` keeps the output folder. `failed` takes only those runs of a sweep that did not succeed. `overrides` are
     `KEY=VALUE` as for `--set`. It runs after the same jobs, unless `after` names others.
+
+    `best` and `best_per` take only a sweep's best settings, by its objective or by `max` or `min`, and by the mean over
+    `seed`.
     """
     if not isinstance(record, Record):
         raise TypeError("rerun takes a Record, such as find(id).record()")
@@ -48,13 +55,49 @@ def rerun(
     job = with_overrides(job, overrides) if overrides else job
     if stored:
         job = replace(job, in_place=False)
-    numbers = _run_numbers(record, job, failed, resume)
+    job = replace(job, objective=Objective("max", max) if max else Objective("min", min) if min else job.objective)
+    notes: Sequence[str] = ()
+    if best or best_per:
+        if failed or resume:
+            raise usage_error("the best settings run afresh", "Drop --failed and --resume, or --best and --best-per.")
+        numbers, notes = _best_numbers(record, job, best_per, max, min)
+    else:
+        numbers = _run_numbers(record, job, failed, resume)
     options["on"] = options.get("on") or record.backend
     options["output"] = options.get("output") or (record.output_dir if resume else None)
     submission = submission_for(job, options, recorded_after=record.requested_after or record.after)
-    submission = replace(submission, runs=numbers, same_code=stored)
+    resumes = (*record.resumes, record.id) if resume else ()
+    submission = replace(
+        submission, runs=numbers, same_code=stored, resumes=resumes, warnings=(*submission.warnings, *notes)
+    )
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
+
+
+def _best_numbers(
+    record: Record, job: Job, per: str | Sequence[str], highest: str | None, lowest: str | None
+) -> tuple[tuple[int, ...], list[str]]:
+    """Return the points of the job's grid that have a sweep's best settings, and what is in doubt about those."""
+    from launcher.api.results import query_for, results_table
+
+    if not record.is_sweep or record.active:
+        why = f"is still {record.state}" if record.is_sweep else "is not a sweep"
+        raise usage_error(f"{record.id} {why}", "The best settings are chosen among the runs of a finished sweep.")
+    seeds = [name for name in record.job.sweep if name == "seed"]
+    table = results_table(query_for([record.id], seeds, max=highest, min=lowest, best=True, best_per=per))
+    ids, tuned = (
+        {each for row in table.rows for each in row.runs},
+        [name for name in record.job.sweep if name != "seed"],
+    )
+    # A parameter that is given other values now was not tuned.
+    tuned = [name for name in tuned if not set(job.sweep.get(name, ())).isdisjoint(record.job.sweep[name])]
+    winners = {tuple(map(each.run.parameters.get, tuned)) for each in table.points if each.run and each.run.id in ids}
+    numbers = tuple(n for n, run in enumerate(job.runs(), 1) if tuple(map(run.parameters.get, tuned)) in winners)
+    if not numbers or not job.sweep:
+        raise usage_error(
+            f"none of the best settings of {record.id} is left to run", f"`launch results {record.id}` shows them."
+        )
+    return numbers, table.notes
 
 
 def _same_points(job: Job, other: Job) -> bool:

@@ -1,20 +1,45 @@
 """Reads the results of jobs and sweeps."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, overload
 
 from launcher.api.records import reconcile_all
+from launcher.errors import usage_error
+from launcher.job import Objective
+from launcher.job.patterns import compile_pattern
 from launcher.job.shell import quote
-from launcher.runs.metrics.values import as_value
+from launcher.results.choice import best_rows, parameters_meant
+from launcher.results.columns import flat_row, fractions
+from launcher.results.identity import one_for_each_file
+from launcher.results.points import Point, points_of
+from launcher.results.rows import Result, rows_of, sorted_by
+from launcher.results.run_settings import experiment_of
+from launcher.results.selection import mean_of, select
+from launcher.results.stored import series_of
+from launcher.results.values import as_value
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.settings.load import settings_to_follow_jobs
-from launcher.tables.columns import fractions
-from launcher.tables.identity import one_for_each_file
-from launcher.tables.points import Point, points_of
-from launcher.tables.rows import Result, rows_of, sorted_by
-from launcher.tables.run_settings import experiment_of
+
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Query:
+    """Which rows of which jobs are wanted."""
+
+    ids: Sequence[str]
+    mean_over: Sequence[str] = ()
+    reruns: bool = True
+    objective: Objective | None = None
+    """In place of the jobs' own."""
+    patterns: Mapping[str, str] = field(default_factory=dict)
+    """Further metrics, to read from the logs."""
+    where: Sequence[tuple[str, str]] = ()
+    best_per: Sequence[str] | None = None
+    """Empty for the one best row, and None for all rows."""
 
 
 @dataclass(frozen=True)
@@ -26,54 +51,121 @@ class Table:
     """What a reader of the rows should know."""
     fractions: set[str]
     """The metrics that lie between 0 and 1 in every run."""
+    objective: Objective | None
+    points: list[Point]
 
 
+@overload
+def results(*ids: str, flat: Literal[False] = False, **options: Any) -> list[Result]: ...
+@overload
+def results(*ids: str, flat: Literal[True], **options: Any) -> list[dict[str, Any]]: ...
 def results(
-    *ids: str,
-    mean_over: str | Sequence[str] = (),
-    sort: str | None = None,
-    ascending: bool = False,
-    reruns: bool = True,
-) -> list[Result]:
+    *ids: str, flat: bool = False, sort: str | None = None, ascending: bool = False, **options: Any
+) -> list[Result] | list[dict[str, Any]]:
     """Return a row for each run of these jobs and sweeps, or for each group that differs only in `mean_over`.
 
-    `sort` names a metric, whose highest value comes first unless `ascending`. With `reruns`, those fill in
-    the points that had not succeeded.
+    `sort` names a metric, whose highest value comes first unless `ascending`. With `flat`, each row is one mapping, for
+    `pandas.DataFrame`. The other options are those of `query_for`.
     """
-    return results_table(ids, [mean_over] if isinstance(mean_over, str) else mean_over, sort, ascending, reruns).rows
+    rows = results_table(query_for(ids, **options)).rows
+    rows = sorted_by(rows, sort, ascending) if sort else rows
+    return list(map(flat_row, rows)) if flat else rows
 
 
-def results_table(
-    ids: Sequence[str], mean_over: Sequence[str], sort: str | None, ascending: bool, reruns: bool
-) -> Table:
-    """Return the table of these jobs and sweeps."""
+def query_for(
+    ids: Sequence[str],
+    mean_over: Names = (),
+    reruns: bool = True,
+    max: str | None = None,
+    min: str | None = None,
+    patterns: Mapping[str, str] = {},
+    where: Mapping[str, object] | Sequence[tuple[str, object]] = (),
+    best: bool = False,
+    best_per: Names = (),
+) -> Query:
+    """Check the options of `results` and `curves`.
+
+    With `reruns`, those fill in the points that had not succeeded. `max` or `min` names the objective. `patterns` reads
+    further metrics from the logs. `where` keeps the runs with these values, and `best` and `best_per` the best rows.
+    """
     if not all(isinstance(each, str) for each in ids):
         raise TypeError("results takes ids or names, like results(*ids, mean_over='seed')")
+    if max and min:
+        raise usage_error("there is one objective", "Give --max or --min, not both.")
+    for name, pattern in patterns.items():
+        try:
+            compile_pattern(pattern)
+        except ValueError as error:
+            raise usage_error(f"--metric {name}: {error}", "Write it like --metric 'test=Test: {number}'.") from None
+    objective = Objective("max", max) if max else Objective("min", min) if min else None
+    conditions = [(key, str(value)) for key, value in (where.items() if isinstance(where, Mapping) else where)]
+    per = _names(best_per) or (() if best else None)
+    return Query(ids, _names(mean_over), reruns, objective, patterns, conditions, per)
+
+
+def results_table(query: Query) -> Table:
+    """Return the table that a query asks for."""
     settings = settings_to_follow_jobs()
     reconcile_all(settings)
     history = History(settings.state_dir)
-    named = [history.find(each) for each in ids]
-    related = history.with_reruns({record.rerun_of or record.root for record in named}) if reruns else []
+    named = [history.find(each) for each in query.ids]
+    related = history.with_reruns({record.rerun_of or record.root for record in named}) if query.reruns else []
     other_roots = {record.root for record in named} - {record.id for record in related}
     related += [history.get(root, with_runs=False) for root in other_roots]
     related = [replace(each, runs=tuple(history.runs_of(each))) if each.is_sweep else each for each in related]
-    points = points_of(named, related, reruns)
-    measured = [_with_numbers(point) for point in one_for_each_file(points)]
-    rows, warnings = rows_of(measured, mean_over)
-    notes = [
-        *_namesakes(ids, named, history),
-        *_notes(points),
-        *(_reruns_left_out(points, related) if reruns else ()),
-        *warnings,
+    problems = Counter[str]()
+    points = [
+        _measured(point, query, settings.state_dir, problems) for point in points_of(named, related, query.reruns)
     ]
-    return Table(sorted_by(rows, sort, ascending) if sort else rows, notes, fractions(measured))
+    measured = list(one_for_each_file(points))
+    rows, warnings = rows_of(measured, query.mean_over, query.where)
+    notes = [*_namesakes(query.ids, named, history), *_notes(points)]
+    notes += [*(_reruns_left_out(points, related) if query.reruns else ()), *warnings]
+    notes += (f"in {count} of {len(points)} runs, {problem}" for problem, count in problems.items())
+    objectives = {query.objective} if query.objective else {(each.run or each).job.objective for each in points}
+    objective = next(iter(objectives)) if len(objectives) == 1 else None
+    if len(objectives) > 1:
+        notes.append("the jobs have different objectives; --max or --min selects the same way in all")
+    if query.best_per is not None:
+        if objective is None:
+            raise usage_error("the best needs one objective", "Add --max METRIC or --min METRIC, or set `objective`.")
+        rows, doubts = best_rows(rows, objective, parameters_meant(query.best_per, rows))
+        notes += doubts
+    return Table(rows, notes, fractions(measured), objective, measured)
 
 
-def _with_numbers(point: Point) -> Point:
-    """A record may hold a number as text, as its file gave it."""
-    if point.run is None or (metrics := {k: as_value(v) for k, v in point.run.metrics.items()}) == point.run.metrics:
+def _names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]) -> Point:
+    """Return the point with the figures that the query asks for, and count what is in doubt about them."""
+    if (run := point.run) is None or run.state != "succeeded":
         return point
-    return replace(point, run=replace(point.run, metrics=metrics))
+    objective = query.objective or run.job.objective
+    if query.patterns or objective != run.job.objective:
+        segments = series_of(run, state_dir, query.patterns)
+        selection = select(segments, objective)
+        metrics = mean_of(selection.measurements)
+        problems.update(selection.problems)
+        problems.update(
+            f"no line of the log matches the pattern of {name}"
+            for name in query.patterns
+            if not any(name in each.columns for each in segments)
+        )
+        if any("the log keeps only" in each or "bytes of output are lost" in each for each in run.warnings):
+            problems["a part of the log is missing"] += 1
+        # Without a selection, what the record has stands. It may be from a file that is gone.
+        metrics = metrics if objective and objective.metric in metrics else run.metrics | metrics
+        several = tuple(selection.measurements) if selection.measurements[1:] else ()
+        return replace(point, run=replace(run, metrics=metrics, measurements=several))
+    problems.update(
+        each.removeprefix("metrics: ")
+        for each in run.warnings
+        if each.startswith("metrics: ") and (objective or run.measurements)
+    )
+    numbers = {name: as_value(value) for name, value in run.metrics.items()}  # A file may have given them as text.
+    return point if numbers == run.metrics else replace(point, run=replace(run, metrics=numbers))
 
 
 def _namesakes(typed: Sequence[str], named: Sequence[Record], history: History) -> Iterator[str]:

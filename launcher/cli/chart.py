@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from launcher.runs.record import Record
 from launcher.units import format_duration, format_size
 
-_LEVELS = "▁▂▃▄▅▆▇█"
+LEVELS = "▁▂▃▄▅▆▇█"
 _NOTHING, _NOT_SAMPLED = "·", " "
 
 
@@ -31,4 +31,4 @@ def _line(values: Sequence[int | None], top: int) -> str:
 def _mark(value: int | None, top: int) -> str:
     if not value:
         return _NOT_SAMPLED if value is None else _NOTHING
-    return _LEVELS[min(value * len(_LEVELS) // top, len(_LEVELS) - 1)]
+    return LEVELS[min(value * len(LEVELS) // top, len(LEVELS) - 1)]

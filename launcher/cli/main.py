@@ -26,7 +26,7 @@ _SECTIONS = {
         steering.resume,
         jobs.recover,
     ),
-    "Work with past jobs": (results.results, jobs.history, jobs.show, clean.clean),
+    "Work with past jobs": (results.results, results.curves, jobs.history, jobs.show, clean.clean),
     "Administer the host": (admin.drain, admin.undrain, admin.usage),
 }
 _FOR_ANY_COMMAND = ("--json", "--verbose", "-v")

@@ -88,6 +88,21 @@ def job_ids(required: bool) -> Callable[[F], F]:
     )
 
 
+def choosing_the_best(command: F) -> F:
+    """Add the options that choose the best settings."""
+    return together(
+        click.option("--max", metavar="METRIC", help="Take the step and the setting at which this is highest."),
+        click.option("--min", metavar="METRIC", help="Take those at which this is lowest."),
+        click.option("--best", is_flag=True, help="Only the setting with the best objective."),
+        click.option("--best-per", metavar="A,B", help="Only the best for each value of these parameters."),
+    )(command)
+
+
+def split_names(text: str | None) -> list[str]:
+    """Split a list of names at its commas."""
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
 def changing_keys(command: F) -> F:
     """Add --set, and the options for the keys that are set most often. `overrides_from` reads them."""
     return together(

@@ -5,13 +5,16 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from launcher.cli.output import table
-from launcher.tables.columns import metric_names, numbers_of
-from launcher.tables.rows import Mean, Result, figure
-from launcher.tables.run_settings import differing, parse_number
+from launcher.results.columns import metric_names, numbers_of
+from launcher.results.layout import Sheet
+from launcher.results.rows import Mean, Result, figure
+from launcher.results.run_settings import differing, parse_number
+from launcher.results.series import is_number
 
 # An underscore inside a word is never emphasis. `:` and `@` begin emoji, links and mentions.
 _MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=\bwww)\.")
@@ -33,16 +36,26 @@ class _Column(NamedTuple):
     title: str
     cells: list[str | None]
     is_metric: bool = False
+    bold: Collection[int] = ()
+    """The numbers of the cells with its best value."""
 
 
-def render(rows: Sequence[Result], form: str, mean_over: Sequence[str], digits: int | None) -> str:
+def render(sheet: Sheet, form: str, mean_over: Sequence[str], digits: int | None) -> str:
     """Return the text of the table in that format."""
+    rows = sheet.rows
+    has_means = bool(mean_over) or any(isinstance(value, Mean) for row in rows for value in row.metrics.values())
     settings = [_Column(name, [row.parameters.get(name) for row in rows]) for name in _parameter_names(rows)]
     metrics = [name for name in metric_names(rows) if name not in mean_over and not _repeats_parameter(rows, name)]
     if form == "csv":
-        figures = [column for name in metrics for column in _raw_columns(rows, name, digits, bool(mean_over))]
-        return _csv(_with_unique_titles([*settings, *figures, *_counts(rows, bool(mean_over)), _ids(rows, "runs")]))
-    columns = [*settings, *(_figures(rows, name, digits) for name in metrics)]
+        figures = [column for name in metrics for column in _raw_columns(rows, name, digits, has_means)]
+        return _csv(
+            _with_unique_titles(
+                [*settings, *figures, *_counts(rows, bool(mean_over) or sheet.is_pivoted), _ids(rows, "runs")]
+            )
+        )
+    columns = [*settings, *(_figures(sheet, name, digits) for name in metrics)]
+    if sheet.is_pivoted:
+        return _LAYOUTS[form](_with_unique_titles(columns))
     if mean_over:
         columns.append(_Column("runs", [_count_of_runs(row) for row in rows]))
     elif form == "table" or any(row.states != {"succeeded": 1} for row in rows):
@@ -68,8 +81,10 @@ def _repeats_parameter(rows: Sequence[Result], name: str) -> bool:
     return all(is_same(row.parameters.get(name, ""), row.metrics[name]) for row in rows if name in row.metrics)
 
 
-def _figures(rows: Sequence[Result], name: str, digits: int | None) -> _Column:
+def _figures(sheet: Sheet, name: str, digits: int | None) -> _Column:
     """Format a metric. Means get the same decimals in every row: enough for four digits of the largest."""
+    rows = sheet.rows
+    most = max((value.n for row in rows for value in row.metrics.values() if isinstance(value, Mean)), default=0)
     largest = max(map(abs, numbers_of(rows, name)), default=0)
     decimals = max(3 - math.floor(math.log10(largest)), 1) if largest else 1
     form = f".{digits}f" if digits is not None else f".{decimals}f" if decimals <= 8 and largest < 1e12 else ".3e"
@@ -79,15 +94,22 @@ def _figures(rows: Sequence[Result], name: str, digits: int | None) -> _Column:
         if not isinstance(value, Mean):
             return _text(value, ".6g" if digits is None else form)
         text = " ± ".join(format(part, form) for part in (value.mean, value.std) if part is not None) or "nan"
-        return text if value.n == row.states["succeeded"] else f"{text} (n={value.n})"
+        # A table with a column for each value has none that counts the runs.
+        return text if value.n == (most if sheet.is_pivoted else row.states["succeeded"]) else f"{text} (n={value.n})"
 
-    return _Column(name, list(map(cell, rows)), is_metric=True)
+    cells, direction = list(map(cell, rows)), sheet.directions.get(name)
+    shown = {
+        n: float(text.split()[0]) for n, text in enumerate(cells) if text and figure(rows[n].metrics[name]) is not None
+    }
+    best = (max if direction == "max" else min)(shown.values()) if direction and len(shown) > 1 else None
+    return _Column(name, cells, is_metric=True, bold={number for number, value in shown.items() if value == best})
 
 
 def _raw_columns(rows: Sequence[Result], name: str, digits: int | None, is_mean: bool) -> Iterator[_Column]:
     values, form = [row.metrics.get(name) for row in rows], "" if digits is None else f".{digits}f"
     if not is_mean:
         yield _Column(name, [_text(value, form) for value in values], is_metric=True)
+    values = [Mean(value, None, 1) if is_number(value) else value for value in values]
     for part in ("mean", "std", "n") if is_mean else ():
         yield _Column(f"{name}_{part}", [_text(getattr(value, part, None), form) for value in values], is_metric=True)
 
@@ -125,10 +147,14 @@ def _with_unique_titles(columns: Sequence[_Column]) -> list[_Column]:
     return list(found.values())
 
 
-def _lines(columns: Sequence[_Column], escape: Callable[[str], str], empty: str) -> list[list[str]]:
+def _lines(columns: Sequence[_Column], escape: Callable[[str], str], empty: str, bold: str = "%s") -> list[list[str]]:
     """Return the header and the rows, with each cell escaped."""
-    cells = ([column.title, *column.cells] for column in columns)
-    return [[empty if cell is None else escape(cell) for cell in line] for line in zip(*cells, strict=True)]
+
+    def texts(column: _Column) -> list[str]:
+        cells = (empty if cell is None else escape(cell) for cell in column.cells)
+        return [escape(column.title), *(bold % cell if n in column.bold else cell for n, cell in enumerate(cells))]
+
+    return [list(line) for line in zip(*map(texts, columns), strict=True)]
 
 
 def _plain(columns: Sequence[_Column]) -> str:
@@ -137,33 +163,41 @@ def _plain(columns: Sequence[_Column]) -> str:
 
 
 def _csv(columns: Sequence[_Column]) -> str:
+    return csv_text(_lines(columns, str, ""))
+
+
+def csv_text(lines: Sequence[Sequence[str]]) -> str:
+    """Return lines of cells as CSV."""
+
     def as_text(cell: str) -> str:
         """Keep a spreadsheet from reading a formula, also one that splits at `;`: see OWASP's "CSV Injection"."""
         is_number = parse_number(cell) is not None
         return cell if is_number else re.sub(r"""(^|[;\t\n])(?=[\s"]*[-=+@])""", r"\1'", cell)
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(_lines(columns, as_text, ""))
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, line) for line in lines)
     return text.getvalue().removesuffix("\n")
 
 
 def _markdown(columns: Sequence[_Column]) -> str:
-    header, *rows = _aligned(_lines(columns, lambda cell: _MARKDOWN_MARKS.sub(r"\\\g<0>", " ".join(cell.split())), "-"))
+    header, *rows = _aligned(
+        _lines(columns, lambda cell: _MARKDOWN_MARKS.sub(r"\\\g<0>", " ".join(cell.split())), "-", "**%s**")
+    )
     rule = [
         "-" * max(len(title) - 1, 2) + "-:"[column.is_metric] for title, column in zip(header, columns, strict=True)
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
 
 
-def _latex(columns: Sequence[_Column]) -> str:
+def _latex(columns: Sequence[_Column], rules: Sequence[str] = (r"\hline",) * 3) -> str:
     def escape(cell: str) -> str:
         text = "".join(_LATEX.get(letter, letter) for letter in " ".join(cell.split()))
         return re.sub(r"([-',])(?=\1)", r"\1{}", text)  # Two of these would become one sign.
 
-    header, *rows = (" & ".join(line) + r" \\" for line in _aligned(_lines(columns, escape, "--")))
+    header, *rows = (" & ".join(line) + r" \\" for line in _aligned(_lines(columns, escape, "--", r"\textbf{%s}")))
     alignment = "".join("lr"[column.is_metric] for column in columns)
     return "\n".join(
-        [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+        [rf"\begin{{tabular}}{{{alignment}}}", rules[0], header, rules[1], *rows, rules[2], r"\end{tabular}"]
     )
 
 
@@ -172,4 +206,9 @@ def _aligned(lines: list[list[str]]) -> list[list[str]]:
     return [list(map(str.ljust, line, widths)) for line in lines]
 
 
-_LAYOUTS = {"table": _plain, "markdown": _markdown, "latex": _latex}
+_LAYOUTS: dict[str, Callable[[Sequence[_Column]], str]] = {
+    "table": _plain,
+    "markdown": _markdown,
+    "latex": _latex,
+    "booktabs": partial(_latex, rules=(r"\toprule", r"\midrule", r"\bottomrule")),
+}

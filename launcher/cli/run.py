@@ -60,6 +60,7 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
 @click.option("--resume", is_flag=True, help="Keep the output folder, and any checkpoint in it.")
 @click.option("--failed", is_flag=True, help="Of a sweep, only the runs that did not succeed.")
 @click.option("--same-code", is_flag=True, help="Run the code as it was submitted, and not as it is now.")
+@options.choosing_the_best
 @options.changing_keys
 @options.submitting
 def rerun(name: str, resume: bool, failed: bool, same_code: bool, **flags: Any) -> int:
@@ -69,13 +70,19 @@ def rerun(name: str, resume: bool, failed: bool, same_code: bool, **flags: Any) 
     Examples:
       launch rerun sage --resume
       launch rerun sage --failed --set gpus.memory=20GiB
+      launch rerun tune --best-per model --set 'sweep.seed={from: 0, to: 9}'
     """
     from launcher.api.handle import find
     from launcher.api.rerun import rerun
     from launcher.cli.viewer import submit_and_follow
 
     record, chosen, overrides = find(name).record(), _options(flags), options.overrides_from(flags)
-    begin = partial(rerun, record, resume=resume, failed=failed, overrides=overrides, same_code=same_code, **chosen)
+    best: dict[str, Any] = {name: flags[name] for name in ("max", "min", "best")} | {
+        "best_per": options.split_names(flags["best_per"])
+    }
+    begin = partial(
+        rerun, record, **best, resume=resume, failed=failed, overrides=overrides, same_code=same_code, **chosen
+    )
     return submit_and_follow(begin, record.name, flags)
 
 

@@ -6,12 +6,14 @@
     reports/*.error     an error that the guard has outlived
     reports/*.files     the project's files that a process has used
     reports/ending      how the command ended
+    reports/packages    the names of the installed packages' metadata
     reports/no-gpu      why torch could not use the job's GPU
 
 A supervisor of a later version may take over the run, so a field is never renamed and a new one has a default.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -139,6 +141,13 @@ class GuardFolder:
             with suppress_and_log("read why the job had no GPU", OSError):
                 return self._read(reporting.NO_GPU_FILE).decode(errors="replace").partition("\n")[0]
         return None
+
+    def packages(self) -> dict[str, str]:
+        """Return the versions of the job's Python and its packages, if it has started one."""
+        with suppress_and_log("read the job's packages", OSError):
+            names = self._read(reporting.PACKAGES_FILE).decode(errors="replace")
+            return dict(re.findall(r"(?m)^([^-\n]+)-([^-\n]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info$", names))
+        return {}
 
     def file_use(self) -> FileUse:
         """Return what the last attempt has done to the project's files, so far."""

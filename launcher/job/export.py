@@ -59,6 +59,7 @@ def as_keys(job: Job) -> dict[str, Any]:
             name: limit.soft if limit.soft == limit.hard else asdict(limit) for name, limit in job.ulimits.items()
         },
         "pip": list(_pip(job, folder)),
+        "objective": job.objective and {job.objective.direction: job.objective.metric},
         "prepare": job.prepare and _set_fields(job.prepare),
         "data_at": [posixpath.relpath(place, PROJECT_DIR) for place in job.data_at],
         "ports": [f"{port.host}:{port.container}" if port.host else port.container for port in job.ports],

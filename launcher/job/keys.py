@@ -36,6 +36,7 @@ from launcher.job.model import (
     EnvFile,
     Gpus,
     Mount,
+    Objective,
     Port,
     Prepare,
     Slurm,
@@ -163,11 +164,17 @@ def _metrics_file(text: str) -> str:
     file = posixpath.normpath(text).removeprefix(f"{OUTPUT_DIR}/")
     if file.split("/")[0] in ("", ".", ".."):
         raise ValueError(f"{text!r} is not a file inside the output folder, {OUTPUT_DIR}")
-    if re.search(r"\(.*[\\\[+].*\)", file):
+    if re.search(r"\(.*[\\\[+].*\)|\{number\}", file):
         raise ValueError(f"names a file; a pattern needs its metric's name, like metrics: {{test: '{text}'}}")
     if "**" in file:
         raise ValueError("takes * for one folder or file, but not **")
     return file
+
+
+def _objective(typed: dict[str, str]) -> Objective:
+    if len(typed) != 1:
+        raise ValueError("takes one metric, like {max: val} or {min: val_loss}")
+    return Objective("max", typed["max"]) if "max" in typed else Objective("min", typed["min"])
 
 
 def _patterns(patterns: dict[str, str]) -> dict[str, str] | None:
@@ -308,8 +315,11 @@ JOB = keys(
         "Where the dataset cache also appears, from the code's folder."
     ),
     metrics=either(LINE.then(_metrics_file), mapping_of(LINE, LINE.then(_pattern)).then(_patterns)).about(
-        "A file in the output folder, or patterns whose last match in the job's output counts."
+        "A file that the job writes, or patterns over its output, like {val: 'Val: {number}'}."
     ),
+    objective=keys(max=LINE, min=LINE)
+    .then(_objective)
+    .about("The metric by which the best step and setting are chosen."),
     ports=one_or_more(scalar(_port))
     .then(_ports)
     .about("Ports to open on the host's 127.0.0.1: 6006, or HOST:CONTAINER."),

@@ -6,7 +6,7 @@ Records store these values, so a field is never renamed and a new one has a defa
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -119,6 +119,18 @@ class Range:
 
 
 @dataclass(frozen=True)
+class Objective:
+    """What better means."""
+
+    direction: Literal["max", "min"]
+    metric: str
+
+    def best_of(self, values: Iterable[float]) -> float:
+        """Return the best of some values of the metric."""
+        return max(values) if self.direction == "max" else min(values)
+
+
+@dataclass(frozen=True)
 class Prepare:
     """The command that fills the dataset cache before a job runs."""
 
@@ -210,6 +222,7 @@ class Job:
     ulimits: dict[str, Ulimit] = field(default_factory=dict)
     in_place: bool = False
     """Every run works in the project as it is: `snapshot: false` was typed."""
+    objective: Objective | None = None
 
     @property
     def source(self) -> str:

@@ -45,7 +45,7 @@ def compile_pattern(text: str) -> Any:
             why += "; there are no lookarounds or backreferences, so put ( ) around the value"
         raise ValueError(f"is not a pattern: {why}") from None
     if not pattern.groups:
-        raise ValueError(r"needs {number}, or ( ) around the value, like 'Test: {number}'")
+        raise ValueError(r"needs ( ) around the value, or {number}, like 'Test: {number}'")
     if pattern.programsize == _NO_MATCH_SIZE:
         raise ValueError(r"can never match; a pattern sees one line at a time, so leave out \n")
     if pattern.programsize > _MAX_PROGRAM_SIZE:

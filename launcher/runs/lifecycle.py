@@ -150,6 +150,7 @@ def _exited(run: Record, event: ev.Exited, now: float) -> Transition:
         outcome = "gave way to another job" if diagnosis.cause == "preempted" else f"failed ({diagnosis.cause})"
         said = ev.Say(f"attempt {run.attempts} {outcome}; trying again{how}")
         run = replace(run, started_at=None, finished_at=None, diagnosis=None, metrics={}, stop_reason=None)
+        run = replace(run, measurements=(), best_step=None)
         return _enter(run, Phase.QUEUED), [said, *removal, ev.Enqueue()]
     return ended, [*warnings, *removal]
 

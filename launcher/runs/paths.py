@@ -111,6 +111,11 @@ class RunFolder(Struct, frozen=True):
         return self.path / "owners.json"
 
     @property
+    def series(self) -> Path:
+        """The run's metrics at each step."""
+        return self.path / "series"
+
+    @property
     def home(self) -> Path:
         """The run's HOME, until the job ends."""
         return self.path / "home"

@@ -141,6 +141,15 @@ class AttemptResult:
     container: str | None = None
 
 
+class Measurement(msgspec.Struct, frozen=True):
+    """What a run reports for one of its repetitions or files of metrics."""
+
+    metrics: dict[str, Any]
+    step: int | float | None = None
+    """The best, if there is an objective."""
+    file: str | None = None
+
+
 @dataclass(frozen=True)
 class EngineIdentity:
     """Which engine has a run's containers. The engine's own ID would not do: several can share one."""
@@ -255,6 +264,8 @@ class Record:
     """Attempts that were stopped to make room for another job. They do not count against `retries`."""
     code_hash: str | None = None
     """Of the code as it was submitted. None for a shell or a notebook."""
+    best_step: int | float | None = None
+    """The step that `metrics` is from, if the job has an objective."""
 
     # These are stored, but are not part of the JSON.
     queued_at: float | None = None
@@ -272,8 +283,10 @@ class Record:
     """The jobs that `--after` named. In `after`, their reruns may stand in for them."""
     usage_counted_until: float | None = None
     samples: Samples | None = None
-    metrics_by_file: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """If it wrote several files of metrics. `metrics` has the newest one's."""
+    measurements: tuple[Measurement, ...] = ()
+    """If there are several. `metrics` then has their mean, or the newest file's values."""
+    resumes: tuple[str, ...] = ()
+    """The runs whose output folder it goes on in, the oldest first."""
     recovery: RecoveryInfo | None = None
     """On the record that was submitted, while it has a supervisor. Records from version 0.1 have none."""
 
@@ -338,7 +351,7 @@ class Record:
 
 _NOT_IN_JSON = (
     *("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "updated_demand"),
-    *("is_held_by_user", "usage_counted_until", "samples", "metrics_by_file", "recovery", "requested_after"),
+    *("is_held_by_user", "usage_counted_until", "samples", "measurements", "resumes", "recovery", "requested_after"),
 )
 _KNOWN_NAMES = {
     key: {each.value for each in names}

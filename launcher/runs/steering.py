@@ -20,7 +20,9 @@ RESOURCES = {
     "slurm": "slurm",
 }
 """The keys that can change for any run that waits, with their fields of `Job`."""
-CONTENTS = {key: key for key in ("command", "env", "workdir", "mounts", "data_at", "metrics", "ports", "notify")}
+CONTENTS = {
+    key: key for key in ("command", "env", "workdir", "mounts", "data_at", "metrics", "objective", "ports", "notify")
+}
 """Those that can change only for a whole job that has not begun, so that a sweep's runs stay comparable."""
 
 

@@ -55,6 +55,7 @@ class Submission:
     """Seconds of silence on that terminal after which the job is stopped."""
     rerun_of: str | None = None
     rerun_of_run: str | None = None
+    resumes: tuple[str, ...] = ()
     same_code: StoredCode | None = None
     """The earlier job whose code is to run again."""
     code: StoredCode | None = None
@@ -100,6 +101,7 @@ def draft_record(submission: Submission) -> Record:
         requested_after=submission.requested_after,
         rerun_of=submission.rerun_of,
         rerun_of_run=submission.rerun_of_run,
+        resumes=submission.resumes,
     )
 
 

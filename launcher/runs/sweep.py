@@ -17,6 +17,7 @@ def with_runs(record: Record, numbers: Collection[int]) -> Record:
         if number in wanted:
             run_id = f"{record.id}-{number}"
             run = replace(record, id=run_id, name=run_name(job, run_id), job=job, parameters=job.parameters)
+            run = replace(run, resumes=tuple(f"{earlier}-{number}" for earlier in record.resumes))
             runs.append(replace(run, runs=None, sweep=record.id, output_dir=f"{record.output_dir}/{number}"))
     name = fill(record.job.name, {"job.id": record.id} | dict.fromkeys(record.job.sweep, "*"))
     return replace(record, name=name, parameters={}, runs=tuple(runs))

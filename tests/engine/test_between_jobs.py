@@ -84,7 +84,7 @@ def test_clean_keeps_a_job_that_is_resumed_while_it_asks(box):
     said = clean.communicate(timeout=60)[1]
     os.close(keyboard), os.close(terminal)
     assert "kept 1 of the listed jobs" in said
-    assert os.listdir(old["output_dir"]) == ["checkpoint"]
+    assert sorted(os.listdir(old["output_dir"])) == ["checkpoint", "run.json"]
 
 
 @pytest.mark.parametrize("killed", ["command", "supervisor"])

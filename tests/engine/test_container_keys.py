@@ -91,7 +91,7 @@ def test_a_mount_on_workspace_names_the_hidden_data_and_leaves_nothing(box):
     running_container(box, held := detach(box, holder))
     assert f"hides what is in {box.dir}/data/" in box.launch(job).stderr
     release(box)
-    assert os.listdir(box.launch("wait", held, "--json").json["output_dir"]) == ["late"]
+    assert sorted(os.listdir(box.launch("wait", held, "--json").json["output_dir"])) == ["late", "run.json"]
     until(lambda: not {"project", "output", "cache"} & set(os.listdir(box.dir)))
     assert os.listdir(box.dir / "data") == ["own"]
 

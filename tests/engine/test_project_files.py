@@ -247,7 +247,7 @@ def test_what_a_job_saves_in_its_home_is_kept_and_named_but_no_cache(box):
         box.job("gpus: 0\ncommand: mkdir ~/ckpt ~/.cache; echo x | tee ~/ckpt/best.pt ~/.cache/y"), "--json"
     )
     output = Path(done.json["output_dir"])
-    assert [str(file.relative_to(output)) for file in output.rglob("*") if file.is_file()] == ["home/ckpt/best.pt"]
+    assert [str(file.relative_to(output)) for file in output.glob("*/**/*") if file.is_file()] == ["home/ckpt/best.pt"]
     assert "~/ckpt is kept under home/" in done.stderr
 
 

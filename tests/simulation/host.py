@@ -135,7 +135,7 @@ class Disk:
             add_output=lambda *_: None,
             warnings=lambda _: [],
             secrets=(),
-            by_file=dict,
+            conclude=lambda *_: (self._pause(), {})[1],
         )
 
     def logged_until(self, run_id):

@@ -84,7 +84,10 @@ def test_text_secrets_streams_and_exit_code_pass_through(login):
     assert "cuda:0 = GPU 0 (NVIDIA A100" in done.stderr
     (record,) = login.launch("history", "--json").json
     assert (record["state"], record["exit_source"], record["backend"]) == ("failed", "job", "slurm")
-    assert [(file.name, file.stat().st_uid) for file in Path(record["output_dir"]).iterdir()] == [("f", slurm.USER)]
+    assert {file.name: file.stat().st_uid for file in Path(record["output_dir"]).iterdir()} == {
+        "f": slurm.USER,
+        "run.json": slurm.USER,
+    }
     spool = login.home / f"state/runs/{record['id']}/slurm"
     assert {file.stat().st_mode & 0o077 for file in (spool, spool / "order", spool / f"{record['id']}.ended")} == {0}
     assert not [

@@ -9,8 +9,8 @@ import pytest
 from launcher.errors import LaunchError
 from launcher.job import Job
 from launcher.placement.estimates import Observation
+from launcher.results.reader import with_metrics
 from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream
-from launcher.runs.metrics import with_metrics
 from launcher.runs.paths import host_state
 from launcher.runs.record import Phase, Record, StopReason
 from launcher.runs.store import History

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from launcher import LaunchError, load
 from launcher.job import Job
+from launcher.results import latest as output
+from launcher.results.latest import OutputMatcher
+from launcher.results.reader import MetricsReader
 from launcher.runs.log import LogReader, LogWriter, Stream
-from launcher.runs.metrics import MetricsReader, output
-from launcher.runs.metrics.output import OutputMatcher
 from launcher.runs.record import AttemptResult, Record
 
 PATTERNS = {"val": r"Val: ([\d.]+)", "test": r"^Test: (\S+)$"}

@@ -12,13 +12,14 @@ from click.testing import CliRunner
 
 import launcher
 from launcher import Mean, Record
-from launcher.api.results import results_table
+from launcher.api.results import query_for, results_table
 from launcher.cli.main import launch
 from launcher.job import Build, Mount
+from launcher.results import points
+from launcher.results.run_settings import settings_of
+from launcher.runs.record import Measurement
 from launcher.runs.store import History
 from launcher.runs.sweep import with_runs
-from launcher.tables import points
-from launcher.tables.run_settings import settings_of
 
 GRID = {"command": "t --lr ${{ lr }} --seed ${{ seed }}", "sweep": {"lr": ["0.1", "0.2"], "seed": [0, 1, 2]}}
 NASTY = ["=1+1", "@SUM(A1)", "-2+3", "a;=1", "-0.5", "a|b\n*c*", r"\input{x} 50% a_b & $", "[x]--<b>"]
@@ -59,7 +60,7 @@ def printed(*args):
 
 
 def notes(*ids, mean_over=()):
-    return results_table(ids, mean_over, None, False, True).notes
+    return results_table(query_for(ids, mean_over)).notes
 
 
 def runs(*ids, **options):
@@ -395,7 +396,11 @@ def test_a_rerun_changes_nothing_that_has_succeeded_and_a_fix_shows_as_a_second_
 
 
 def test_each_file_of_metrics_is_a_row(store):
-    job = store({"command": "t"}, 2, metrics_by_file={"0/m.json": {"acc": 1}, "1/m.json": {"acc": 2}})
+    job = store(
+        {"command": "t"},
+        2,
+        measurements=(Measurement({"acc": 1}, file="0/m.json"), Measurement({"acc": 2}, file="1/m.json")),
+    )
     rows = [(row.parameters, row.metrics) for row in launcher.results(job)]
     assert rows == [({"file": "0/m.json"}, {"acc": 1}), ({"file": "1/m.json"}, {"acc": 2})]
     assert means(job, over="file") == [({}, 1.5)]

@@ -16,10 +16,10 @@ from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.host import as_devices
 from launcher.plan.fallback import fallback_image, fallback_warning
+from launcher.results.reader import MetricsReader
 from launcher.runs import events as ev
 from launcher.runs.files.job_files import CODE_EDITED, JobFiles, where_files_are
 from launcher.runs.log import Stream
-from launcher.runs.metrics import MetricsReader
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Phase, Record, StopReason, names_of
 from launcher.runs.transitions import step_and_log
@@ -126,7 +126,7 @@ class SlurmAttempts:
                 request.srun(), take_output, request.srun_env(), self._deadline(), publish_metrics, request.secrets
             )
         finally:
-            self.record = replace(self.record, metrics=reader.read(is_final=True), metrics_by_file=reader.by_file())
+            self.record = replace(self.record, **reader.conclude(self.record, self._batch_job.spool.state_dir))
             with suppress_and_log("tidy the run's files", OSError, LaunchError):
                 if (code_hash := self._files.end_attempt(self.record)) != self.record.code_hash:
                     self.record = replace(self.record, code_hash=code_hash)

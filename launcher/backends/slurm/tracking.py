@@ -12,9 +12,9 @@ from launcher.backends.slurm.spool import SETUP, SpoolDir, job_name
 from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import LaunchError, folder_error, suppress_and_log
 from launcher.host.locks import file_lock
+from launcher.results.reader import with_metrics
 from launcher.runs.events import Event, Failed, Held, Lost, Released, RunsChanged, StopRequested
 from launcher.runs.log import Stream
-from launcher.runs.metrics import with_metrics
 from launcher.runs.record import HoldReason, Phase, Record, StopReason
 from launcher.runs.steering import WHILE_HELD
 from launcher.runs.store import History

@@ -7,6 +7,7 @@ ERROR_SUFFIX = ".error"
 FILE_USE_SUFFIX = ".files"
 ENDING_FILE = "ending"
 NO_GPU_FILE = "no-gpu"
+PACKAGES_FILE = "packages"
 
 PROJECT_DIR = "/workspace/project"
 HOME_DIR = "/workspace/home"

@@ -81,6 +81,19 @@ def _log_error(text: str) -> None:
         pass  # There is nowhere else to log it.
 
 
+def _report_packages() -> None:
+    """Name what is installed, as the folders of its metadata do. The last Python to start has the last word."""
+    try:
+        folders = [entry for entry in reversed(sys.path) if entry.endswith("-packages") and os.path.isdir(entry)]
+        names = [
+            name for folder in folders for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info"))
+        ]
+        with open(os.path.join(_FOLDER, "reports", "packages"), "w", errors="replace") as file:
+            file.write("\n".join([f"python-{sys.version.split()[0]}.dist-info", *names]))
+    except OSError as error:
+        _log_error(f"cannot list the packages: {error!r}")
+
+
 def _restore_path() -> None:
     # `PYTHONPATH=$PYTHONPATH:src` also names the working folder where the variable was unset, and scripts rely on that.
     was_extended = "LAUNCH_PYTHONPATH_WAS_UNSET" in os.environ and os.pathsep in os.environ.get("PYTHONPATH", "")
@@ -103,4 +116,5 @@ if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _Finder())
     _attach("file_use")
     _restore_path()
+    _report_packages()
     _run_next_sitecustomize()

@@ -29,7 +29,7 @@ from launcher.project.merge_rules import Action
 from launcher.project.rules import FolderKind
 from launcher.project.scan import find_code
 from launcher.project.view import Contents, View
-from launcher.runs.files import reruns, scripts
+from launcher.runs.files import provenance, reruns, scripts
 from launcher.runs.files.run_files import RunFiles
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
@@ -98,7 +98,10 @@ class JobFiles:
             edited |= self._edits_seen_in_place(run.job, self._code, use)
         if edited:
             logger.info("edited before %s ended: %s", run.id, describe_names(edited))
-        return self._code.hash + EDITED if edited else run.code_hash
+        code_hash = self._code.hash + EDITED if edited else run.code_hash
+        with suppress_and_log(f"write {provenance.NAME}", OSError):
+            provenance.write(replace(run, code_hash=code_hash), files.guard.packages())
+        return code_hash
 
     def finish(self, runs: Iterable[Record]) -> dict[str, list[str]]:
         """Move what the runs have written to where it stays. Return, by run, what the user must know."""
@@ -106,7 +109,7 @@ class JobFiles:
         files = {run.id: self._files(run) for run in runs}
         for run in (run for run in runs if files[run.id].guard.path.exists()):
             try:
-                if files[run.id].view.exists() or not run.attempt_results or run.state == "lost":
+                if files[run.id].view.exists() or run.state == "lost":
                     self.end_attempt(run)
                 if names := files[run.id].keep_home():
                     warnings[run.id].append(f"~/{describe_names(names)} is kept under home/ in the output folder")

@@ -60,8 +60,7 @@ def freeze_job(
                     raise
                 logger.warning("the job's code is not stored: %s", error)
                 return None
-        is_resumed = same_as and record.output_dir != str(folder.output)
-        earlier = [*map(root_of, record.after), *([same_as] if same_as and is_resumed else [])]
+        earlier = [*map(root_of, record.after), *([same_as] if same_as and record.resumes else [])]
         saved = (storage.load(RunFolder(settings.state_dir, other).frozen_code, FrozenCode) for other in earlier)
         follows = frozenset([record.id, *earlier]).union(*(each.follows for each in saved if each))
         folder.path.mkdir(parents=True, exist_ok=True)

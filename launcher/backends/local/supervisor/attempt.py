@@ -312,7 +312,7 @@ class Attempt:
 
         def with_metrics() -> AttemptReport:
             report, reader = work(), self._metrics.reader
-            changes = report.changes | {"metrics": reader.read(is_final=True), "metrics_by_file": reader.by_file()}
+            changes = report.changes | reader.conclude(run, self._context.workspace.folder.state_dir)
             has_succeeded = isinstance(event, Exited) and event.code == 0
             warnings = [*report.warnings, *reader.warnings(has_succeeded)]
             with suppress_and_log("tidy the run's files", OSError, LaunchError):

@@ -5,7 +5,7 @@ from typing import Any
 
 from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.loop import BackgroundTask
-from launcher.runs.metrics import reading_interval
+from launcher.results.reader import reading_interval
 
 
 class LiveMetrics:

@@ -15,9 +15,9 @@ from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.job import Job
 from launcher.placement.estimates import Observation, Timing
+from launcher.results.reader import MetricsReader
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogReader, LogWriter, Stream, last_written
-from launcher.runs.metrics import MetricsReader
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.steering import Change

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from launcher.job.patterns import asks_for_a_number, compile_pattern, whole_number
-from launcher.runs.metrics.values import parse_value
+from launcher.results.values import parse_value
 
 _BLOCK_BYTES = 64 * 1024
 _OVERLAP_BYTES = 1024
@@ -16,7 +16,7 @@ _SPARE_CPU_S, _CPU_SHARE = 5.0, 0.2
 """Searching may take that part of a core, and save up so many seconds for a burst of output."""
 _MIN_SPARE_CPU_S = 1.0
 """No search begins with less, since one that runs out of time loses its block."""
-_ESCAPE_CODES = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+ESCAPE_CODES = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 
 class _Text(NamedTuple):
@@ -102,7 +102,7 @@ class OutputMatcher:
             return
         began = time.thread_time()
         self._patterns = self._patterns or {name: compile_pattern(each) for name, each in self._texts.items()}
-        block = _ESCAPE_CODES.sub(b"", text.data) if b"\x1b" in text.data else text.data
+        block = ESCAPE_CODES.sub(b"", text.data) if b"\x1b" in text.data else text.data
         try:
             for name, pattern in self._patterns.items():
                 if found := _last_value(pattern, block, give_up_at=began + self._spare_s):

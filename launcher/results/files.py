@@ -1,18 +1,29 @@
-"""Reads metrics from a JSON file, or from the last lines of JSON Lines or CSV. Only so much of a file is read."""
+"""Reads metrics from JSON, JSON Lines or CSV: the latest values from a file's end, or all of its rows."""
 
 import csv
 import glob
 import json
 import os
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 from launcher.errors import logger, suppress_and_log
-from launcher.runs.metrics.values import as_value, parse_value
+from launcher.job.command import fill
+from launcher.results.values import as_value, parse_value
+from launcher.runs.files import provenance
+from launcher.runs.record import Record
 
+DEFAULT_FILE = "metrics.json"
 MAX_BYTES = 64 * 1024
 
 _MAX_MATCHES = 1000
+
+
+def name_for(run: Record) -> str:
+    """Return the name of a run's file of metrics, which may have a `*`."""
+    wanted = run.job.metrics
+    return fill(wanted, run.parameters | {"job.id": run.id}) if isinstance(wanted, str) else DEFAULT_FILE
 
 
 def find_files(folder: str, name: str, written_since: float) -> list[str]:
@@ -22,7 +33,8 @@ def find_files(folder: str, name: str, written_since: float) -> list[str]:
     written = {}
     for file in filter(os.path.isfile, files):
         with suppress_and_log(f"look at {file}", OSError):
-            written[file] = os.path.getmtime(file)
+            if not provenance.is_ours(file):
+                written[file] = os.path.getmtime(file)
     return sorted((file for file, at in written.items() if at >= written_since), key=written.__getitem__)
 
 
@@ -38,6 +50,24 @@ def read_file(file: str) -> dict[str, Any]:
     for document in documents if isinstance(documents, list) else [documents]:
         values |= _flatten(document, "")
     return values
+
+
+def rows_in(file: str, start: int = 0) -> Iterator[dict[str, Any]]:
+    """Yield the values of each row from that byte on. Raise ValueError for another format."""
+    with open(file, "rb") as stream:
+        header = stream.readline(MAX_BYTES)
+        is_table = file.endswith((".csv", ".tsv"))
+        stream.seek(max(start, len(header) * is_table))
+        if is_table:
+            lines = iter(lambda: stream.readline(MAX_BYTES), b"")
+            yield from filter(None, _table_rows(header, lines, "\t" if file.endswith(".tsv") else ","))
+        elif _json_object(header) is not None:
+            yield from filter(
+                None, (_flatten(_json_object(line), "") for line in iter(lambda: stream.readline(MAX_BYTES), b""))
+            )
+        else:
+            document = _json(header, stream.read(MAX_BYTES))
+            yield from (_flatten(each, "") for each in (document if isinstance(document, list) else [document]))
 
 
 def _last_lines(stream: BinaryIO, size: int) -> bytes:
@@ -73,15 +103,26 @@ def _json_object(line: bytes) -> dict[str, Any] | None:
 
 def _from_table(header: bytes, lines: list[bytes], delimiter: str) -> dict[str, Any]:
     """Loggers leave a cell empty where a step has no such value, so each column's last filled one counts."""
-    texts = [line.decode("utf-8-sig", errors="replace") for line in (header, *lines)]
+    return {name: value for row in _table_rows(header, lines, delimiter) for name, value in row.items()}
+
+
+def _table_rows(header: bytes, lines: Iterable[bytes], delimiter: str) -> Iterator[dict[str, Any]]:
+    last_line = ""
+
+    def texts() -> Iterator[str]:
+        nonlocal last_line
+        for line in chain([header], lines):
+            yield (last_line := line.decode("utf-8-sig", errors="replace"))
+
     try:
-        names, *rows = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
+        rows = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True)
+        names = next(rows, [])
+        for row in rows:
+            is_half_written = len(row) < len(names) and not last_line.endswith(("\n", "\r"))
+            if not is_half_written and not any(row[len(names) :]) and row != names:
+                yield {name: parse_value(text) for name, text in zip(names, row, strict=False) if name and text}
     except csv.Error as error:
         raise ValueError(f"it is not CSV ({error})") from None
-    if rows and len(rows[-1]) < len(names) and not texts[-1].endswith(("\n", "\r")):
-        rows.pop()  # It is half written.
-    cells = (cell for row in rows if not any(row[len(names) :]) for cell in zip(names, row, strict=False))
-    return {name: parse_value(text) for name, text in cells if name and text}
 
 
 def _flatten(value: Any, prefix: str) -> dict[str, Any]:

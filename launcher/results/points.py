@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from launcher.job import Job
+from launcher.results.run_settings import Experiment, experiment_of
 from launcher.runs.record import Record
-from launcher.tables.run_settings import Experiment, experiment_of
 
 _Key = tuple[Experiment, int]
 """A point's experiment, and how many points before it have the same, as with `seed: [0, 0]`."""

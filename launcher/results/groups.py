@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from launcher.tables.run_settings import RunSettings, differing, parse_number
+from launcher.results.run_settings import RunSettings, differing, parse_number
 
 _UNSIGNED_NUMBER = r"[0-9]+(?:\.[0-9]+)*(?:e[-+]?[0-9]+)?"
 

@@ -3,19 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from launcher.runs.metrics.values import is_text
-from launcher.tables.points import Point
-from launcher.tables.run_settings import RunSettings, differing
+from launcher.results.points import Point
+from launcher.results.run_settings import RunSettings, differing
+from launcher.results.selection import mean_of
+from launcher.results.values import is_text
+from launcher.runs.record import Measurement
 
 
 def one_for_each_file(points: Sequence[Point]) -> Iterator[Point]:
     """Yield the points, and for a run that wrote several files of metrics, a point for each of those."""
     for point in points:
-        if point.run is None or not point.run.metrics_by_file:
+        by_file: dict[str, list[Measurement]] = {}
+        for each in point.run.measurements if point.run else ():
+            if each.file:
+                by_file.setdefault(each.file, []).append(each)
+        if point.run is None or not by_file:
             yield point
             continue
-        for name, metrics in point.run.metrics_by_file.items():
-            yield replace(point, run=replace(point.run, metrics=metrics), file=name)
+        for name, own in by_file.items():
+            run = replace(point.run, metrics=mean_of(own), measurements=tuple(own) if own[1:] else ())
+            yield replace(point, run=run, file=name)
 
 
 def with_code_and_file(points: Sequence[Point], settings: Sequence[RunSettings]) -> list[RunSettings]:

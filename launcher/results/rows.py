@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, TypeGuard
+from typing import Any
 
 from launcher.errors import LaunchError, usage_error
 from launcher.job import sweep_key
-from launcher.runs.metrics.values import is_undefined
+from launcher.results.groups import split_off_numbers, without
+from launcher.results.identity import reported_texts, splits_by_code, with_code_and_file, with_texts
+from launcher.results.points import Point
+from launcher.results.run_settings import RunSettings, differing, parse_number, shown_settings
+from launcher.results.series import is_number
+from launcher.results.values import is_undefined
 from launcher.runs.record import EDITED, Record
-from launcher.tables.groups import split_off_numbers, without
-from launcher.tables.identity import reported_texts, splits_by_code, with_code_and_file, with_texts
-from launcher.tables.points import Point
-from launcher.tables.run_settings import RunSettings, differing, parse_number, shown_settings
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,14 @@ class Result:
     """How many runs are in each state. One that was to run and has no record is `missing`."""
 
 
-def rows_of(points: Sequence[Point], mean_over: Sequence[str]) -> tuple[list[Result], list[str]]:
+def rows_of(
+    points: Sequence[Point], mean_over: Sequence[str], where: Sequence[tuple[str, str]] = ()
+) -> tuple[list[Result], list[str]]:
     """Return a row for each point, or for each group that differs only in those parameters, and some warnings."""
     # A rerun may have another name than its run, which must not take it out of its mean.
     settings = shown_settings([point.run.job if point.run and not mean_over else point.job for point in points])
     settings = with_code_and_file(points, settings)
-    texts = reported_texts(points, settings) if mean_over else [{} for _ in points]
+    texts = reported_texts(points, settings) if mean_over or where else [{} for _ in points]
     swept = {name for point in points for name in point.job.sweep}
     for option in dict.fromkeys(name.lstrip("-") for name in mean_over):
         settings = settings if option in swept else split_off_numbers(option, settings)
@@ -57,8 +60,8 @@ def rows_of(points: Sequence[Point], mean_over: Sequence[str]) -> tuple[list[Res
     rest = with_texts(without(averaged, settings), texts, [point.state == "succeeded" for point in points])
     shown = swept.union(differing(rest), *texts)
     groups: dict[object, list[int]] = {}
-    for number, each in enumerate(rest):
-        groups.setdefault(frozenset(each.items()) if averaged else number, []).append(number)
+    for number in _matching(where, [all_of | own for all_of, own in zip(everything, rest, strict=True)]):
+        groups.setdefault(frozenset(rest[number].items()) if averaged else number, []).append(number)
     rows, warnings = [], list[str]()
     if averaged and splits_by_code(rest):
         warnings.append("some rows differ only in their code; to join them, add --mean-over code")
@@ -66,9 +69,8 @@ def rows_of(points: Sequence[Point], mean_over: Sequence[str]) -> tuple[list[Res
         members = [points[number] for number in numbers]
         runs = [point.run for point in members if point.run]
         succeeded = [run for run in runs if run.state == "succeeded"]
-        metrics = (
-            _means([run.metrics for run in succeeded]) if averaged else dict(succeeded[0].metrics) if succeeded else {}
-        )
+        samples = [each for run in succeeded for each in [one.metrics for one in run.measurements] or [run.metrics]]
+        metrics = _means(samples) if averaged or samples[1:] else dict(samples[0]) if samples else {}
         parameters = {name: value for name, value in rest[numbers[0]].items() if name in shown}
         rows.append(Result(parameters, metrics, tuple(run.id for run in runs), dict(Counter(p.state for p in members))))
         values = [
@@ -98,11 +100,6 @@ def sorted_by(rows: Sequence[Result], name: str, ascending: bool) -> list[Result
     return [row for pairs in ordered for _, row in pairs] + others
 
 
-def is_number(value: Any) -> TypeGuard[float]:
-    """Tell whether a metric's value is one that a mean can take."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
-
-
 def figure(value: Any) -> float | None:
     """Return a metric's number or its mean, or None if it has neither."""
     return value.mean if isinstance(value, Mean) else value if is_number(value) else None
@@ -129,6 +126,23 @@ def _code_warnings(runs: Sequence[Record]) -> Iterator[str]:
         yield "a mean has runs of several commits"
     elif any(run.git_dirty for run in runs) and len({run.root for run in runs}) > 1:
         yield "a mean has runs of several submissions with uncommitted changes, so their code may differ"
+
+
+def _matching(where: Sequence[tuple[str, str]], settings: Sequence[RunSettings]) -> list[int]:
+    """Return the numbers of the settings that have one of the given values for each key. 1e-3 is 0.001."""
+
+    def plain(text: str) -> float | str:
+        return text if (number := parse_number(text)) is None else number
+
+    kept = list(range(len(settings)))
+    for key in dict.fromkeys(key for key, _ in where):
+        names, values = _averaged([key], settings), [value for other, value in where if other == key]
+        left = [n for n in kept if any(plain(settings[n].get(name, "")) in map(plain, values) for name in names)]
+        if not left:
+            found = ", ".join(dict.fromkeys(settings[n].get(names[0], "-") for n in kept))
+            raise usage_error(f"no run has {key}={' or '.join(values)}", f"The values of {names[0]} are: {found}.")
+        kept = left
+    return kept
 
 
 def _averaged(mean_over: Sequence[str], settings: Sequence[RunSettings]) -> list[str]:

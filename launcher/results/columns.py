@@ -4,13 +4,31 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from launcher.tables.points import Point
-from launcher.tables.rows import Mean, Result, figure, is_number, unknown_metric
+from launcher.results.points import Point
+from launcher.results.rows import Mean, Result, figure, unknown_metric
+from launcher.results.series import is_number
+from launcher.results.values import as_value, is_undefined
 
 
 def metric_names(rows: Sequence[Result]) -> list[str]:
     """Return the names of all metrics, in the order in which they first appear."""
     return list(dict.fromkeys(name for row in rows for name in row.metrics))
+
+
+def flat_row(row: Result) -> dict[str, Any]:
+    """Return a row as one mapping, with the columns of the CSV. A parameter that is a number is given as one."""
+    flat = {name: as_value(value) for name, value in row.parameters.items()}
+    for name, value in row.metrics.items():
+        parts = (
+            {f"{name}_{part}": each for part, each in vars(value).items()} if isinstance(value, Mean) else {name: value}
+        )
+        parts = {
+            title: float(each) if isinstance(each, str) and is_undefined(each) else each
+            for title, each in parts.items()
+        }
+        flat |= {f"{title} (metric)" if title in flat else title: each for title, each in parts.items()}
+    facts = {"succeeded": row.states.get("succeeded", 0), "runs": " ".join(row.runs)}
+    return flat | {f"{name} (launch)" if name in flat else name: value for name, value in facts.items()}
 
 
 def numbers_of(rows: Sequence[Result], name: str) -> list[float]:

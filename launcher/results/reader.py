@@ -4,20 +4,27 @@ import os
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from launcher.errors import logger, suppress_and_log
+from launcher.guard import GuardFolder
 from launcher.job import PROJECT_DIR
-from launcher.job.command import fill
-from launcher.runs.metrics.files import find_files, read_file
-from launcher.runs.metrics.output import OutputMatcher
+from launcher.job.command import as_shell_line
+from launcher.project import rules
+from launcher.results.files import find_files, name_for, read_file
+from launcher.results.latest import OutputMatcher
+from launcher.results.selection import mean_of, select
+from launcher.results.stored import SeriesFile, from_files, from_log, log_bytes
+from launcher.results.values import masked
+from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
-from launcher.runs.secrets import mask
 from launcher.units import format_size
 
-DEFAULT_FILE = "metrics.json"
-
 _CLOCK_TICK_S = 0.01
+_LARGEST_UNASKED_BYTES = 16 * 2**20
+"""Without an objective, the series of a larger log or file would delay the job's end. They are read when needed."""
 
 
 def reading_interval(running_for: float) -> float:
@@ -32,12 +39,13 @@ class MetricsReader:
         wanted = run.job.metrics
         self._run = run
         self._is_named = isinstance(wanted, str)
-        self._name = fill(wanted, run.parameters | {"job.id": run.id}) if isinstance(wanted, str) else DEFAULT_FILE
+        self._name = name_for(run)
         self._matcher = OutputMatcher(wanted if isinstance(wanted, dict) else {})
         self._from_file: dict[str, Any] = {}
         self._file_problem: str | None = None
         self._is_from_earlier_attempt = False
         self._has_logged = False
+        self._problems: list[str] = []
         starts = (run.started_at, *(each.started_at for each in run.attempt_results))
         self._began_at = min(filter(None, starts), default=time.time())
         self.secrets: Collection[bytes] = ()
@@ -55,7 +63,7 @@ class MetricsReader:
         )
         if file:
             try:
-                self._from_file = {name: self._masked(value) for name, value in read_file(file).items()}
+                self._from_file = {name: masked(value, self.secrets) for name, value in read_file(file).items()}
                 self._file_problem = None
                 ends = (attempt.finished_at for attempt in self._run.attempt_results)
                 self._is_from_earlier_attempt = os.path.getmtime(file) < max(ends, default=0)
@@ -67,19 +75,40 @@ class MetricsReader:
                     logger.info("%s", self._file_problem)
         return self._run.metrics | self._from_file | self._matcher.values(is_final)
 
-    def by_file(self) -> dict[str, dict[str, Any]]:
-        """Return the metrics of each file, if the attempt has written several that match, as Hydra's `-m` does."""
-        since, found = max((each.finished_at for each in self._run.attempt_results), default=0), {}
-        for name, file in sorted(self._files().items()):
-            with suppress_and_log(f"read {name}", OSError, ValueError, RecursionError):
-                if os.path.getmtime(file) >= since:
-                    found[name] = {key: self._masked(value) for key, value in read_file(file).items()}
-        return found if len(found) > 1 else {}
+    def conclude(self, run: Record, state_dir: str) -> dict[str, Any]:
+        """Store the series once the attempt has ended, and return the record's fields for what the run reports."""
+        fields: dict[str, Any] = {"metrics": self.read(is_final=True), "measurements": (), "best_step": None}
+        objective, stored = run.job.objective, SeriesFile(run, state_dir)
+        with suppress_and_log("store the run's series", OSError):
+            stored.path.unlink(missing_ok=True)
+            files = self._own_parts(GuardFolder(RunFolder(state_dir, run.id).guard))
+            sizes = [os.path.getsize(path) for path, _ in files.values()]
+            sizes += [log_bytes(run, state_dir)] if isinstance(run.job.metrics, dict) else []
+            if objective or (sizes and max(sizes) <= _LARGEST_UNASKED_BYTES):
+                stored.write(chain(from_files(run, files, self.secrets), from_log(run, state_dir)))
+                selection = select(stored, objective)
+                self._problems, found = selection.problems, selection.measurements
+                fields["measurements"] = tuple(found) if found[1:] else ()
+                if newest := [each for each in found if each.file in (None, next(reversed(files), None))]:
+                    fields["metrics"] = mean_of(newest) if objective or newest[1:] else fields["metrics"]
+                    fields["best_step"] = None if newest[1:] else newest[0].step
+        return fields
 
-    def _masked(self, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return mask(value.encode(errors="surrogatepass"), self.secrets).decode(errors="surrogatepass")
+    def _own_parts(self, guard: GuardFolder) -> dict[str, tuple[str, int]]:
+        """Return the last attempt's files, each with where its rows begin: a table of the project has others' too."""
+        run, files = self._run, self._files()
+        since = max((each.finished_at for each in run.attempt_results), default=0)
+        files = {name: file for name, file in files.items() if os.path.getmtime(file) >= since} or files
+        use = guard.file_use()
+        appended = {name: size for name, size in use.appended.items() if name not in use.overwritten}
+        command = as_shell_line(run.job.command, run.job.args, run.parameters)
+        parts = {}
+        for name, file in files.items():
+            start = appended.get(os.path.relpath(file, run.code_dir), 0)
+            if not file.startswith(f"{run.output_dir}/") and f"/{name}" in rules.appended_by_shell(command, "/"):
+                start = Path(file).read_bytes().rstrip(b"\n").rfind(b"\n") + 1  # Only its last row is surely the run's.
+            parts[name] = file, start
+        return parts
 
     def _files(self) -> dict[str, str]:
         """Return the matching files by their names, the latest last: in the output folder, or else beside the code."""
@@ -100,7 +129,9 @@ class MetricsReader:
             found.append(f"{self._name} is as an earlier attempt left it")
         if has_succeeded and (unmatched := self._matcher.unmatched()):
             found.append(f"no line of the output matches the pattern of {', '.join(unmatched)}")
-        if self._matcher.skipped_bytes:
+        if has_succeeded:
+            found += self._problems
+        if self._matcher.skipped_bytes and not self._run.job.objective:
             skipped = format_size(max(self._matcher.skipped_bytes / 2**20, 1))
             found.append(f"the patterns were too slow for {skipped} of the output, which they left out")
         return [f"metrics: {each}" for each in found]

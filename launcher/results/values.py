@@ -2,7 +2,10 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any
+
+from launcher.runs.secrets import mask
 
 _MAX_TEXT = 200
 _NUMBER = re.compile(r"([-+]?(?:[0-9]{1,30}(\.[0-9]+)?|(\.[0-9]+))([eE][-+]?[0-9]+)?)(?:\.| ?%)?")
@@ -12,7 +15,21 @@ def as_value(value: Any) -> Any:
     """Return a plain value as a record keeps it: a number that is given as text as a number, and NaN as text."""
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
         return parse_value(value)
+    if isinstance(value, int) and abs(value) >= 2**63:  # No table or stored series could hold it.
+        return str(value)
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def masked(value: Any, secrets: Collection[bytes]) -> Any:
+    """Return a value without these secrets, as where a script saves its configuration with its results."""
+    if not isinstance(value, str):
+        return value
+    return (
+        mask(value.encode(errors="surrogatepass"), secrets)
+        .decode(errors="surrogatepass")
+        .encode(errors="replace")
+        .decode()
+    )
 
 
 def is_undefined(value: Any) -> bool:
@@ -30,4 +47,4 @@ def parse_value(text: str) -> Any:
     number = _NUMBER.fullmatch(text.strip())
     if number is None:
         return text.strip()[:_MAX_TEXT]
-    return as_value(float(number[1])) if any(number.groups()[1:]) else int(number[1])
+    return as_value(float(number[1])) if any(number.groups()[1:]) else as_value(int(number[1]))
