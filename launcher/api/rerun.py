@@ -40,7 +40,7 @@ def rerun(
     `KEY=VALUE` as for `--set`. It runs after the same jobs, unless `after` names others.
 
     `best` and `best_per` take only a sweep's best settings, by its objective or by `max` or `min`, and by the mean over
-    `seed`.
+    seeds and whatever `overrides` gives other values.
     """
     if not isinstance(record, Record):
         raise TypeError("rerun takes a Record, such as find(id).record()")
@@ -83,14 +83,13 @@ def _best_numbers(
     if not record.is_sweep or record.active:
         why = f"is still {record.state}" if record.is_sweep else "is not a sweep"
         raise usage_error(f"{record.id} {why}", "The best settings are chosen among the runs of a finished sweep.")
-    seeds = [name for name in record.job.sweep if name == "seed"]
-    table = results_table(query_for([record.id], seeds, max=highest, min=lowest, best=True, best_per=per))
-    ids, tuned = (
-        {each for row in table.rows for each in row.runs},
-        [name for name in record.job.sweep if name != "seed"],
-    )
     # A parameter that is given other values now was not tuned.
-    tuned = [name for name in tuned if not set(job.sweep.get(name, ())).isdisjoint(record.job.sweep[name])]
+    seeds = [
+        name for name, values in record.job.sweep.items() if "seed" in name.lower() or job.sweep.get(name) != values
+    ]
+    table = results_table(query_for([record.id], seeds, max=highest, min=lowest, best=True, best_per=per))
+    ids = {each for row in table.rows for each in row.runs}
+    tuned = [name for name in record.job.sweep if name not in seeds]
     winners = {tuple(map(each.run.parameters.get, tuned)) for each in table.points if each.run and each.run.id in ids}
     numbers = tuple(n for n, run in enumerate(job.runs(), 1) if tuple(map(run.parameters.get, tuned)) in winners)
     if not numbers or not job.sweep:

@@ -118,7 +118,7 @@ def results_table(query: Query) -> Table:
         _measured(point, query, settings.state_dir, problems) for point in points_of(named, related, query.reruns)
     ]
     measured = list(one_for_each_file(points))
-    rows, warnings = rows_of(measured, query.mean_over, query.where)
+    rows, warnings = rows_of(measured, query.mean_over, query.where, query.best_per or ())
     notes = [*_namesakes(query.ids, named, history), *_notes(points)]
     notes += [*(_reruns_left_out(points, related) if query.reruns else ()), *warnings]
     notes += (f"in {count} of {len(points)} runs, {problem}" for problem, count in problems.items())
@@ -136,6 +136,10 @@ def results_table(query: Query) -> Table:
 
 def _names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _with_new(recorded: dict[str, Any], found: dict[str, Any], patterns: Mapping[str, str]) -> dict[str, Any]:
+    return recorded | {name: found[name] for name in patterns if name in found}
 
 
 def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]) -> Point:
@@ -156,7 +160,9 @@ def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]
         if any("the log keeps only" in each or "bytes of output are lost" in each for each in run.warnings):
             problems["a part of the log is missing"] += 1
         # Without a selection, what the record has stands. It may be from a file that is gone.
-        metrics = metrics if objective and objective.metric in metrics else run.metrics | metrics
+        metrics = (
+            metrics if objective and objective.metric in metrics else _with_new(run.metrics, metrics, query.patterns)
+        )
         several = tuple(selection.measurements) if selection.measurements[1:] else ()
         return replace(point, run=replace(run, metrics=metrics, measurements=several))
     problems.update(

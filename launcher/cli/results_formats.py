@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,12 @@ from launcher.results.series import is_number
 
 # An underscore inside a word is never emphasis. `:` and `@` begin emoji, links and mentions.
 _MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=\bwww)\.")
+_GREEK = {
+    letter: (name.capitalize() if letter.isupper() else name).replace("amda", "ambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+    for name in unicodedata.name(letter).lower().split()[-1:]
+}
+_SIGNS = {"±": "pm", "≤": "leq", "≥": "geq", "≈": "approx", "≠": "neq", "∞": "infty", "→": "to"}
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # After `\\`, they would be its arguments.
@@ -28,7 +35,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
-    "±": r"$\pm$",
+    **{letter: f"$\\{name}$" for letter, name in (_GREEK | _SIGNS).items()},
 }
 
 
@@ -87,7 +94,8 @@ def _figures(sheet: Sheet, name: str, digits: int | None) -> _Column:
     most = max((value.n for row in rows for value in row.metrics.values() if isinstance(value, Mean)), default=0)
     largest = max(map(abs, numbers_of(rows, name)), default=0)
     decimals = max(3 - math.floor(math.log10(largest)), 1) if largest else 1
-    form = f".{digits}f" if digits is not None else f".{decimals}f" if decimals <= 8 and largest < 1e12 else ".3e"
+    fits = decimals <= 8 and largest < 1e12 and all(round(each, decimals) for each in numbers_of(rows, name) if each)
+    form = f".{digits}f" if digits is not None else f".{decimals}f" if fits else ".3e"
 
     def cell(row: Result) -> str | None:
         value = row.metrics.get(name)
@@ -95,7 +103,12 @@ def _figures(sheet: Sheet, name: str, digits: int | None) -> _Column:
             return _text(value, ".6g" if digits is None else form)
         text = " ± ".join(format(part, form) for part in (value.mean, value.std) if part is not None) or "nan"
         # A table with a column for each value has none that counts the runs.
-        return text if value.n == (most if sheet.is_pivoted else row.states["succeeded"]) else f"{text} (n={value.n})"
+        expected = most if sheet.is_pivoted else row.states["succeeded"]
+        is_whole = all(each.states.keys() == {"succeeded"} for each in rows) or not sheet.is_pivoted
+        has_repetitions = not sheet.is_pivoted and any(
+            getattr(each, "n", 0) > expected for each in row.metrics.values()
+        )
+        return text if value.n == expected and is_whole and not has_repetitions else f"{text} (n={value.n})"
 
     cells, direction = list(map(cell, rows)), sheet.directions.get(name)
     shown = {

@@ -10,6 +10,7 @@ _GROUP_OF_DIGITS = re.compile(
     r"\{number\}|(?<!\\)\((?:\?P<\w+>)?(?=[^()]*(?:\\d|0-9))(?:\\d|\\?\.|\[(?:\\[d.+-]|0-9|[-+.eE])+\]|[-+*?])+\)"
 )
 _NUMBER_BEFORE = re.compile(rb"(?:(?<![\w.])[-+]?|(?<![\d.]))(?:\d+\.?\d*|\.\d*)(?:[eE][-+]?\d*)?$|(?<![\w.])[-+]$")
+_ASKED = "number_at_"
 _LONGEST_NUMBER = 40
 _MAX_PROGRAM_SIZE = 2000
 _NO_MATCH_SIZE = 1
@@ -19,6 +20,16 @@ _NO_MATCH_SIZE = 1
 def asks_for_a_number(text: str) -> bool:
     r"""Tell whether a pattern has `{number}`, or a group of digits such as `([\d.]+)`."""
     return bool(_GROUP_OF_DIGITS.search(text))
+
+
+def value_group(pattern: Any, match: Any) -> int | None:
+    """Return the number of the group that has a match's value: a `{number}`, or else the first that is not empty."""
+    asked = [group for name, group in pattern.groupindex.items() if name.startswith(_ASKED.encode())]
+    return next((group for group in asked or range(1, pattern.groups + 1) if match[group]), None)
+
+
+def _number_group(typed: re.Match[str]) -> str:
+    return f"(?P<{_ASKED}{typed.start()}>{_NUMBER})" if typed[0] == "{number}" else f"({_NUMBER})"
 
 
 def whole_number(before: bytes, matched: bytes) -> bytes:
@@ -35,7 +46,7 @@ def compile_pattern(text: str) -> Any:
     """
     import re2
 
-    whole, options = _GROUP_OF_DIGITS.sub(lambda _: f"({_NUMBER})", text), re2.Options()
+    whole, options = _GROUP_OF_DIGITS.sub(_number_group, text), re2.Options()
     options.never_nl, options.log_errors = True, False
     try:
         pattern = re2.compile(b"(?m)" + whole.encode(errors="replace"), options)

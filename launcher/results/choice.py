@@ -11,10 +11,13 @@ from launcher.job import Objective, sweep_key
 from launcher.results.columns import metric_names
 from launcher.results.rows import Result, figure, unknown, unknown_metric
 from launcher.results.run_settings import differing
+from launcher.units import describe_names
 
 _SPLIT = re.compile(r"(?i)(?<![a-z])(val(id(ation)?)?|test|train(ing)?|dev|best|final)(?![a-z])|[\W_]")
-_LOWER_IS_BETTER = re.compile(r"(?i)loss|err|mae|mse|perplexity|ppl")
-_HIGHER_IS_BETTER = re.compile(r"(?i)acc|auc|f1|hits|mrr|precision|recall|r2|^m?ap$")
+_LOWER_IS_BETTER = re.compile(r"(?i)(loss|^err(or)?|error|mae|mse|perplexity|ppl)$")
+_HIGHER_IS_BETTER = re.compile(
+    r"(?i)(acc(uracy)?|auc|auroc|f1(macro|micro|score)?|hits|mrr|precision|recall|r2|^m?ap)\d*$"
+)
 
 
 def parameters_meant(names: Sequence[str], rows: Sequence[Result]) -> list[str]:
@@ -45,10 +48,14 @@ def best_rows(rows: Sequence[Result], objective: Objective, per: Sequence[str]) 
         best = objective.best_of(score for score, _ in scored)
         winner, *equals = (row for score, row in scored if score == best)
         chosen.append(winner)
+        if len(datasets := {row.parameters.get("dataset", "-") for row in members}) > 1:
+            notes.append(f"rows of {describe_names(datasets)} were compared{among}; add dataset to --best-per")
         if equals:
             notes.append(f"{len(equals) + 1} rows tie for the best {objective.metric}{among}, and the first is taken")
         if len({getattr(row.metrics[objective.metric], "n", 1) for _, row in scored}) > 1 or len(scored) < len(members):
             notes.append(f"the rows{among} that were compared do not all have as many results")
+    if not chosen:
+        raise usage_error(f"no run has a number for {objective.metric}", "`launch results` without --best shows them.")
     if "seed" not in per and "seed" in differing([row.parameters for row in rows]):
         notes.append("this picks the best seed too; --mean-over seed compares the means")
     return chosen, notes

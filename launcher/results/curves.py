@@ -42,12 +42,27 @@ class Curve(Struct, frozen=True):
 def series_by_metric(segments: Iterable[Segment], file: str | None) -> Iterator[tuple[str, str, Series]]:
     """Yield each repetition's series of each metric that has several numbers, with the names of metric and step."""
     found: dict[tuple[str, int, str], tuple[str, Series]] = {}
-    for each in without_replaced(list(segments)):
+    segments = list(without_replaced(list(segments)))
+    # Where an epoch has several rows, `step` tells them apart.
+    by_step = {
+        each.source
+        for each in segments
+        if None not in each.columns.get("step", [None]) and len(set(each.steps)) < len(each.steps)
+    }
+    for each in segments:
         step = next((name for name in STEP_NAMES if name in each.columns and each.is_numbered), "report")
+        step, steps = (
+            ("step", each.columns["step"]) if each.source in by_step and "step" in each.columns else (step, each.steps)
+        )
         for name, column in each.columns.items() if file in (None, each.source) else ():
             series = found.setdefault((each.source, each.repetition, name), (step, {}))[1]
-            for at, value in zip(each.steps, column, strict=True):
-                if name not in STEP_NAMES and value is not None and (is_number(value) or is_undefined(value)):
+            for at, value in zip(steps, column, strict=True):
+                if (
+                    is_number(at)
+                    and name not in STEP_NAMES
+                    and value is not None
+                    and (is_number(value) or is_undefined(value))
+                ):
                     series[at] = value if is_number(value) else math.nan
     yield from ((name, step, series) for (_, _, name), (step, series) in found.items() if len(series) > 1)
 

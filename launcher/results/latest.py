@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from launcher.job.patterns import asks_for_a_number, compile_pattern, whole_number
+from launcher.job.patterns import asks_for_a_number, compile_pattern, value_group, whole_number
 from launcher.results.values import parse_value
 
 _BLOCK_BYTES = 64 * 1024
@@ -126,7 +126,7 @@ def _last_value(pattern: Any, block: bytes, give_up_at: float) -> tuple[bytes, i
         start, found = block.rfind(b"\n", 0, max(end - length, 0)) + 1, None
         _check_time(give_up_at)
         for match in pattern.finditer(block[start:end]):
-            if group := next((number for number, value in enumerate(match.groups(), 1) if value), None):
+            if group := value_group(pattern, match):
                 found = bytes(match[group]), start + match.start(group)
             _check_time(give_up_at)
         if found:

@@ -9,6 +9,7 @@ from launcher.results.choice import direction_of, pivot, pivot_title, relabel
 from launcher.results.columns import choose_columns, in_percent, metric_names
 from launcher.results.curves import Curve
 from launcher.results.rows import Result
+from launcher.units import describe_names
 
 
 class Layout(Struct, frozen=True):
@@ -41,7 +42,9 @@ def lay_out(rows: list[Result], objective: Objective | None, layout: Layout) -> 
         columns += [name for name in parameters if {name, sweep_key(name)} & {*layout.best_per}]
     if layout.pivot in parameters and not parameters.keys().isdisjoint(columns):
         columns.append(layout.pivot)
+    datasets = {row.parameters["dataset"] for row in rows if "dataset" in row.parameters}
     rows = choose_columns(rows, columns) if columns else rows
+    datasets -= {value for row in rows for value in row.parameters.values()}
     titles = {name: layout.labels.get(name, name) + " (%)" * (name in layout.percent) for name in metric_names(rows)}
     known = {*titles, *(text for row in rows for item in row.parameters.items() for text in item)}
     directions = {title: way for name, title in titles.items() if objective and (way := direction_of(name, objective))}
@@ -52,6 +55,7 @@ def lay_out(rows: list[Result], objective: Objective | None, layout: Layout) -> 
         directions = {pivot_title(name, value, metrics): way for name, way in directions.items() for value in values}
         rows = pivot(rows, across)
     notes = [f"--label {old}: no column or value is named so" for old in layout.labels if old not in known]
+    notes += [f"the figures are of the dataset {describe_names(datasets)}, which no column shows"] if datasets else []
     return Sheet(rows, directions, bool(layout.pivot), notes)
 
 
@@ -60,7 +64,7 @@ def relabel_curves(curves: Sequence[Curve], labels: Mapping[str, str]) -> list[C
     return [
         structs.replace(
             each,
-            parameters={labels.get(name, name): labels.get(value, value) for name, value in each.parameters.items()},
+            parameters=relabel([Result(each.parameters, {}, (), {})], labels)[0].parameters,
             metric=labels.get(each.metric, each.metric),
             step_name=labels.get(each.step_name, each.step_name),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from launcher.job.patterns import asks_for_a_number, compile_pattern, whole_number
+from launcher.job.patterns import asks_for_a_number, compile_pattern, value_group, whole_number
 from launcher.results.latest import ESCAPE_CODES
 from launcher.results.series import Break, Report
 from launcher.results.values import parse_value
@@ -43,7 +43,7 @@ def _reports(block: bytes, patterns: Mapping[str, tuple[Any, bool]]) -> Iterator
     by_line: dict[int, Report] = {}
     for name, (pattern, is_numeric) in patterns.items():
         for match in pattern.finditer(block):
-            if group := next((number for number, value in enumerate(match.groups(), 1) if value), None):
+            if group := value_group(pattern, match):
                 start, end = match.span(group)
                 line = block.rfind(b"\n", 0, start) + 1
                 text = whole_number(block[line:start], block[start:end]) if is_numeric else block[start:end]

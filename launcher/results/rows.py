@@ -44,13 +44,16 @@ class Result:
 
 
 def rows_of(
-    points: Sequence[Point], mean_over: Sequence[str], where: Sequence[tuple[str, str]] = ()
+    points: Sequence[Point],
+    mean_over: Sequence[str],
+    where: Sequence[tuple[str, str]] = (),
+    grouped_by: Sequence[str] = (),
 ) -> tuple[list[Result], list[str]]:
     """Return a row for each point, or for each group that differs only in those parameters, and some warnings."""
     # A rerun may have another name than its run, which must not take it out of its mean.
     settings = shown_settings([point.run.job if point.run and not mean_over else point.job for point in points])
     settings = with_code_and_file(points, settings)
-    texts = reported_texts(points, settings) if mean_over or where else [{} for _ in points]
+    texts = reported_texts(points, settings) if mean_over or where or grouped_by else [{} for _ in points]
     swept = {name for point in points for name in point.job.sweep}
     for option in dict.fromkeys(name.lstrip("-") for name in mean_over):
         settings = settings if option in swept else split_off_numbers(option, settings)

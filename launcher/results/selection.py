@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from launcher.job import Objective
 from launcher.results.series import PRINTED, Report, Segment, is_number, without_replaced
+from launcher.results.values import is_text
 from launcher.runs.record import Measurement
 from launcher.units import describe_names
 
@@ -32,13 +33,21 @@ class _Repetition:
         self.best: Report = {}
         self.best_step: float | None = None
         self.is_numbered = False
+        self.rows = 0
+        self.last_row: dict[str, int] = {}
+        """By metric, the number of the last row that has it."""
+        self.changing_texts: set[str] = set()
 
     def add(self, segment: Segment) -> None:
         self.is_numbered |= segment.is_numbered
         for name, column in segment.columns.items():
             if count := len(column) - column.count(None):
                 self.counts[name] += count
-                self.last[name] = next(value for value in reversed(column) if value is not None)
+                index = next(index for index in range(len(column) - 1, -1, -1) if column[index] is not None)
+                if is_text(last := column[index]) and (self.last.get(name, last) != last or column.count(last) < count):
+                    self.changing_texts.add(name)
+                self.last[name], self.last_row[name] = last, self.rows + index + 1
+        self.rows += len(segment.steps)
         if (objective := self._objective) and (column := segment.columns.get(objective.metric, [])):
             numbers = [value for value in column if type(value) is float or type(value) is int]
             earlier = [self.best[objective.metric]] if self.best else []
@@ -47,24 +56,44 @@ class _Repetition:
 
     @property
     def once(self) -> Report:
-        """The values that were reported once, and so belong to no step."""
-        return {name: value for name, value in self.last.items() if self.counts[name] == 1}
+        """The values that belong to no step: those that were reported once, and texts that never change."""
+        constant = {name for name, value in self.last.items() if is_text(value)} - self.changing_texts
+        return {name: value for name, value in self.last.items() if self.counts[name] == 1 or name in constant}
+
+    def take_summary(self, summary: "_Repetition") -> None:
+        """Take in the new metrics of a closing line that names an earlier step, such as the best."""
+        for name in summary.last.keys() - self.last.keys():
+            self.last[name], self.counts[name], self.last_row[name] = summary.last[name], 1, self.rows
+
+    def doubts(self) -> Iterator[str]:
+        """Yield what may be wrong with the values of its best step."""
+        early = {name for name, value in self.once.items() if is_number(value) and self.last_row[name] < self.rows}
+        if self.best and (early := early - self.best.keys()):
+            yield f"{describe_names(early)} was reported once and before the end, so it may not be of the best step"
+        if kinds := self.changing_texts & self.best.keys():
+            yield f"rows with different {describe_names(kinds)} were compared; give each kind its own metric"
 
 
 def select(stored: Iterable[Segment], objective: Objective | None) -> Selection:
-    """Select from a run's series. They are read up to three times."""
+    """Select from a run's series. They are read several times."""
     sources: dict[str, dict[int, _Repetition]] = {}
-    left_out, attempts = set[str](), set[tuple[str, int]]()
+    left_out = set[str]()
     for segment in without_replaced(stored):
         repetitions = sources.setdefault(segment.source, {})
         repetitions.setdefault(segment.repetition, _Repetition(objective)).add(segment)
         left_out.update(segment.left_out)
+    for repetitions in sources.values():
+        *earlier, last = repetitions.values()
+        if earlier and last.rows == 1 < earlier[-1].rows:
+            left_out.update(last.last.keys() & earlier[-1].last.keys())
+            earlier[-1].take_summary(repetitions.popitem()[1])
     leading = _leading(sources, objective)
-    measurements, problems = [], []
+    measurements, problems = [], list[str]()
     for source in leading:
         others = [each for each in sources if each not in leading and PRINTED in (each, source)]
         for repetition in sources[source].values():
             values = _chosen(repetition)
+            problems += repetition.doubts()
             for other in others:
                 values = _from_other(stored, other, list(sources[other].values()), repetition) | values
             file = source if len(leading) > 1 else None
@@ -76,7 +105,9 @@ def select(stored: Iterable[Segment], objective: Objective | None) -> Selection:
         attempts = {(each.source, each.attempt) for each in stored if not each.is_numbered and each.source in leading}
         names = {name for source in sources.values() for each in source.values() for name in each.counts}
         problems += _doubts(objective, measurements, names, left_out, len(attempts) > len(leading))
-    return Selection(measurements, problems)
+    if any(each.repetition and each.attempt < _last_attempt(stored, each.source) for each in stored):
+        problems.append("a new attempt has replaced repetitions, since nothing tells in which of them it went on")
+    return Selection(measurements, list(dict.fromkeys(problems)))
 
 
 def mean_of(measurements: Sequence[Measurement]) -> dict[str, Any]:
@@ -101,6 +132,10 @@ def _leading(sources: dict[str, dict[int, _Repetition]], objective: Objective | 
     candidates = having or list(sources)
     files = [name for name in candidates if name != PRINTED]
     return files if len(files) > 1 or PRINTED not in candidates else [PRINTED]
+
+
+def _last_attempt(stored: Iterable[Segment], source: str) -> int:
+    return max(each.attempt for each in stored if each.source == source and each.is_numbered)
 
 
 def _chosen(repetition: _Repetition) -> Report:
@@ -135,6 +170,6 @@ def _doubts(
             "report that at every step that may be the best, or just once"
         )
     if left_out:
-        yield f"lines without a step also match {describe_names(left_out)} and are left out; narrow the pattern"
+        yield f"lines outside the steps also match {describe_names(left_out)}, and are left out; narrow the pattern"
     if was_retried:
         yield f"only the last attempt counts, since nothing tells where it went on; {_NUMBER_THEM}"

@@ -3,6 +3,7 @@
 Nothing here holds more than a segment, so a run may report for as long as it likes.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, TypeGuard
@@ -76,11 +77,13 @@ def without_replaced(segments: Iterable[Segment]) -> Iterator[Segment]:
     """Leave out the steps that a later attempt has replaced: those from its first step on. It reads them twice."""
     first_steps: dict[str, dict[int, float]] = {}
     for each in segments:
-        first = each.steps[0] if each.is_numbered else -float("inf")
+        # Without numbers it begins anew, unless the steps before had them: then it has just not come to any.
+        has_numbers = any(map(math.isfinite, first_steps.get(each.source, {}).values()))
+        first = each.steps[0] if each.is_numbered else math.inf if has_numbers else -math.inf
         first_steps.setdefault(each.source, {}).setdefault(each.attempt, first)
     for each in segments:
         later = [first for attempt, first in first_steps[each.source].items() if attempt > each.attempt]
-        if not later:
+        if not later or min(later) == math.inf:
             yield each
         elif not each.repetition and (count := sum(step < min(later) for step in each.steps)):
             columns = {name: column[:count] for name, column in each.columns.items()}
@@ -97,6 +100,9 @@ class _Builder:
         self._rows: list[Report] = []
         self._beside_step: set[str] = set()
         """The metrics that have come in one report with the step."""
+        self._several_a_step: set[str] = set()
+        """Those that came more than once in the first step, as the loss of each batch does."""
+        self._steps_seen = 0
         self._left_out: set[str] = set()
         self._may_repeat = False
 
@@ -110,10 +116,7 @@ class _Builder:
         elif is_number(step := report.get(self._step)):
             self._add_numbered(report, step, self._rows[-1].get(self._step) if self._rows else None)
         else:
-            self._left_out |= self._beside_step & report.keys()
-            self._put(
-                {k: v for k, v in report.items() if k not in self._beside_step and k != self._step}, not self._rows
-            )
+            self._add_without_step(report)
 
     def end_segment(self) -> None:
         if rows := self._rows:
@@ -125,6 +128,15 @@ class _Builder:
             self.done.append(Segment(*place, steps, columns, is_numbered, sorted(self._left_out)))
         self._rows, self._rows_before = [], self._rows_before + len(rows)
 
+    def _add_without_step(self, report: Report) -> None:
+        """It belongs to the current step. A summary must not replace values of the last step, though."""
+        again = report.keys() & (self._rows[-1] if self._rows else ())
+        if self._steps_seen <= 1:
+            self._several_a_step |= again
+        summary = (again - self._several_a_step) | (self._beside_step & report.keys())
+        self._left_out |= summary
+        self._put({k: v for k, v in report.items() if k not in summary and k != self._step}, not self._rows)
+
     def _add_numbered(self, report: Report, step: float, last: float | None) -> None:
         if last is not None and step < last:
             if self._may_repeat:
@@ -134,9 +146,12 @@ class _Builder:
             )
         self._may_repeat &= step == last
         self._beside_step |= report.keys()
-        # An epoch may have several rows, which `step` tells apart.
+        self._steps_seen += step != last
+        # An epoch may have several rows, which `step` tells apart. And only a progress bar takes back what it said.
         inner = self._rows[-1].get("step") if self._rows else None
         is_further = inner is not None and report.get("step", inner) != inner
+        if self._source != PRINTED and self._rows:
+            is_further |= any(self._rows[-1].get(name, value) != value for name, value in report.items())
         self._put(report, is_new_row=not self._rows or (last is not None and (step != last or is_further)))
 
     def _put(self, report: Report, is_new_row: bool) -> None:

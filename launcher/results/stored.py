@@ -70,7 +70,10 @@ def from_files(run: Record, found: Mapping[str, tuple[str, int]], secrets: Colle
     """Yield the series of these files, each given as its path and the byte at which the run's part begins."""
     for name, (path, start) in sorted(found.items()):
         with suppress_and_log(f"read the series in {path}", OSError, ValueError, RecursionError):
-            rows = ({key: masked(value, secrets) for key, value in row.items()} for row in files.rows_in(path, start))
+            rows = (
+                {masked(key, secrets): masked(value, secrets) for key, value in row.items()}
+                for row in files.rows_in(path, start)
+            )
             first = list(islice(rows, _ROWS_TO_FIND_THE_STEP))
             reports: Iterable[Report | Break] = chain(first, rows)
             # One file takes the rows of all attempts.

@@ -8,9 +8,9 @@ TUNE = """
     gpus: 0
     command: |
       echo Epoch: 1 Val: 1 Test: 1
-      echo Epoch: 2 Val: $((5 + (${{ size }} == ${{ model.best }}))) Test: $((${{ size }} * 10 + ${{ seed }}))
+      echo Epoch: 2 Val: $((5 + (${{ size }} == ${{ model.best }}))) Test: $((${{ size }} * 10 + ${{ trial }}))
       echo Epoch: 3 Val: 2 Test: 99
-    sweep: {model: [{name: a, best: 2}, {name: b, best: 1}], size: [1, 2], seed: [0]}
+    sweep: {model: [{name: a, best: 2}, {name: b, best: 1}], size: [1, 2], trial: [0]}
     metrics: {epoch: 'Epoch: {number}', val: 'Val: {number}', test: 'Test: {number}'}
     objective: {max: val}
 """
@@ -20,12 +20,12 @@ def test_the_winners_run_again_with_more_seeds_and_give_the_table(box):
     first = box.launch(box.job(TUNE), "--json").json
     assert (first["runs"][0]["metrics"], first["runs"][0]["best_step"]) == ({"epoch": 2, "val": 5, "test": 10}, 2)
     again = box.launch(
-        "rerun", "tune", "--best-per", "model.name", "--set", "sweep.seed={from: 0, to: 2}", "--json"
+        "rerun", "tune", "--best-per", "model.name", "--set", "sweep.trial={from: 0, to: 2}", "--json"
     ).json
     assert [(run["parameters"]["model.name"], run["parameters"]["size"]) for run in again["runs"]] == [
         ("a", "2")
     ] * 3 + [("b", "1")] * 3
-    table = box.launch("results", "tune", "--mean-over", "seed", "--columns", "model.name,test", "--digits", "0")
+    table = box.launch("results", "tune", "--mean-over", "trial", "--columns", "model.name,test", "--digits", "0")
     assert [line.split() for line in table.stdout.splitlines()[1:]] == [
         ["a", "21", "±", "1", "3"],
         ["b", "11", "±", "1", "3"],

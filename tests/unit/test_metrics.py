@@ -203,6 +203,7 @@ def test_tail_gives_the_last_lines(tmp_path_factory, frames, count):
         (r"fold-(\d+)", "fold-3", 3),
         (r"(\d+)/50", "Epoch 7/50", 7),
         (r"id (\d{2})", "id 1234", 12),
+        (r"(Val|Hits@(\d+)): {number}", "Hits@20: 0.7", 0.7),
         ("Val: {number}%", "Val: 71.5%", 71.5),
         (r"Val: (\S+)", "Val: 71.5%", 71.5),
     ],

@@ -104,7 +104,7 @@ def test_one_command_gives_the_table_of_models_by_datasets(store):
 @pytest.mark.parametrize("form", ["latex", "booktabs"])
 def test_the_latex_compiles_whatever_the_users_text(store, tmp_path, form):
     store(fixed)
-    labels = r"--label=gcn=\input{x} 50% a_b & $", "--label=A=[x]#^~", "--label=gat=*"
+    labels = r"--label=gcn=\input{x} 50% a_b & $", "--label=A=[x]#^~", "--label=gat=*λΩ≤"
     table = run("results", *BEST, "--pivot=data", *labels, f"--format={form}").stdout
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
     (tmp_path / "t.tex").write_text(document)
@@ -203,3 +203,14 @@ def test_results_stays_a_function_and_a_launch_loads_no_matplotlib():
     modules = "launcher.cli.main, launcher.backends.local.supervisor.main, launcher.api.results, launcher.api.curves"
     check = f"import sys, {modules}; assert callable(launcher.results) and 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_where_every_run_has_diverged_there_is_no_best(store):
+    store(lambda _: [("nan", 1), ("nan", 2)])
+    with pytest.raises(launcher.LaunchError, match="no run has a number for val"):
+        run("results", "a1", "--max=val", "--best")
+
+
+def test_a_small_mean_is_not_shown_as_zero(store):
+    store(lambda point: [(point["size"], 1)], {"size": ["1", "3.2e-05"], "seed": [0, 1]})
+    assert "3.200e-05" in run("results", "a1", "--mean-over=seed", "--max=val").stdout

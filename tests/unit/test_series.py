@@ -43,10 +43,14 @@ def chosen(segments, objective=VAL):
         ([lines((1, 8, 10), (2, 9, 20)), ATTEMPT, lines((1, 7, 50), (2, 6, 60))], [(1, 7, 50)]),
         ([lines((1, 5, 10), (2, 6, 20)), TAKEOVER, lines((1, 5, 10), (2, 6, 20), (3, 7, 30))], [(3, 7, 30)]),
         (["Epoch: 1, Val: 0.", "75, Test: 1\nEpoch: 2, Val: 0.5, Test: 2"], [(1, 0.75, 1)]),
+        (["Epoch: 1\nVal: 7\nTest: 1\nEpoch: 2\nVal: 6\nTest: 2\nBest Val: 8\n"], [(1, 7, 1)]),
+        (["Epoch: 1 Val: 7\nEpoch: 2 Val: 6\nEpoch: 3 Val: 5\nBest Epoch: 1 Val: 7 Test: 9\n"], [(1, 7, 9)]),
+        (["Epoch: 1 Val: 7\nEpoch: 2 Val: 6\n", ATTEMPT, "Test: 9\n"], [(1, 7, 9)]),
     ],
     ids=[
         *("the first best", "it diverges", "a line for each", "a test at the end", "a progress bar"),
         *("repetitions and a summary", "a resumed attempt", "a fresh attempt", "a takeover", "a line in pieces"),
+        *("a summary after own lines", "a summary that names its step", "an attempt that only tests"),
     ],
 )
 def test_the_values_come_from_the_step_with_the_best_objective(parts, expected):
@@ -71,9 +75,11 @@ def test_without_an_objective_each_repetition_has_its_last_values():
         (["Epoch: 1 Val: 1 Test: 1\nEpoch: 2 Val: 2\nEpoch: 3 Val: 1 Test: 3\n"], NUMBERED, "best val has no test"),
         (["Epoch: 1 Test: 1\n"], NUMBERED, "reports no val, its objective; it has epoch, test"),
         ([lines((1, "nan", 1), (2, "nan", 2))], NUMBERED, "val is never a number"),
-        ([lines((1, 1, 1), (2, 2, 2)), "Final Test: 3\n"], NUMBERED, "lines without a step also match test"),
+        ([lines((1, 1, 1), (2, 2, 2)), "Final Test: 3\n"], NUMBERED, "lines outside the steps also match test"),
         (["Val: 9\n", ATTEMPT, "Val: 1\n"], PLAIN, "only the last attempt counts"),
-        ([lines((1, 1, 1), (2, 2, 2), (1, 1, 1))], NUMBERED, "2 repetitions"),
+        ([lines((1, 1, 1), (2, 2, 2), (1, 1, 1), (2, 2, 2))], NUMBERED, "2 repetitions"),
+        (["Epoch: 1 Val: 5 Test: 1\nEpoch: 2 Val: 9\n"], NUMBERED, "test was reported once and before the end"),
+        ([lines(*[(1, 1, 1), (2, 2, 2)] * 2), ATTEMPT, lines((2, 1, 1))], NUMBERED, "has replaced repetitions"),
     ],
 )
 def test_a_doubtful_selection_says_so(parts, patterns, said):
@@ -121,3 +127,13 @@ def test_memory_does_not_grow_with_the_number_of_steps():
 def test_the_best_step_is_found_across_segments():
     reports = [{"epoch": step, "val": -abs(step - 3000), "test": step} for step in range(7000)]
     assert chosen(list(segments_of(reports, PRINTED, "epoch"))) == [{"epoch": 3000, "val": 0, "test": 3000}]
+
+
+def test_a_text_that_never_changes_belongs_to_the_whole_run():
+    parts = "On Cora\n" + lines((1, 1, 1)), ATTEMPT, "On Cora\n" + lines((2, 1, 1), (3, 2, 2))
+    assert chosen(printed(*parts, patterns=NUMBERED | {"dataset": r"On (\w+)"}))[0]["dataset"] == "Cora"
+
+
+def test_rows_of_different_kinds_in_one_epoch_are_named(tmp_path):
+    table = from_file(tmp_path / "m.csv", "epoch,split,val\n1,val,5\n1,test,9\n2,val,6\n2,test,1\n")
+    assert select(table, VAL).problems == ["rows with different split were compared; give each kind its own metric"]
