@@ -106,7 +106,7 @@ def _point(job: Job, runs: Sequence[Record], named: Record) -> Point:
         return Point(job)
     own = (run for run in equals if named.id in (run.id, run.root))
     run = next(own, equals[0]) if equals[0].state == "succeeded" else equals[-1]
-    return Point(job, run, is_from_rerun=run is not runs[0])
+    return Point(job, run, is_from_rerun=run is not runs[0] and named.id not in (run.id, run.root))
 
 
 def _order(point: Point) -> tuple[tuple[bool, bool], float]:
