@@ -56,8 +56,8 @@ def _following(quick: bool) -> Figure:
     with stage() as box:
         for count in lines:
             notify = f"notify: grep VmHWM /proc/$PPID/status >{box.root}/peak"
-            job = box.job(f"{keys}\n{notify}\ncommand: |\n  seq {count} | sed 's/.*/Epoch: & Val: 0.&/'")
-            if json.loads(box.succeed(LAUNCH, job, "--json"))["best_step"] != count - 1:
+            job = box.job(f"{keys}\n{notify}\ncommand: |\n  seq {count} | sed 's/.*/Epoch: & Val: &/'")
+            if json.loads(box.succeed(LAUNCH, job, "--json"))["best_step"] != count:
                 raise TrialError("the best step was not found")
             peaks.append(int((box.root / "peak").read_text().split()[1]) / 1024)
     ours, beside = f"{peaks[1]:.0f} MB", f"a tenth of that: {peaks[0]:.0f} MB"
