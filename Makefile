@@ -6,7 +6,7 @@ export CORA_DIR LAUNCH_FLAGS
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
 LOCK := requirements-dev.txt
-CORE_ENGINE_TESTS := $(patsubst %,tests/engine/test_%.py,engines run signals sweeps running_job sessions prepare suspension container_keys project_files endings)
+CORE_ENGINE_TESTS := $(patsubst %,tests/engine/test_%.py,engines toolkit run signals sweeps running_job sessions prepare suspension container_keys project_files endings)
 
 .PHONY: help smoke test pytest coverage test-engines test-gpu bench soak lint cpu-image lock system-packages
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -19,10 +19,11 @@ from launcher.job import Gpus, Job
 from launcher.placement.pool import EXCLUDED, unknown_exclusions, with_exclusions
 from launcher.runs.log import Stream
 from launcher.runs.store import History
-from launcher.runtime import oneshot
 from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.errors import EngineDownError, EngineTimeoutError
 from launcher.runtime.gpu_access import GpuMethod
-from launcher.runtime.interface import LocalImage, Runtime
+from launcher.runtime.gpu_proof import GpuProof
+from launcher.runtime.interface import Runtime
 from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
@@ -62,8 +63,7 @@ def examine(image: str, probe: bool) -> list[Check]:
         try:
             return step()
         except LaunchError as error:
-            code = Exit.UNFIT if error.exit_code == Exit.UNFIT else Exit.UNAVAILABLE
-            checks.append(Check(name, "failed", error.message, error.hint, code))
+            checks.append(_failed(name, error))
         return None
 
     if settings := attempt("settings", load_settings):
@@ -84,16 +84,21 @@ def examine(image: str, probe: bool) -> list[Check]:
     verdict = host and judge(image, local.env if local else None, host)
     if host and verdict:
         checks += [*_gpus(host, verdict), _suspension(host, settings)]
-    if engine and verdict and verdict.usable:
-        checks += filter(None, [attempt("toolkit", lambda: _toolkit(engine, local, verdict.usable[0]))])
-    else:
-        checks.append(Check("toolkit", "skipped", "needs an engine and a usable GPU"))
     checks += _lingering()
     if probe and any(check.status == "failed" for check in checks):
         checks.append(Check("probe", "skipped", "fix the failed checks first"))
-    elif probe:
+    elif probe:  # It pulls the image, which the next check needs.
         checks += filter(None, [attempt("probe", lambda: _probe(image))])
+    if engine and host and verdict and verdict.usable:
+        checks += attempt("toolkit", lambda: _toolkit(engine, image, host, verdict.usable)) or ()
+    else:
+        checks.append(Check("toolkit", "skipped", "needs an engine and a usable GPU"))
     return checks
+
+
+def _failed(name: str, error: LaunchError) -> Check:
+    code = Exit.UNFIT if error.exit_code == Exit.UNFIT else Exit.UNAVAILABLE
+    return Check(name, "failed", error.message, error.hint, code)
 
 
 def _settings(settings: Settings) -> Iterator[Check]:
@@ -184,14 +189,41 @@ def _suspension(host: Host, settings: Settings | None) -> Check:
     return Check("suspension", "ok", f"{detail}; preemptible ones are stopped instead")
 
 
-def _toolkit(engine: Runtime, image: LocalImage | None, gpu: Gpu) -> Check:
-    if image:
-        oneshot.prove_gpu(engine, image.id, gpu)
-        return Check("toolkit", "ok", f"GPU {gpu.number} arrives in a container, by {engine.gpu_access().method.value}")
-    unproven = "--probe pulls the image, and proves that a GPU arrives in it"
-    has_cdi = engine.gpu_access().method is GpuMethod.CDI and engine.info.kind == "Docker"
-    if has_cdi or "nvidia" in engine.info.runtimes or any(map(shutil.which, _TOOLKIT_PROGRAMS)):
-        return Check("toolkit", "ok", f"the NVIDIA Container Toolkit is installed; {unproven}")
+def _toolkit(engine: Runtime, image: str, host: Host, cards: Sequence[Gpu]) -> list[Check]:
+    """Ask for each card as a job would. Cards with the same result share a check."""
+    if (local := engine.find_image(image)) is None:
+        return [_unproven_toolkit(engine, cards)]
+    proof = GpuProof(engine, local.id, host)
+    results: dict[Check, list[str]] = {}
+    for gpu in cards:
+        try:
+            method = proof.prove_as_a_job(gpu).value
+            result = Check("toolkit", "ok", f"a container that asks by {method} gets exactly its card")
+        except (EngineDownError, EngineTimeoutError):
+            raise
+        except LaunchError as error:
+            result = _failed("toolkit", error)
+        results.setdefault(result, []).append(gpu.number)
+    checks = [replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()]
+    return [*checks, *_outdated_specs(engine, cards)] if not any(each.exit_code for each in checks) else checks
+
+
+def _outdated_specs(engine: Runtime, cards: Sequence[Gpu]) -> list[Check]:
+    """Our jobs avoid the wrong names in a CDI specification, and other containers do not."""
+    try:
+        for access in engine.gpu_accesses():
+            access.specs.check_uuids(cards)
+    except LaunchError as error:
+        return [Check("CDI", "warning", f"{error.message}; `docker run` may get the wrong card", error.hint)]
+    return []
+
+
+def _unproven_toolkit(engine: Runtime, cards: Sequence[Gpu]) -> Check:
+    method = engine.gpu_request(cards).method
+    unproven = "no card was tried: name an image that is here, or add --probe to pull this one"
+    is_offered = method is not GpuMethod.HOOK and engine.info.kind == "Docker"
+    if is_offered or "nvidia" in engine.info.runtimes or any(map(shutil.which, _TOOLKIT_PROGRAMS)):
+        return Check("toolkit", "ok", f"it is installed, and jobs will ask by {method.value}; {unproven}")
     hint = "Install nvidia-container-toolkit, then `sudo systemctl restart docker`."
     if engine.info.is_snap:
         hint = "The snap brings its own, once the host's driver works: `sudo snap restart docker`. Install no other."

@@ -9,6 +9,7 @@ from launcher.diagnosis.signatures import Signature
 _ENGINE = "the messages of Docker Engine"
 _SDK = "https://github.com/docker/docker-py"
 _HOOK = "https://github.com/NVIDIA/libnvidia-container"
+_TOOLKIT = "https://github.com/NVIDIA/nvidia-container-toolkit"
 
 # The first row that matches wins. Case does not matter.
 SIGNATURES = (
@@ -24,14 +25,31 @@ SIGNATURES = (
         r"unresolvable CDI devices|failed to stat CDI host device|CDI device injection failed"
         r"|(?:fulfil mount request|cannot stat|error mounting).{0,200}(?:libnvidia|libcuda).{0,300}no such file",
         "The engine gives GPUs through CDI, whose specification lacks this card or is of another driver. Run\n"
-        "`sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, and again after each change of driver or cards.",
+        "`sudo nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml` if that file exists, since it wins.\n"
+        "Otherwise write /etc/cdi/nvidia.yaml. Do so again after each change of driver or cards.",
         "https://github.com/cncf-tags/container-device-interface: pkg/cdi/cache.go, container-edits_unix.go",
+    ),
+    Signature(
+        "toolkit_mode",
+        r"invoking the NVIDIA Container Runtime Hook directly",
+        "In its modes `cdi` and `csv`, the NVIDIA Container Toolkit needs its own runtime, which Docker lacks. Run\n"
+        "`sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart docker`.",
+        f"{_TOOLKIT}: cmd/nvidia-container-runtime-hook/hook_config.go",
+    ),
+    Signature(
+        "gpu_unknown",
+        r"failed to get device handle from (?:UUID|index)|device error: \S{1,100}: unknown device"
+        r"|unsupported device id",
+        "The NVIDIA Container Toolkit does not find this card. See whether `nvidia-smi -L` still lists it, and what "
+        "`dmesg` says. `launch doctor` tries each card.",
+        f"{_TOOLKIT}: pkg/nvcdi/lib-nvml.go, lib-csv.go; {_HOOK}: src/cli/common.c",
     ),
     Signature(
         "toolkit_missing",
         r"could not select device driver|unknown or invalid runtime name: nvidia"
         r"|failed to discover GPU vendor|no known GPU vendor found"
-        r"|nvidia-container-(?:runtime-hook|cli).{0,40}(?:not found|no such file or)",
+        r"|nvidia-container-(?:runtime-hook|cli).{0,40}(?:not found|no such file or)"
+        r'|nvidia-container-runtime"?: (?:executable file not found|no such file or)',
         "Docker cannot hand out GPUs. Install the NVIDIA Container Toolkit (package "
         "nvidia-container-toolkit), then run\n"
         "`sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart docker`.\n"
@@ -41,16 +59,17 @@ SIGNATURES = (
     Signature("driver", r"unsatisfied condition: cuda ?>=", hints.driver, f"{_HOOK}: src/cli/dsl.c"),
     Signature(
         "driver",
-        r"driver/library version mismatch",
+        r"driver/library version mismatch|ERROR_LIB_RM_VERSION_MISMATCH",
         "The driver was upgraded, and the old kernel module is still loaded. Reboot the host.",
         "NVML: NVML_ERROR_LIB_RM_VERSION_MISMATCH",
     ),
     Signature(
         "driver",
-        r"nvml error: driver not loaded|load library failed: libnvidia-ml",
+        r"nvml error: driver not loaded|load library failed: libnvidia-ml"
+        r"|failed to initialize NVML: (?:Driver Not Loaded|ERROR_DRIVER_NOT_LOADED|ERROR_LIBRARY_NOT_FOUND)",
         "The engine finds no NVIDIA driver. See whether `nvidia-smi` works on its machine; Docker Desktop "
         "for Linux does not see the host's driver. Docker from a snap finds it after `sudo snap restart docker`.",
-        "https://github.com/NVIDIA/nvidia-docker/issues/1711",
+        f"https://github.com/NVIDIA/nvidia-docker/issues/1711; {_TOOLKIT}: pkg/nvcdi/lib-nvml.go",
     ),
     Signature(
         "toolkit_rootless",

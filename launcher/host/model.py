@@ -44,6 +44,8 @@ class Gpu:
     """How much of the last second or less some kernel ran."""
     memory_bus_percent: int | None = None
     """How much of that time its memory was read or written."""
+    device_nodes: tuple[str, ...] = ()
+    """Such as /dev/nvidia2, whose number need not be the index. Empty where they are not known, as under WSL."""
 
     @property
     def number(self) -> str:
@@ -67,11 +69,6 @@ class Host:
     """For pairs of UUIDs: 0 if joined by NVLink, else the PCIe level, 10 (one switch) to 50 (far socket)."""
     machine: str = "x86_64"
     wsl: bool = False
-
-    @property
-    def numbers(self) -> dict[str, str]:
-        """nvidia-smi's number of each card, by UUID."""
-        return {gpu.uuid: gpu.number for gpu in self.gpus}
 
     def cards(self, uuids: Iterable[str]) -> tuple[Gpu, ...]:
         """Return the GPUs with these UUIDs, in that order. Unknown ones are left out."""

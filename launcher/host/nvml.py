@@ -1,5 +1,6 @@
 """Takes snapshots of this machine through NVML."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Collection
@@ -9,7 +10,7 @@ from typing import Any
 
 import pynvml
 
-from launcher.errors import Exit, LaunchError, logger
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.host import processes
 from launcher.host.brands import BRANDS, is_data_centre
 from launcher.host.model import Gpu, Host
@@ -40,6 +41,7 @@ _FAULTS = {
 }
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NOT_FOUND)
 _UNKNOWN_MODEL = "unknown model"
+_MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 
 
 class Driver:
@@ -94,6 +96,10 @@ class Driver:
             card = replace(card, fault="is in the compute mode Prohibited")
         elif mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS:
             card = replace(card, one_process=True)
+        # The volatile count begins anew with a reset. The aggregate one also has errors that were repaired.
+        uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+        if _try(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
+            card = replace(card, fault="has uncorrectable ECC errors, and needs a reset")
         mig = _try(pynvml.nvmlDeviceGetMigMode, handle)
         if mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return _instances(handle, card) or [replace(card, fault="has MIG on, but no instances")]
@@ -107,6 +113,7 @@ def _identify(index: int) -> tuple[object, Gpu]:
     brand = BRANDS.get(_try(pynvml.nvmlDeviceGetBrand, handle))
     cores = _try(pynvml.nvmlDeviceGetNumGpuCores, handle)
     clock = _try(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
+    minor = _try(pynvml.nvmlDeviceGetMinorNumber, handle)
     return handle, Gpu(
         index,
         uuid,
@@ -115,6 +122,7 @@ def _identify(index: int) -> tuple[object, Gpu]:
         brand=brand,
         data_centre=is_data_centre(brand, name),
         speed=cores * clock if cores and clock else None,
+        device_nodes=() if minor is None else (f"/dev/nvidia{minor}",),
     )
 
 
@@ -124,8 +132,29 @@ def _instances(parent: object, card: Gpu) -> list[Gpu]:
         handle = _try(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, parent, slot)
         if handle is not None and (uuid := _try(pynvml.nvmlDeviceGetUUID, handle)):
             name = _try(pynvml.nvmlDeviceGetName, handle) or f"{card.name} MIG"
-            instances.append(_measure(handle, replace(card, uuid=uuid, name=name, mig_instance=slot, speed=None)))
+            nodes = _instance_nodes(handle, card)
+            instance = replace(card, uuid=uuid, name=name, mig_instance=slot, speed=None, device_nodes=nodes)
+            instances.append(_measure(handle, instance))
     return instances
+
+
+def _instance_nodes(handle: object, card: Gpu) -> tuple[str, ...]:
+    """Return the card's node, and those of the GPU instance and the compute instance, or nothing if one is unknown."""
+    if not card.device_nodes or not (minors := _mig_minors(_MIG_MINORS)):
+        return ()
+    gpu = card.device_nodes[0].replace("/dev/nvidia", "gpu")
+    outer = f"{gpu}/gi{_try(pynvml.nvmlDeviceGetGpuInstanceId, handle)}"
+    inner = f"{outer}/ci{_try(pynvml.nvmlDeviceGetComputeInstanceId, handle)}"
+    found = [minors.get(f"{each}/access") for each in (outer, inner)]
+    return (*card.device_nodes, *(f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in found)) if all(found) else ()
+
+
+@functools.cache
+def _mig_minors(table: Path) -> dict[str, str]:
+    """The driver's fixed table, with lines such as `gpu0/gi1/ci0/access 13`."""
+    with suppress_and_log(f"read {table}", OSError):
+        return dict(line.partition(" ")[::2] for line in table.read_text().splitlines())
+    return {}
 
 
 def _measure(handle: object, gpu: Gpu) -> Gpu:

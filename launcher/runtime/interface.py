@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from launcher.host import Gpu
 from launcher.placement import Reservation
 from launcher.runs.record import EngineIdentity
-from launcher.runtime.gpu_access import GpuAccess
+from launcher.runtime.gpu_access import GpuAccess, GpuRequest
 from launcher.runtime.request import ContainerRequest, EngineTraits, OneShotRequest
 
 OutputSink = Callable[[int, bytes], None]
@@ -154,8 +155,14 @@ class Runtime(Protocol):
 
     info: EngineInfo
 
-    def gpu_access(self) -> GpuAccess:
-        """Return the kind of request for GPUs that this engine honours, as far as is known. Raise if none."""
+    def gpu_accesses(self) -> Sequence[GpuAccess]:
+        """Return the ways to ask for GPUs that this engine may honour, the likeliest first. Raise if it has none."""
+
+    def gpu_request(self, cards: Sequence[Gpu]) -> GpuRequest:
+        """Return the likeliest request for exactly these cards. Raise if each would give other ones.
+
+        If the engine refuses it at the start with a TransientError, the next call returns another.
+        """
 
     def traits(self) -> EngineTraits:
         """Return what shapes a request to this engine."""

@@ -1,21 +1,16 @@
-"""Short helper containers: one gives a root job's files to the caller, one shows that a GPU arrives."""
+"""A short helper container that gives a root job's files to the caller."""
 
 import math
 import os
 import stat
 import time
-from dataclasses import replace
 
-from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
-from launcher.host import Gpu
+from launcher.errors import suppress_and_log
 from launcher.job import Mount
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runtime.interface import Runtime
 from launcher.runtime.request import OneShotRequest, root_job_gid
-
-_THEN_CARDS = "--cards--"
-_LIST_DEVICES = f"ls /dev; echo {_THEN_CARDS}; ! command -v nvidia-smi >/dev/null || nvidia-smi -L"
 
 
 def chown_outputs(runtime: Runtime, whole: Record, state_dir: str) -> str | None:
@@ -35,39 +30,12 @@ def chown_outputs(runtime: Runtime, whole: Record, state_dir: str) -> str | None
     unchanged = []
     for folder, search in searches.items():
         command = ("find", *search, "-user", "0", *chown)
-        request = OneShotRequest(whole.image, command, as_root=True, mounts=(Mount(folder, "/mnt"),))
+        request = OneShotRequest(whole.image, command, mounts=(Mount(folder, "/mnt"),))
         if runtime.run_once(request)[0] or (search is by_the_job and _overrides_group(folder)):
             unchanged.append(folder)
     if unchanged:
         return f"files that the job wrote as root in {' and '.join(unchanged)} may still be root's"
     return None
-
-
-def prove_gpu(runtime: Runtime, image: str, gpu: Gpu) -> None:
-    """Raise unless that card arrives in a container. An engine may accept a request for it, and do nothing."""
-    plain = OneShotRequest(image, ("sh", "-c", _LIST_DEVICES), as_root=True)
-    while True:
-        access = runtime.gpu_access()
-        try:
-            code, listed = runtime.run_once(replace(plain, gpus=access.request([gpu.uuid], {gpu.uuid: gpu.number})))
-            break
-        except TransientError:
-            if runtime.gpu_access() == access:
-                raise
-    devices, _, cards = listed.partition(_THEN_CARDS)
-    if set(devices.split()) <= set(runtime.run_once(plain)[1].split()):
-        problem = "no device was added to it"
-    elif cards.strip() and (code or gpu.uuid not in cards):
-        problem = f"nvidia-smi says there: {cards.strip()[:200]}"
-    else:
-        return
-    message = (
-        f"the engine accepts {access.method.value}, but GPU {gpu.number} does not arrive in a container: {problem}"
-    )
-    hint = (
-        "Check the NVIDIA Container Toolkit. Under CDI, `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
-    )
-    raise LaunchError(Exit.UNAVAILABLE, "toolkit_missing", message, hint)
 
 
 def _overrides_group(folder: str) -> bool:

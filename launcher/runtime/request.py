@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from launcher.host import Gpu
 from launcher.host.users import caller
 from launcher.job import GUARD_DIR, PROJECT_DIR, Mount, Port, Ulimit
 from launcher.placement import Placement, Reservation
@@ -54,7 +55,7 @@ class EngineTraits(Struct, frozen=True):
     may_lock_memory: bool
     """Whether `--ulimit memlock=-1` will work, as far as is known."""
     host_path: Callable[[str], str]
-    gpu_access: Callable[[], GpuAccess] = GpuAccess
+    gpu_request: Callable[[Sequence[Gpu]], GpuRequest] = GpuAccess().request
     dialect: Dialect = DOCKER
     shm_bytes: int | None = None
     """The size of the host's /dev/shm."""
@@ -174,8 +175,9 @@ class OneShotRequest:
 
     image: str
     command: tuple[str, ...]
-    as_root: bool = False
-    """Run the command as root, and without the image's entrypoint."""
+    """It takes the place of the image's entrypoint."""
+    user: str = "0:0"
+    groups: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
     gpus: GpuRequest = _NO_GPUS
 
@@ -188,24 +190,24 @@ def request_for(
     now: float,
     interactive: bool = False,
     expected_s: float | None = None,
-    numbers: Mapping[str, str] = {},
+    cards: Sequence[Gpu] = (),
     from_files: "FileVariables | None" = None,
 ) -> ContainerRequest:
-    """Build the request for one attempt at a plan, on the given cards. `numbers` has nvidia-smi's for each UUID."""
+    """Build the request for one attempt at a plan, on a placement and its cards."""
     job, user = plan.job, caller()
     name = labels.container_name(plan.id, attempt)
     # A preemptible job's time stands still while it is suspended, and a label cannot change.
     deadline = now + limit_s if (limit_s := longest_reservation_s(job)) and not job.preemptible else None
     held = Reservation(plan.id, plan.name, user, placement, deadline=deadline, expected_s=expected_s)
     held = replace(held, timeout_s=job.timeout, give_way_s=job.stop_grace if job.preemptible else None)
-    ids, groups = _ids_and_groups(job.user, traits.rootless)
+    ids, groups = ids_and_groups(job.user, traits.rootless)
 
     # torch calls getpass.getuser(), which fails for a uid without a passwd entry unless USER is set.
     env = {} if job.user == "root" else {"HOME": "/tmp", "USER": user, "LOGNAME": user}
     env |= plan.env_for(attempt)
     env["CUDA_VISIBLE_DEVICES"] = ",".join(placement.gpus)
     # NGC images ask for all cards, which an engine whose default runtime is NVIDIA's would grant.
-    gpus = traits.gpu_access().request(placement.gpus, numbers) if placement.gpus else _NO_GPUS
+    gpus = traits.gpu_request(cards) if cards else _NO_GPUS
     env["NVIDIA_VISIBLE_DEVICES"] = gpus.visible_devices
 
     request = ContainerRequest(
@@ -216,7 +218,7 @@ def request_for(
         mounts=tuple(replace(mount, source=traits.host_path(mount.source)) for mount in plan.mounts),
         labels=labels.write(held, name),
         user=ids,
-        groups=tuple(map(str, sorted(groups))),
+        groups=groups,
         ulimits=(_STACK | _MEMLOCK if traits.may_lock_memory else _STACK) | job.ulimits,
         gpus=gpus,
         dialect=traits.dialect,
@@ -248,14 +250,14 @@ def root_job_gid() -> int:
     return os.getuid()
 
 
-def _ids_and_groups(user: str, rootless: bool) -> tuple[str, set[int]]:
+def ids_and_groups(user: str, rootless: bool) -> tuple[str, tuple[str, ...]]:
+    """Return the `uid:gid` and the further groups of a container, for a job's `user`."""
     if user not in ("caller", "root"):
-        return user, set()
+        return user, ()
     if rootless:  # The engine maps the caller to 0, and can map none of the caller's other groups.
-        return "0:0", set()
-    if user == "root":
-        return f"0:{root_job_gid()}", {0} - {root_job_gid()}
-    return f"{os.getuid()}:{os.getgid()}", set(os.getgroups()) - {os.getgid()}
+        return "0:0", ()
+    uid, gid, groups = (0, root_job_gid(), [0]) if user == "root" else (os.getuid(), os.getgid(), os.getgroups())
+    return f"{uid}:{gid}", tuple(map(str, sorted(set(groups) - {gid})))
 
 
 def _mount_option(mount: Mount) -> str:

@@ -76,23 +76,11 @@ class Box(Machine):
             self._write_cdi_spec(hook)
 
     def _write_cdi_spec(self, hook):
-        """As `nvidia-ctk cdi generate` does, for this box's cards."""
-        uuids = [*self.uuids, *(uuid for instances in self.mig_uuids for uuid in instances)]
-        devices = [{"name": u, "containerEdits": {"env": [f"STAND_IN_CDI_{n}={u}"]}} for n, u in enumerate(uuids)]
-        call = {
-            "hookName": "prestart",
-            "path": str(hook),
-            "args": ["hook", "cdi"],
-            "env": [f"BENCH_DIR={hook.parents[1]}"],
-        }
-        spec = {
-            "cdiVersion": "0.5.0",
-            "kind": "nvidia.com/gpu",
-            "devices": devices,
-            "containerEdits": {"hooks": [call]},
-        }
+        """Boxes share the engine, so only UUIDs can be their names."""
+        call = {"path": str(hook), "args": ["hook", "cdi"], "env": [f"BENCH_DIR={hook.parents[1]}"]}
+        spec = self.cdi_specification(call, naming=["uuid"])
         self.cdi_spec.unlink(missing_ok=True)
-        if devices:
+        if spec["devices"]:
             self.cdi_spec.with_suffix(".draft").write_text(json.dumps(spec))
             self.cdi_spec.with_suffix(".draft").rename(self.cdi_spec)
 

@@ -21,6 +21,10 @@ class Card:
     """NVML has no memory figures."""
     mig: tuple[int, ...] | None = None
     """Turns MIG on, with instances of these sizes in MiB."""
+    minor: int | None = None
+    """The number of its device node, by default its index. The driver may give another after a reboot."""
+    ecc_errors: dict[str, int] = field(default_factory=dict)
+    """Counts of `corrected` errors, and of uncorrected ones: `volatile` since the last reset, `aggregate` in all."""
     errors: dict[str, int] = field(default_factory=dict)
     """NVML's error codes by the C name of the function; "*" stands for all."""
 

@@ -39,9 +39,13 @@ class Engine:
 
 
 class OwnEngine(Engine):
-    """A throw-away engine. Without the `hook` it is one that lacks the NVIDIA Container Toolkit."""
+    """A throw-away engine. Without the `hook` it is one that lacks the NVIDIA Container Toolkit.
 
-    def __init__(self, hook=True):
+    `prefix` is a command through which it is started.
+    """
+
+    def __init__(self, hook=True, prefix=()):
+        self._prefix = prefix
         self.dir = Path(tempfile.mkdtemp(prefix="engine-"))
         self._options = ["--private"] if hook else ["--private", "--no-hook"]
         self._script = None
@@ -55,7 +59,7 @@ class OwnEngine(Engine):
     def start(self):
         # `cat` ends with its stdin, so the engine stops even if this process is killed.
         self._script = subprocess.Popen(
-            [REPOSITORY / "scripts/with-engine", *self._options, "sh", "-c", "echo up; exec cat"],
+            [*self._prefix, REPOSITORY / "scripts/with-engine", *self._options, "sh", "-c", "echo up; exec cat"],
             env={**os.environ, "BENCH_DIR": str(self.dir)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -120,6 +120,7 @@ class Machine:
         self.mig_uuids = [
             [f"MIG-{self._uuids[index, slot]}" for slot in range(len(gpu.mig or ()))] for index, gpu in enumerate(gpus)
         ]
+        self.minors = [index if gpu.minor is None else gpu.minor for index, gpu in enumerate(gpus)]
         levels = {frozenset(pair): level for pair, level in (pcie or {}).items()}
         scopes = {"host": host}
         for index, gpu in enumerate(gpus):
@@ -135,6 +136,7 @@ class Machine:
 
     def _card(self, index, gpu):
         handle = (index + 1) << 8
+        ecc = {} if gpu.brand == "geforce" else {"volatile": 0, **gpu.ecc_errors}
         facts = {
             "handle": handle,
             "name": gpu.name,
@@ -146,6 +148,8 @@ class Machine:
             "brand": getattr(pynvml, f"NVML_BRAND_{gpu.brand.upper()}"),
             "cores": gpu.cores,
             "clock": gpu.clock_mhz,
+            "node": self.minors[index],
+            **{f"ecc_{kind}": count for kind, count in ecc.items()},
             "compute_mode": gpu.compute_mode,
             "unified": int(gpu.unified_memory),
             "*": pynvml.NVML_ERROR_GPU_IS_LOST if gpu.lost else 0,
@@ -153,6 +157,7 @@ class Machine:
             **gpu.errors,
         }
         scopes = {str(index): {"uuid": self.uuids[index]}, self.uuids[index]: facts}
+        scopes[f"/dev/nvidia{self.minors[index]}"] = {"uuid": self.uuids[index]}
         for slot, (uuid, mib) in enumerate(zip(self.mig_uuids[index], gpu.mig or (), strict=True)):
             name = f"{gpu.name} MIG {max(1, 8 * mib // gpu.total_mib)}g.{round(mib / 1024)}gb"
             scopes[f"{index}:{slot}"] = {"uuid": uuid}
@@ -165,6 +170,33 @@ class Machine:
         for table in ("use", "work", "saved"):
             (self._folder / table / uuid).mkdir(parents=True, exist_ok=True)
             (self._folder / table / uuid).chmod(0o777)
+
+    def cdi_specification(self, hook, naming=("index", "uuid")):
+        """As `nvidia-ctk cdi generate` writes it, for the cards as they are now. Before 1.15 it named them by index.
+
+        See nvidia-container-toolkit 1.20: cmd/nvidia-ctk/cdi/generate/generate_test.go, pkg/nvcdi/namer.go.
+        `hook` takes the place of its mounts and hooks, and learns the host from a variable.
+        """
+
+        def edits(uuids, minors):
+            nodes = [{"path": f"/dev/nvidia{n}", "type": "c", "major": 195, "minor": n} for n in minors]
+            env = [f"STAND_IN_CDI_{uuid.replace('-', '_')}={uuid}" for uuid in uuids]
+            return {"env": env, "deviceNodes": [node | {"hostPath": "/dev/null"} for node in nodes]}
+
+        devices = []
+        for index, (uuid, minor) in enumerate(zip(self.uuids, self.minors, strict=True)):
+            instances = {f"{index}:{slot}": each for slot, each in enumerate(self.mig_uuids[index])}
+            for number, each in (instances or {str(index): uuid}).items():
+                names = ({"index": number, "uuid": each}[kind] for kind in naming)
+                devices += [{"name": name, "containerEdits": edits([each], [minor])} for name in names]
+        if "index" in naming:
+            devices.append({"name": "all", "containerEdits": edits(self.uuids, self.minors)})
+        return {
+            "cdiVersion": "0.5.0",
+            "kind": "nvidia.com/gpu",
+            "devices": devices,
+            "containerEdits": {"hooks": [{"hookName": "prestart", **hook}]},
+        }
 
     def no_driver(self):
         self.describe(gpus=[], init_error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)

@@ -30,6 +30,10 @@ def libcuda():
     return _compiled("libcuda.c", "libcuda.so.1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
 
 
+def hook():
+    return _compiled("hook.c", "hook", "-static", "-s")
+
+
 def gpu_work():
     return _compiled("gpu-work.c", "gpu-work", "-static", "-s")
 

@@ -22,7 +22,7 @@ class Proxy(ThreadingUnixStreamServer):
             engine.connect(self._engine_socket)
             threading.Thread(target=self._pass_requests, args=[client, engine], daemon=True).start()
             while (reply := engine.recv(65536)) and self._passes_replies(client):
-                client.sendall(reply)
+                client.sendall(self._edited_reply(reply))
 
     def cut(self):
         """Breaks the marked connections."""
@@ -34,6 +34,9 @@ class Proxy(ThreadingUnixStreamServer):
 
     def _edited(self, request):
         return request
+
+    def _edited_reply(self, reply):
+        return reply
 
     def _pass_requests(self, client, engine):
         with suppress(OSError):
@@ -70,3 +73,26 @@ class Rewriting(Proxy):
 
     def _edited(self, request):
         return request.replace(self._old, self._new)
+
+
+class RewritingReplies(Rewriting):
+    """Replaces `old` in the engine's replies instead."""
+
+    def _edited(self, request):
+        return request
+
+    def _edited_reply(self, reply):
+        return reply.replace(self._old, self._new)
+
+
+class SlowToSubscribe(Proxy):
+    """Runs `meanwhile` before it passes on a request for events."""
+
+    def __init__(self, path, engine_socket, meanwhile):
+        self._meanwhile = meanwhile
+        super().__init__(path, engine_socket)
+
+    def _edited(self, request):
+        if b"/events?" in request:
+            self._meanwhile()
+        return request

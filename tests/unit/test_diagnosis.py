@@ -349,6 +349,20 @@ ENGINE_FAILURES = [
         "toolkit_snap",
         "Remove nvidia-container-toolkit",
     ),
+    # nvidia-container-toolkit 1.20: its hook, internal/modifier/cdi.go and pkg/nvcdi.
+    ("invoking the NVIDIA Container Runtime Hook directly (e.g. specifying", "toolkit_mode", "runtime configure"),
+    *(
+        (f'failed to create the automatic CDI modifier: failed to generate CDI spec for mode "auto": {said}', *found)
+        for said, *found in [
+            ("failed to initialize NVML: Driver Not Loaded", "driver", "nvidia-smi"),
+            ("failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND", "driver", "nvidia-smi"),
+            ("failed to initialize NVML: Driver/library version mismatch", "driver", "Reboot"),
+            ("failed to get device handle from UUID: Not Found", "gpu_unknown", "nvidia-smi -L"),
+            ("unsupported device id: GPU-0a1b", "gpu_unknown", "nvidia-smi -L"),
+        ]
+    ),
+    ("nvidia-container-cli: device error: GPU-0a1b: unknown device", "gpu_unknown", "nvidia-smi -L"),
+    ('exec: "nvidia-container-runtime": executable file not found in $PATH', "toolkit_missing", "Container Toolkit"),
     ("error setting rlimit type 7: operation not permitted", "ulimit_refused", "`ulimits`"),
     ("crun: setrlimit `RLIMIT_NOFILE`: Operation not permitted", "ulimit_refused", "`ulimits`"),
     ('error gathering device information while adding custom device "/dev/kvm"', "device_missing", "`devices`"),

@@ -10,7 +10,7 @@ import pynvml
 import pytest
 
 from launcher.errors import LaunchError
-from launcher.host import Gpu, GpuProcess, Host
+from launcher.host import Gpu, GpuProcess, Host, nvml
 from launcher.host.nvml import Driver
 from launcher.host.processes import container_of, trace
 from tests.bench import A100, A6000, K80, RTX3090, T4, card
@@ -48,6 +48,7 @@ def test_a_host_with_one_busy_card(machine):
         speed=6912 * 1410,
         busy_percent=0,
         memory_bus_percent=0,
+        device_nodes=("/dev/nvidia0",),
     )
     host = Driver().read()
     assert (host.driver, host.cuda, host.gpus) == ("535.129.03", (12, 2), (gpu,))
@@ -279,3 +280,31 @@ def test_a_program_is_named_without_its_arguments_or_control_characters(tmp_path
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         assert trace(process.pid, 5).program == "a?[2Jb"
+
+
+def test_device_nodes_have_the_minor_number_and_not_the_index(machine):
+    machine.describe(gpus=[card(minor=3), card(minor=0), card(errors={"nvmlDeviceGetMinorNumber": 3})])
+    assert [gpu.device_nodes for gpu in Driver().read().gpus] == [("/dev/nvidia3",), ("/dev/nvidia0",), ()]
+
+
+def test_a_mig_instance_has_two_more_nodes(machine, tmp_path, monkeypatch):
+    """The table is that of nvidia-container-toolkit 1.20, internal/nvcaps. Here it lacks the second instance."""
+    monkeypatch.setattr(nvml, "_MIG_MINORS", tmp_path / "mig-minors")
+    (tmp_path / "mig-minors").write_text("config 1\ngpu0/gi1/access 12\ngpu1/gi1/access 147\ngpu1/gi1/ci0/access 148\n")
+    machine.describe(gpus=[card(minor=1, mig=(4864, 4864))])
+    nodes = ("/dev/nvidia1", "/dev/nvidia-caps/nvidia-cap147", "/dev/nvidia-caps/nvidia-cap148")
+    assert [gpu.device_nodes for gpu in Driver().read().gpus] == [nodes, ()]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "is_faulty"),
+    [
+        (card(ecc_errors={"volatile": 1, "aggregate": 1}), True),
+        (card(ecc_errors={"volatile": 1}, mig=(4864,)), True),
+        (card(ecc_errors={"aggregate": 3, "corrected": 900}), False),
+        (RTX3090, False),
+    ],
+)
+def test_only_uncorrected_ecc_errors_since_the_last_reset_are_a_fault(machine, gpu, is_faulty):
+    machine.describe(gpus=[gpu])
+    assert ("ECC" in (Driver().read().gpus[0].fault or "")) == is_faulty

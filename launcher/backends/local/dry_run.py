@@ -51,8 +51,8 @@ def dry_run(submission: Submission) -> Preview:
         mount_points.release(job, record.id, runtime.mounted_paths() if job.workspace_folder else set())
     except OSError as error:
         raise folder_error(error) from None
-    numbers, from_files = occupancy.host.numbers, read_for_run(job) if job.env_file else None
-    request = request_for(plan, placement, runtime.traits(), 1, record.submitted_at, False, None, numbers, from_files)
+    cards, from_files = occupancy.host.cards(placement.gpus), read_for_run(job) if job.env_file else None
+    request = request_for(plan, placement, runtime.traits(), 1, record.submitted_at, False, None, cards, from_files)
 
     notes = [
         not decision.placements and f"a run would wait for these cards: {decision.reason}",

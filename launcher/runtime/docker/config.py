@@ -7,7 +7,9 @@ from typing import Any
 
 from launcher.errors import Exit, LaunchError
 from launcher.job import PROJECT_DIR, Mount
-from launcher.runtime.gpu_access import CDI_KIND, GpuMethod, GpuRequest
+from launcher.job.model import Device
+from launcher.runtime import cdi
+from launcher.runtime.gpu_access import GpuMethod, GpuRequest
 from launcher.runtime.request import ContainerRequest, Dialect, OneShotRequest
 
 
@@ -44,10 +46,7 @@ def for_job(request: ContainerRequest, proxy_env: Sequence[str]) -> dict[str, An
             "Ulimits": [{"Name": name, "Soft": each.soft, "Hard": each.hard} for name, each in request.ulimits.items()],
             "CapAdd": list(job.cap_add) or None,
             "Tmpfs": request.tmpfs or None,
-            "Devices": [
-                {"PathOnHost": each.source, "PathInContainer": each.target, "CgroupPermissions": each.permissions}
-                for each in job.devices
-            ],
+            "Devices": _devices(request.gpus, job.devices),
             "PidsLimit": request.dialect.pids_limit,
             **_mounts(request.mounts, request.dialect, request.overlay_options),
             "LogConfig": {"Type": "none"} if request.interactive else log,
@@ -57,12 +56,25 @@ def for_job(request: ContainerRequest, proxy_env: Sequence[str]) -> dict[str, An
 
 def for_one_shot(request: OneShotRequest, dialect: Dialect) -> dict[str, Any]:
     """Return the body for a helper container."""
-    host = {"NetworkMode": "none", **_mounts(request.mounts, dialect), **_gpus(request.gpus)}
-    body: dict[str, Any] = {"Image": request.image, "Cmd": request.command, "HostConfig": host}
-    body["Env"] = [f"NVIDIA_VISIBLE_DEVICES={request.gpus.visible_devices}"]
-    if request.as_root:
-        body |= {"Entrypoint": request.command[:1], "Cmd": request.command[1:], "User": "0:0"}
-    return body
+    return {
+        "Image": request.image,
+        "Entrypoint": request.command[:1],
+        "Cmd": request.command[1:],
+        "Env": [f"NVIDIA_VISIBLE_DEVICES={request.gpus.visible_devices}"],
+        "User": request.user,
+        "HostConfig": {
+            "NetworkMode": "none",
+            "GroupAdd": request.groups or None,
+            "Devices": _devices(request.gpus),
+            **_mounts(request.mounts, dialect),
+            **_gpus(request.gpus),
+        },
+    }
+
+
+def _devices(gpus: GpuRequest, others: Sequence[Device] = ()) -> list[dict[str, str]]:
+    devices = [(node, node, "rwm") for node in gpus.nodes] + [(d.source, d.target, d.permissions) for d in others]
+    return [dict(zip(("PathOnHost", "PathInContainer", "CgroupPermissions"), each, strict=True)) for each in devices]
 
 
 def _mounts(mounts: Sequence[Mount], dialect: Dialect, overlay_options: str | None = None) -> dict[str, Any]:
@@ -90,5 +102,5 @@ def _gpus(request: GpuRequest) -> dict[str, Any]:
     if request.method is GpuMethod.RUNTIME:
         return {"Runtime": "nvidia"}
     if request.method is GpuMethod.CDI:
-        return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": [f"{CDI_KIND}={name}" for name in request.names]}]}
+        return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": [f"{cdi.KIND}={name}" for name in request.names]}]}
     return {"DeviceRequests": [{"DeviceIDs": request.names, "Capabilities": [["gpu"]]}]}

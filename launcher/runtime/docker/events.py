@@ -1,5 +1,6 @@
 """Docker's events, which tell a waiting job when the ledger has changed."""
 
+import time
 from collections.abc import Collection, Iterator
 
 from launcher.runtime import labels
@@ -14,8 +15,9 @@ class DockerLedgerEvents:
         self._cards = cards
         kinds = ["die", "destroy"] if cards is None else ["create", "die", "destroy", "pause", "unpause"]
         filters = {"type": ["container"], "label": [labels.MARK], "event": kinds}
+        # Docker answers first and subscribes afterwards. With `since` it also sends what came in between.
         with translate_errors("watch the containers"):
-            self._response = client.open("GET", "/events", {"filters": filters})
+            self._response = client.open("GET", "/events", {"filters": filters, "since": f"{time.time():.9f}"})
         self._response.socket.settimeout(None)
 
     def __iter__(self) -> Iterator[None]:

@@ -9,7 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
+from launcher.host import Gpu
 from launcher.placement import Reservation
 from launcher.runtime import labels
 from launcher.runtime.docker import config
@@ -24,10 +25,10 @@ from launcher.runtime.docker.client import (
 from launcher.runtime.docker.container import DockerContainer
 from launcher.runtime.docker.endpoint import plain_endpoint
 from launcher.runtime.docker.events import DockerLedgerEvents
-from launcher.runtime.docker.gpu_methods import possible_accesses
+from launcher.runtime.docker.gpu_methods import GpuMethods, possible_accesses
 from launcher.runtime.docker.info import engine_info, may_lock_memory
 from launcher.runtime.errors import UNRECOGNISED
-from launcher.runtime.gpu_access import GpuAccess, GpuMethod, GpuRequest
+from launcher.runtime.gpu_access import GpuAccess, GpuRequest
 from launcher.runtime.interface import (
     BuildRequest,
     Container,
@@ -39,7 +40,6 @@ from launcher.runtime.interface import (
 from launcher.runtime.request import DOCKER, PODMAN, ContainerRequest, EngineTraits, OneShotRequest
 
 _NOT_EXITED = ["created", "running", "paused", "restarting"]
-_WRONG_GPU_METHOD = ("toolkit_missing", "cdi_outdated")
 _NOT_ABOUT_THE_JOB = "IPv4 forwarding is disabled"
 """A host without a network warns of this for every container."""
 
@@ -57,9 +57,8 @@ class DockerRuntime:
             self._facts: dict[str, Any] = self._client.call("GET", "/info")
         self.info = engine_info(self._facts, endpoint)
         self._dialect = PODMAN if self.info.kind == "Podman" else DOCKER
-        self._asked_with: dict[str, GpuMethod] = {}
+        self._asked_with: dict[str, GpuRequest] = {}
         """By new container, until it has a handle."""
-        self._gpu_refusals: dict[GpuMethod, LaunchError] = {}
         logger.debug("using %s %s at %s", self.info.kind, self.info.version, endpoint.address)
 
     @classmethod
@@ -73,10 +72,11 @@ class DockerRuntime:
             raise LaunchError(Exit.UNAVAILABLE, "remote_engine", message, hint)
         return runtime
 
-    def gpu_access(self) -> GpuAccess:
-        return next(
-            (each for each in self._gpu_accesses if each.method not in self._gpu_refusals), self._gpu_accesses[0]
-        )
+    def gpu_accesses(self) -> Sequence[GpuAccess]:
+        return self._gpu_methods.accesses
+
+    def gpu_request(self, cards: Sequence[Gpu]) -> GpuRequest:
+        return self._gpu_methods.request(cards)
 
     def traits(self) -> EngineTraits:
         rootless = "name=rootless" in (self._facts.get("SecurityOptions") or ())
@@ -84,7 +84,7 @@ class DockerRuntime:
         # Our own container has a /dev/shm of its own, so there the kernel's default stands in for the host's size.
         shm = os.statvfs("/dev/shm") if self._own_mounts is None and os.path.isdir("/dev/shm") else None
         shm_bytes = shm.f_blocks * shm.f_frsize if shm else None
-        return EngineTraits(rootless, may_lock_memory, self.host_path, self.gpu_access, self._dialect, shm_bytes)
+        return EngineTraits(rootless, may_lock_memory, self.host_path, self.gpu_request, self._dialect, shm_bytes)
 
     def host_path(self, path: str) -> str:
         if self._own_mounts is None:
@@ -216,7 +216,7 @@ class DockerRuntime:
         for warning in created.get("Warnings") or ():
             (logger.info if _NOT_ABOUT_THE_JOB in warning else warn)(f"the engine says: {warning}")
         if gpus.names:
-            self._asked_with[created["Id"]] = gpus.method
+            self._asked_with[created["Id"]] = gpus
         return str(created["Id"])
 
     def _delete(self, container_id: str, force: bool) -> None:
@@ -231,20 +231,15 @@ class DockerRuntime:
         with translate_errors("inspect a container"):
             return self._client.inspect(container_id)
 
-    def _learn_from_start_error(self, method: GpuMethod | None, error: LaunchError) -> LaunchError:
+    def _learn_from_start_error(self, gpus: GpuRequest | None, error: LaunchError) -> LaunchError:
         """Note what the engine has refused, which it does only at a start, and return the error to raise."""
         if error.kind == UNRECOGNISED and "rlimit" in error.message:
             self._may_lock_memory = False
-        if method is None or error.kind not in _WRONG_GPU_METHOD:
-            return error
-        self._gpu_refusals[method] = error
-        if self.gpu_access().method in self._gpu_refusals:
-            return self._gpu_refusals[self.gpu_access().method]
-        return TransientError(error.exit_code, error.kind, f"{error.message}; {self.gpu_access().method.value} is next")
+        return self._gpu_methods.note_failed_start(gpus, error) if gpus else error
 
     @cached_property
-    def _gpu_accesses(self) -> list[GpuAccess]:
-        return possible_accesses(self.info, self._facts)
+    def _gpu_methods(self) -> GpuMethods:
+        return GpuMethods(possible_accesses(self.info, self._facts))
 
     @cached_property
     def _may_lock_memory(self) -> bool:

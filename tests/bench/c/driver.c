@@ -59,6 +59,15 @@ int nvmlDeviceGetIndex(Device d, unsigned *out) { ENTER(d); *out = d & 255 ? (d 
 int nvmlDeviceGetUUID(Device d, char *out, unsigned size) { ENTER(d); return copy(uuid, out, size); }
 int nvmlDeviceGetName(Device d, char *out, unsigned size) { ENTER(d); return copy(fact(uuid, "name"), out, size); }
 int nvmlDeviceGetBrand(Device d, unsigned *out) { ENTER(d); return give(uuid, "brand", out); }
+int nvmlDeviceGetMinorNumber(Device d, unsigned *out) { ENTER(d); return give(uuid, "node", out); }
+int nvmlDeviceGetGpuInstanceId(Device d, unsigned *out) { ENTER(d); *out = d & 255; return *out ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetComputeInstanceId(Device d, unsigned *out) { ENTER(d); *out = 0; return d & 255 ? OK : NOT_SUPPORTED; }
+/* As in nvml.h: `kind` is 1 for uncorrected errors, and `counter` is 1 for those of the card's whole life. */
+int nvmlDeviceGetTotalEccErrors(Device d, int kind, int counter, unsigned long long *out) {
+    ENTER(d);
+    *out = number(uuid, !kind ? "ecc_corrected" : counter ? "ecc_aggregate" : "ecc_volatile");
+    return fact(uuid, "ecc_volatile") ? OK : NOT_SUPPORTED;
+}
 int nvmlDeviceGetComputeMode(Device d, unsigned *out) { ENTER(d); return give(uuid, "compute_mode", out); }
 int nvmlDeviceGetNumGpuCores(Device d, unsigned *out) { ENTER(d); return give(uuid, "cores", out); }
 int nvmlDeviceGetMaxClockInfo(Device d, int clock, unsigned *out) { ENTER(d); return give(uuid, "clock", out); }
@@ -159,4 +168,3 @@ UNSUPPORTED(nvmlDeviceGetPersistenceMode)
 UNSUPPORTED(nvmlDeviceGetPowerManagementLimit)
 UNSUPPORTED(nvmlDeviceGetPowerUsage)
 UNSUPPORTED(nvmlDeviceGetTemperature)
-UNSUPPORTED(nvmlDeviceGetTotalEccErrors)

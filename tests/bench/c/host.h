@@ -1,6 +1,6 @@
 /* A stand-in host is a folder that the driver, libcuda, the hook, gpu-alloc and gpu-work share:
  *
- *   description          lines of "SCOPE KEY VALUE"; SCOPE is "host", a UUID, or a place such as "2" or "2:0"
+ *   description          lines of "SCOPE KEY VALUE"; SCOPE is "host", a UUID, a device node, or a place such as "2:0"
  *   use/UUID/PID-START   the MiB that a process holds; START tells it from a later one with the same PID
  *   work/UUID/PID-START  the kind of work that it is doing there, if any: LIGHT or HEAVY
  *   cuda/PID-START       its state for the checkpoint calls, unless that has always been RUNNING

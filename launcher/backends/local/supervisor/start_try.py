@@ -181,9 +181,9 @@ def _create(
     try_.plan = plan = workspace.files.place(run, plan, admission.image_env, may_overlay)
     if admission.has_guard:
         workspace.guard_folder(run.id).publish(first_limits(placement, occupancy), context.loop.clock.time())
-    attempt, numbers = run.attempts + 1, occupancy.host.numbers
+    attempt, cards = run.attempts + 1, occupancy.host.cards(placement.gpus)
     request = request_for(
-        plan, placement, traits, attempt, now, interactive, ticket.expected_s, numbers, workspace.from_files
+        plan, placement, traits, attempt, now, interactive, ticket.expected_s, cards, workspace.from_files
     )
     if admission.image and not interactive:
         request = request.recording_its_ending(admission.image.entrypoint, admission.image.stop_signal)
