@@ -1,4 +1,4 @@
-"""The entry point. It only starts a run's supervisor early; `launcher.cli` is the command."""
+"""The entry point. It only chooses UTF-8 and starts a run's supervisor early; `launcher.cli` is the command."""
 
 import gc
 import os
@@ -9,6 +9,9 @@ _FIRST_WORDS_OF_A_RUN = ("run", "--", "--gpus", "--gpu-memory", "--image", "--na
 
 def main() -> None:
     """Run `launch`, and exit."""
+    if sys.getfilesystemencoding() != "utf-8":
+        # Job files and containers use UTF-8, whatever the locale. Our other processes inherit the variable.
+        os.execve(sys.executable, [sys.executable, "-Xutf8", *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     gc.disable()  # Until the imports are done.
     try:
         code = _run_with_early_supervisor() if _looks_like_a_run(sys.argv[1:]) else _run_command()
@@ -19,7 +22,7 @@ def main() -> None:
 
 def _looks_like_a_run(words: list[str]) -> bool:
     """Guess, before Click is loaded, whether the command starts a job here. A wrong guess costs only time."""
-    begins_so = "".join(words[:1]) in _FIRST_WORDS_OF_A_RUN or "".join(words[:1]).endswith((".yaml", ".yml"))
+    begins_so = "".join(words[:1]) in _FIRST_WORDS_OF_A_RUN or "".join(words[:1]).endswith((".yaml", ".yml", ".sh"))
     has_streams = None not in (sys.stdin, sys.stdout, sys.stderr)  # Otherwise a socket would take a stream's number.
     return begins_so and has_streams and not {"--dry-run", "--help", "--on"} & set(words)
 

@@ -44,7 +44,9 @@ def advice_for_command(word: str) -> str | None:
         return f"Did you mean {word}.yaml?"
     if os.path.exists(word):
         return None
-    if re.fullmatch(r"python[0-9]*|torchrun|bash|sh|nvidia-smi", word):
+    if word in ("bash", "sh"):
+        return "A script runs with `launch SCRIPT.sh`, as its first line says. `launch shell` opens a shell."
+    if re.fullmatch(r"python[0-9]*|torchrun|nvidia-smi", word):
         return f"A job's command goes after --: launch -- {word} …"
     return next((f"Did you mean {ours!r}?" for ours, others in _OTHER_NAMES.items() if word in others), None)
 

@@ -22,13 +22,16 @@ if TYPE_CHECKING:
 _optional_file = click.argument("file", metavar="[JOB.yaml]", required=False, type=click.Path(readable=False))
 
 
-@click.command(cls=options.TakesWords, usages=["JOB.yaml [OPTIONS] [-- ARGS…]", "[OPTIONS] -- COMMAND…"])
+@click.command(
+    cls=options.TakesWords,
+    usages=["JOB.yaml [OPTIONS] [-- ARGS…]", "SCRIPT.sh [OPTIONS] [-- ARGS…]", "[OPTIONS] -- COMMAND…"],
+)
 @_optional_file
 @options.changing_keys
 @click.option("--dry-run", is_flag=True, help="Print the request that a run would submit, and start nothing.")
 @options.submitting
 def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
-    """Run a job file, or a command in the current folder. The word `run` may be left out.
+    """Run a job file, a shell script or a command. The word `run` may be left out.
 
     ARGS are appended to the job's command exactly as typed. The job's output and exit code are this
     command's. Ctrl-C stops the job; if the terminal is lost, it goes on, and `launch logs -f` finds it.
@@ -42,13 +45,13 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
     from launcher.api import submit
     from launcher.cli import report
     from launcher.cli.viewer import submit_and_follow
-    from launcher.job.load import from_command_line, load
+    from launcher.job.load import from_command_line, from_file_or_script
 
     overrides = options.overrides_from(flags)
     if file is None:
         options.check_command(words, flags, "give a job file, or a command after --, like launch -- python train.py")
     with report.refusal_to_ci(os.path.splitext(os.path.basename(file or "job"))[0], flags["junit"], flags["as_json"]):
-        job = from_command_line(words, overrides) if file is None else load(file, overrides, words)
+        job = from_command_line(words, overrides) if file is None else from_file_or_script(file, overrides, words)
     chosen = _options(flags)
     if dry_run:
         return _show_preview(submit.dry_run(job, **chosen), flags["as_json"])

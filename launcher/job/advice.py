@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 
 from launcher.errors import suppress_and_log
+from launcher.job import sbatch
 from launcher.job.arguments import only_prints_arguments
 from launcher.job.command import placeholders, variable_for
 from launcher.job.model import DATA_DIR, Command, Job, sweep_key
+from launcher.job.scripts import Script, all_scripts, line_end_problem, lost_options
 from launcher.job.shell import Quoting, quoting
 
 _INTERACTIVE = r"(?:\S*/)?(?:(?:ba|da|a|z|fi)?sh|i?python[0-9.]*)(?: +(?:-[il]+|--login))*"
@@ -39,6 +41,8 @@ def file_warnings(job: Job) -> Iterator[str]:
         yield from _interactive_warnings(job)
     if job.prepare:
         yield from _list_warnings("prepare", job.prepare.command)
+    for script in all_scripts(job):
+        yield from _script_file_warnings(job, script)
     yield from _mount_warnings(job)
     yield from _container_warnings(job)
     yield from _range_warnings(job)
@@ -52,6 +56,22 @@ def file_warnings(job: Job) -> Iterator[str]:
     for name, values in job.sweep.items():
         if len(values) > 1 and sweep_key(name) not in used:
             yield f"neither command nor env uses ${{{{ {name} }}}}, so the runs differ only in {variable_for(name)}"
+
+
+def _script_file_warnings(job: Job, script: Script) -> Iterator[str]:
+    if problem := line_end_problem(script):
+        yield problem
+    if options := lost_options(script):
+        yield (
+            f"`{script.shell} {script.name}` ignores the {options} on the script's first line, so a step can fail "
+            "unnoticed; put `set -e` on its second line"
+        )
+    is_the_job = not job.has_file and job.command[:1] == (script.name,)
+    if lines := [line for line in sbatch.directives(script.text) if not (is_the_job and sbatch.as_options(line))]:
+        from launcher.job.foreign_keys import answer_for
+
+        answers = dict.fromkeys(filter(None, (answer_for(line.name) for line in lines)))
+        yield "\n".join([f"{script.name}: #SBATCH {' '.join(map(str, lines))} has no effect here", *answers])
 
 
 def _pip_warnings(job: Job) -> Iterator[str]:

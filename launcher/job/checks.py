@@ -8,6 +8,7 @@ from pathlib import Path
 
 from launcher.job.command import check_command, check_placeholders
 from launcher.job.model import CACHE_DIR, DATA_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
+from launcher.job.scripts import check_line_ends
 
 _OWN_MOUNTS = {
     PROJECT_DIR: "the code; set `code` instead",
@@ -67,6 +68,11 @@ def _check_workdir(job: Job) -> None:
         raise ValueError(f"{job.code} has no folder {inside}")
 
 
+def _check_command(job: Job) -> None:
+    check_command(job)
+    check_line_ends(job.command, job)
+
+
 def _check_env(job: Job) -> None:
     for name, value in job.env.items():
         if name in job.secrets:
@@ -82,6 +88,8 @@ def _check_shm_size(job: Job) -> None:
 def _check_prepare(job: Job) -> None:
     if job.prepare and "${{" in "".join([*job.prepare.command, *job.prepare.variables(job.env).values()]):
         raise ValueError("runs once for all runs, so it cannot use ${{ … }}")
+    if job.prepare:
+        check_line_ends(job.prepare.command, job)
 
 
 def _check_parallel(job: Job) -> None:
@@ -135,7 +143,7 @@ CHECKS: dict[str, Callable[[Job], None]] = {
     "env_file": _check_env_file,
     "workdir": _check_workdir,
     "name": lambda job: check_placeholders(job.name, job.sweep),
-    "command": check_command,
+    "command": _check_command,
     "env": _check_env,
     "shm_size": _check_shm_size,
     "prepare": _check_prepare,

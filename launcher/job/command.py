@@ -11,7 +11,8 @@ from launcher.job.shell import Quoting, is_compound, quote, quoting
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
 _PYTHON = r"(?:[\w./-]*/)?python[0-9.]*"
-_SHELL = r"(?:[\w./-]*/)?(?:ba|da|a|z)?sh"
+SHELL = r"(?:[\w./-]*/)?(?:ba|da|a|z)?sh"
+SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _NEEDS_OWN_SHELL = re.compile(r"\s*(?:\w+=|#|(?:exec|cd|source|export|time|eval|\.)\s)")
 
 # $0 is the script. NGC images switch on forward compatibility in bash's start-up files, so prefer bash.
@@ -19,6 +20,12 @@ _RUN_SCRIPT = (
     'command -v bash >/dev/null && exec bash -o pipefail -c "$0" command "$@"; '
     '(set -o pipefail) 2>/dev/null && exec sh -o pipefail -c "$0" command "$@"; '
     'exec sh -c "$0" command "$@"'
+)
+# $0 is a file, which need not be executable. Its first line is read at the start, from the run's own code.
+_RUN_FILE = (
+    '[ -f "$0" ] || exec {env}"$0" "$@"; read -r first <"$0"; '
+    'case $first in "#!"*) set -f; exec {env}${{first#??}} "$0" "$@";; esac; '
+    'case ${{0##*/}} in *.*) exec {env}"$(command -v bash || echo sh)" "$0" "$@";; esac; exec {env}"$0" "$@"'
 )
 # Untrapped, the shell dies of SIGTERM at once and the container with it. A trap waits for the running command.
 _OUTLAST_COMMAND = "trap 'exit 143' TERM; "
@@ -54,21 +61,39 @@ def arguments(
     values: Mapping[str, str] = {},
     torchrun: Sequence[str] = (),
     entrypoint: Sequence[str] = (),
+    env: Mapping[str, str] = {},
 ) -> tuple[str, ...]:
     """Build the container's arguments, the job's own entrypoint included. `torchrun` takes the place of `python`.
 
-    In a script, each placeholder becomes a reference to its `variable_for`, which the caller must set.
+    In a script, each placeholder becomes a reference to its `variable_for`, which the caller must set in `env`.
     """
     if _takes_script(entrypoint) and (isinstance(command, str) or len(command) == 1):
         return (*entrypoint, _script(command if isinstance(command, str) else command[0], args, torchrun), "sh", *args)
     if entrypoint and (joined := _after_entrypoint(entrypoint, command)):
-        return arguments(joined, args, values, torchrun)
+        return arguments(joined, args, values, torchrun, env=env)
     if isinstance(command, tuple):
         if args:
             check_inner_shell(command)
-        words = _list_under(torchrun, command) if torchrun else command
-        return (*(fill(word, values) for word in words), *args)
-    return (*entrypoint, "sh", "-c", _RUN_SCRIPT, _script(command, args, torchrun), *args)
+        words = [fill(word, values) for word in (_list_under(torchrun, command) if torchrun else command)]
+        return (*_file_runner(words[0], env), *words, *args)
+    script = _script(command, args, torchrun)
+    if not is_compound(command) and (runner := _file_runner("".join(command.split()[:1]), env)):
+        script = f"{shlex.join(runner)} {script.lstrip()}"
+    return (*entrypoint, "sh", "-c", _RUN_SCRIPT, script, *args)
+
+
+def restoring(env: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the words that give a program the variables which a shell before it drops: those with names like a.b."""
+    dropped = [f"{name}={value}" for name, value in env.items() if not name.isidentifier()]
+    return ("env", *dropped) if dropped else ()
+
+
+def _file_runner(program: str, env: Mapping[str, str]) -> tuple[str, ...]:
+    """Return what goes before a program that may be a shell script, so that it runs as its first line says."""
+    is_script = program.endswith(SCRIPT_SUFFIXES) and not re.match(r"\w+=|#", program)
+    if not (is_script or re.fullmatch(r"[\w.][\w./-]*/[\w-]+|\./[\w-]+", program)):
+        return ()
+    return "sh", "-c", _RUN_FILE.format(env="".join(f"{shlex.quote(word)} " for word in restoring(env)))
 
 
 def _script(command: str, args: Sequence[str], torchrun: Sequence[str]) -> str:
@@ -98,14 +123,14 @@ def _after_entrypoint(entrypoint: Sequence[str], command: Command) -> Command | 
 
 def _takes_script(entrypoint: Sequence[str]) -> bool:
     """Tell whether an entrypoint ends like `bash -c`."""
-    has_shell = any(re.fullmatch(_SHELL, word) for word in entrypoint)
+    has_shell = any(re.fullmatch(SHELL, word) for word in entrypoint)
     return has_shell and bool(re.fullmatch(r"-[a-z]*c[a-z]*", entrypoint[-1]))
 
 
 def _runs_any_command(entrypoint: Sequence[str]) -> bool:
     """Tell whether an entrypoint may be one that runs its arguments, unlike Python, a bare shell or `bash -c`."""
     is_python = any(re.fullmatch(rf"{_PYTHON}|torchrun|\S*\.py", word) for word in entrypoint)
-    is_bare_shell = re.fullmatch(rf"{_SHELL}( -\S+)*", " ".join(entrypoint))
+    is_bare_shell = re.fullmatch(rf"{SHELL}( -\S+)*", " ".join(entrypoint))
     return not (is_python or is_bare_shell or _takes_script(entrypoint))
 
 
@@ -146,7 +171,9 @@ def as_shell_line(command: Command, args: Sequence[str], values: Mapping[str, st
 def program_name(command: Command) -> str:
     """Name a job after what its command runs: `train` for `python -u train.py`."""
     text = command if isinstance(command, str) else " ".join(command)
-    found = re.search(r"([\w.-]+)\.(?:py|sh)\b|\s-m\s+([\w.]+)", text) or re.match(r"\s*(?:\S*/)?(\w[\w.-]*)", text)
+    found = re.search(r"([\w.-]+)\.(?:py|sh|sbatch|slurm)\b|\s-m\s+([\w.]+)", text) or re.match(
+        r"\s*(?:\S*/)?(\w[\w.-]*)", text
+    )
     return (found[found.lastindex or 0].strip(".")[:60] if found else "") or "job"
 
 

@@ -13,16 +13,16 @@ from launcher import document
 from launcher.document import DocumentError, Node
 from launcher.document.shapes import UnknownKeyError
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.job import sweep
+from launcher.job import sbatch, sweep
 from launcher.job.checks import CHECKS
 from launcher.job.command import placeholders, program_name
 from launcher.job.keys import JOB
 from launcher.job.model import BUILT_IMAGE, Build, Job, Range
 from launcher.job.overrides import Option, Override, apply_override
+from launcher.job.scripts import read_script
 from launcher.spelling import closest
 
 _COMMAND_LINE = "the command line"
-_INTERPRETERS = {".py": "python", ".sh": "bash"}
 
 
 class JobFileError(LaunchError):
@@ -56,6 +56,7 @@ def from_command_line(words: Sequence[str], overrides: Sequence[Override] = ()) 
     """Make the job for `launch -- WORDS`. Where an override gives the command, the words are its arguments.
 
     As in a shell, leading `NAME=value` words are variables. A single word with spaces in it is a shell's command line.
+    Where the program is a script, its `#SBATCH` lines give keys, which the overrides can change.
     """
     keys: dict[str, object] = {}
     args: Sequence[str] = ()
@@ -66,9 +67,21 @@ def from_command_line(words: Sequence[str], overrides: Sequence[Override] = ()) 
         first, *rest = words[len(variables) :] or [""]
         is_script = not rest and re.search(r"[\s=]", first) and not os.path.isfile(first)
         keys = {"command": first if is_script else [first, *rest], "env": variables}
+        lines = sbatch.directives(read_script(Path(first)) or "")
+        overrides = [*(option for line in lines for option in sbatch.as_options(line)), *overrides]
     with _as_job_file_error():
         root = document.from_value(keys, _COMMAND_LINE)
         return _job(root, Path.cwd(), overrides, args, has_file=False)
+
+
+def from_file_or_script(path: str, overrides: Sequence[Override], args: Sequence[str]) -> Job:
+    """Make the job for `launch FILE -- ARGS`, where the file is a job file or a shell script."""
+    if read_script(Path(path)) is None:
+        return load(path, overrides, args)
+    if (inside := os.path.relpath(path)).startswith("../"):
+        hint = f"The job sees only the current folder. Change to one that holds {os.path.basename(path)}."
+        raise JobFileError(DocumentError(path, "lies outside the current folder", hint))
+    return from_command_line([f"./{inside}", *args], overrides)
 
 
 def for_session(kind: str, overrides: Iterable[Override] = ()) -> Job:
@@ -147,8 +160,11 @@ def _read_job_file(path: Path) -> Node:
         inside = _yaml_files(path)
         hint = f"Did you mean {inside[0]}?" if inside else f"`launch init {path}` writes one there."
         raise DocumentError(str(path), "is a folder, not a job file", hint)
-    if program := _INTERPRETERS.get(path.suffix):
-        hint = f"Type `launch -- {program} {path}`, or put `command: {program} {path.name}` in a job.yaml beside it."
+    if path.suffix == ".py" or read_script(path) is not None:
+        typed, command = (
+            (f"-- python {path}", f"python {path.name}") if path.suffix == ".py" else (path, f"./{path.name}")
+        )
+        hint = f"Type `launch {typed}`, or put `command: {command}` in a job.yaml beside it."
         raise DocumentError(str(path), "is a script, not a job file", hint)
     try:
         root = document.read(path)

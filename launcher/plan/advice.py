@@ -7,15 +7,17 @@ from pathlib import Path
 
 from launcher import diagnosis
 from launcher.job import Job
+from launcher.job.scripts import all_scripts
 
 _MAX_SCRIPT_BYTES = 1024 * 1024
 
 
 def device_warnings(job: Job, gpu_count: int) -> Iterator[str]:
-    """Yield warnings about the devices that the job's command and its entry script use."""
+    """Yield warnings about the devices that the job's command and its scripts use."""
     command = " ".join([job.command, *job.args] if isinstance(job.command, str) else [*job.command, *job.args])
-    if gpu_count:
-        yield from diagnosis.device_warnings(command, gpu_count, "the command")
+    texts = {"the command": command} | {script.name: script.text for script in all_scripts(job)}
+    for where, text in texts.items() if gpu_count else ():
+        yield from diagnosis.device_warnings(text, gpu_count, where)
     if script := _entry_script(job, command):
         source = script.read_text(errors="replace")
         if gpu_count:

@@ -116,7 +116,7 @@ def make_plan(
         name=run_name(job, run_id),
         job=job,
         image=image,
-        command=arguments(job.command, job.args, values, torchrun, job.entrypoint or ()),
+        command=arguments(job.command, job.args, values, torchrun, job.entrypoint or (), env),
         env=env,
         mounts=tuple(by_target.values()),
     )

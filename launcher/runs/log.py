@@ -8,12 +8,13 @@ are kept. A part is named `log.N`, where N is its position in the log as it woul
 """
 
 import os
+import re
 import shutil
 import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _READ_BYTES = 1024 * 1024
 _HEAD_BYTES = 64 * 1024
 _TAIL_BYTES = 256 * 1024
 _PARTS_KEPT = 4
+_MOST_HELD = 256
 _PAUSE_AFTER_ERROR_S = 10.0
 
 
@@ -157,7 +159,13 @@ class LogReader:
         self._position = 0
 
     def tail(self, lines: int) -> Iterator[tuple[Stream, bytes]]:
-        """Yield what `frames` would, but only from the job's last so many lines on. Memory does not grow with them."""
+        """Yield what `frames` would, but only from the job's last so many lines on. Memory does not grow with them.
+
+        Of a line that was written over after a carriage return, as a progress bar is, only the last state is left.
+        """
+        return _last_states(self._last_lines(lines))
+
+    def _last_lines(self, lines: int) -> Iterator[tuple[Stream, bytes]]:
         line_ends: deque[tuple[int, int]] = deque(maxlen=lines + 1)  # A frame's position, and its count of them.
         start, is_line_open = self._position, False
         for stream, data in self.frames():
@@ -194,6 +202,23 @@ class LogReader:
                     self._position += HEADER.size + length
                     if stream in _STREAMS:
                         yield _STREAMS[stream], data
+
+
+def _last_states(frames: Iterable[tuple[Stream, bytes]]) -> Iterator[tuple[Stream, bytes]]:
+    """Leave out what a stream has written over. Frames are held back until a line ends, or too many are held."""
+    held: list[tuple[Stream, bytes]] = []
+    has_returned = dict.fromkeys(Stream, False)
+    for stream, data in frames:
+        for piece in re.findall(rb"[^\r\n]*\r*\n|[^\r\n]+|\r+", data) if stream <= Stream.STDERR else [data]:
+            if stream <= Stream.STDERR:
+                if has_returned[stream] and piece.strip(b"\r\n"):
+                    held = [frame for frame in held if frame[0] is not stream]
+                has_returned[stream] = piece.endswith(b"\r")
+            held.append((stream, piece))
+            if (stream <= Stream.STDERR and piece.endswith(b"\n")) or len(held) >= _MOST_HELD:
+                yield from held
+                held = []
+    yield from held
 
 
 def last_written(file: Path) -> float:

@@ -52,9 +52,9 @@ def test_version_0_1_opens_a_record_with_the_keys(box):
 
 
 def test_an_empty_entrypoint_drops_the_images(box):
-    job = box.job(f"image: {box.image(entrypoint=['echo', 'theirs'])}\ncommand: [echo, ours]")
+    job = box.job(f"image: {box.image(entrypoint=['env', 'A=theirs'])}\ncommand: echo $A ours")
     assert [box.launch(job, *flags).stdout for flags in ([], ["--set", "entrypoint=[]"])] == [
-        "theirs echo ours\n",
+        "theirs ours\n",
         "ours\n",
     ]
 

@@ -51,7 +51,8 @@ def test_every_option_is_explained():
 
 
 def test_each_way_to_call_run_has_a_line():
-    assert help_of("run").splitlines()[:2] == [
+    assert help_of("run").splitlines()[:3] == [
         "Usage: launch run JOB.yaml [OPTIONS] [-- ARGS…]",
+        "   or: launch run SCRIPT.sh [OPTIONS] [-- ARGS…]",
         "   or: launch run [OPTIONS] -- COMMAND…",
     ]

@@ -57,7 +57,7 @@ def refusal(line):
         ("submit job.yaml", "Did you mean 'run'?"),
         ("version", "Did you mean '--version'?"),
         ("job", "Did you mean job.yaml?"),
-        ("train.sh", "launch -- bash train.sh"),
+        ("bash train.sh", "launch SCRIPT.sh"),
         ("init new --gpus 2", "add one, like -- python train.py"),
         ("job.yaml --set secrets=[UNSET_A,UNSET_B]", "Export UNSET_A, UNSET_B first"),
         ("job.yaml --set command=${{lr}}", "not defined under `sweep`"),

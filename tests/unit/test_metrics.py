@@ -190,6 +190,25 @@ def test_tail_gives_the_last_lines(tmp_path_factory, frames, count):
     assert shown.decode() == "".join("".join(frames).splitlines(keepends=True)[-count:] if count else [])
 
 
+@pytest.mark.parametrize("frame_bytes", [1, 7, 2**20])
+@pytest.mark.parametrize(
+    ("update", "end", "shown"),
+    [
+        ("\r{}%", "\ndone\n", "3000%\ndone\n"),
+        ("\r{}%", "\r\ndone\r\n", "3000%\r\ndone\r\n"),
+        ("\r{}%", "", "start\n3000%"),
+        ("{}%\r", "", "start\n3000%\r"),
+    ],
+)
+def test_tail_gives_a_progress_bars_last_state(tmp_path, frame_bytes, update, end, shown):
+    printed = ("start\n" + "".join(map(update.format, range(1, 3001))) + end).encode()
+    writer = LogWriter(tmp_path / "log")
+    for at in range(0, len(printed), frame_bytes):
+        writer.write(Stream.STDERR, printed[at : at + frame_bytes])
+    writer.close()
+    assert b"".join(data for _, data in LogReader(tmp_path / "log").tail(2)).decode() == shown
+
+
 @pytest.mark.parametrize(
     ("pattern", "output", "value"),
     [

@@ -15,9 +15,11 @@ from launcher.diagnosis import Evidence, diagnose
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.host import as_devices
+from launcher.plan import Plan
 from launcher.plan.fallback import fallback_image, fallback_warning
 from launcher.results.reader import MetricsReader
 from launcher.runs import events as ev
+from launcher.runs.files.command_start import check_started
 from launcher.runs.files.job_files import CODE_EDITED, JobFiles, where_files_are
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
@@ -86,7 +88,7 @@ class SlurmAttempts:
             self._log.say(f"stopped: the time limit of {format_duration(self.record.job.timeout or 0)} is up")
             self._apply(ev.StopRequested(StopReason.TIME_LIMIT, started_at))
         else:
-            refuse_if_not_started(result)
+            refuse_if_not_started(result, request.plan)
         evidence = Evidence(
             output=result.output,
             exit_code=result.code,
@@ -173,8 +175,10 @@ class SlurmAttempts:
         self._batch_job.spool.put(f"{self.record.id}.running", self.record)
 
 
-def refuse_if_not_started(result: StepResult) -> None:
-    """Raise if a step's output shows that its container never started."""
+def refuse_if_not_started(result: StepResult, plan: Plan) -> None:
+    """Raise if a step's output shows that its container never started, or if its command was not run."""
     if reason := messages.why_not_started(result.output, result.code):
         hint = "Check slurm.runtime, and that every node sees the image, the code and the mounts."
         raise LaunchError(Exit.UNAVAILABLE, "cluster", f"the container did not start: {reason}", hint)
+    if not result.code or messages.first_failure(result.output):
+        check_started(plan)

@@ -72,7 +72,7 @@ def set_up(spool: SpoolDir) -> int:
                 request.srun_env(),
                 secrets=request.secrets,
             )
-        refuse_if_not_started(result)
+            refuse_if_not_started(result, plan)
         return result.code, result.output
 
     def work() -> None:

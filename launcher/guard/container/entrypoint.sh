@@ -8,6 +8,8 @@
 
 launch_stop_signal=$1 launch_receiver=$2 launch_was_stopped=
 shift 2
+# A bare shell as the image's entrypoint would take the next word for a script.
+case ${1##*/}:$2 in sh:/bin/sh | bash:/bin/sh) shift ;; esac
 
 pass_on() {
   launch_was_woken=yes
@@ -23,7 +25,7 @@ pass_on() {
 
 (trap - INT QUIT; exec "$@") &
 launch_child=$!
-exec 2>/dev/null
+exec 3>&2 2>/dev/null
 for number in 1 2 3 10 12 14 15 "$launch_stop_signal"; do trap "pass_on $number" "$number"; done
 
 launch_was_woken=yes
@@ -32,6 +34,12 @@ while [ "$launch_was_woken" ]; do
   wait "$launch_child"
   launch_code=$?
 done
+
+# The command's start empties this file; see runs/files/command_start.py.
+if [ -z "$launch_was_stopped" ] && read -r launch_problem <"${0%/*}/reports/not-started"; then
+  echo "launch: $launch_problem" >&3
+  [ "$launch_code" = 0 ] && launch_code=65
+fi
 
 echo "$launch_code $launch_was_stopped" >"${0%/*}/reports/ending"
 # So the container's own 0 means success, even where the disk had no room for that line.

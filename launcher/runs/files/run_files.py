@@ -19,6 +19,7 @@ from launcher.plan.folders import make_output_dir
 from launcher.plan.model import Overlay, Plan
 from launcher.project import storage
 from launcher.project.view import View
+from launcher.runs.files.command_start import reporting_its_start
 from launcher.runs.files.scripts import in_project
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
@@ -56,6 +57,7 @@ class RunFiles:
         if job.user == "caller":
             env[DATASETS_VARIABLE] = f"{CACHE_DIR}/datasets/{storage.digest(os.fsencode(job.code))[:12]}"
         self.guard.install(job.user)
+        plan = reporting_its_start(plan, self.guard.path)
         return with_guard(replace(plan, env=plan.env | env, mounts=(*plan.mounts, *mounts)), self.guard.path, image_env)
 
     def with_view(self, plan: Plan, shared: Sequence[str], has_overlay: bool) -> Plan:
