@@ -8,6 +8,7 @@ import time
 from benchmarks import (
     backfill,
     compute,
+    failure_line,
     first_use,
     guard,
     handover,
@@ -38,6 +39,7 @@ ROWS = {
     "supervising": supervising.measure,
     "scaling": scaling.measure,
     "reports": reports.measure,
+    "failure": failure_line.measure,
     "output": output.measure,
 }
 

@@ -1,7 +1,8 @@
 """Puts records into words and tables."""
 
+import textwrap
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,12 @@ from launcher.job import Job
 from launcher.job.command import as_shell_line, fill
 from launcher.job.shell import quote
 from launcher.plan.ports import describe_ports
+from launcher.runs.failures import group_by_failure
 from launcher.runs.record import AttemptResult, Phase, Record
 from launcher.units import format_duration, format_size
 
-_MAX_METRICS = 12
-_BRIEF_METRICS, _BRIEF_ARGUMENTS = 4, 60
+_MAX_METRICS, _MAX_FAILURES = 12, 10
+_BRIEF_METRICS, _BRIEF_ARGUMENTS, _BRIEF_FAILURE = 4, 60, 120
 _MOSTLY_IDLE_PERCENT = 30
 _LONG_ENOUGH_TO_JUDGE_S = 5
 
@@ -51,10 +53,35 @@ def _mostly_idle(record: Record) -> Iterator[str]:
 
 
 def why(record: Record) -> str:
-    """Return the error or the diagnosis of a job, or an empty text."""
+    """Return what happened to a job, and its error or its diagnosis. The text is empty if it has none of those."""
+    parts = [own_failure(record)]
     if record.error:
-        return f"{record.error.message}\n{record.error.hint}"
-    return f"{record.diagnosis.cause}: {record.diagnosis.hint}" if record.diagnosis else ""
+        parts += [record.error.message, record.error.hint]
+    elif record.diagnosis:
+        parts.append(f"{record.diagnosis.cause}: {record.diagnosis.hint}")
+    return "\n".join(filter(None, parts))
+
+
+def own_failure(record: Record) -> str | None:
+    """Return the line that matters and its place, unless the error or the diagnosis repeats it.
+
+    A sweep gets one for each group of runs that failed alike.
+    """
+    failure = record.failure
+    said = f"{record.error.message if record.error else ''}\n{record.diagnosis.hint if record.diagnosis else ''}"
+    if failure is None or failure.line in said:
+        return None
+    groups = group_by_failure(record.runs or ())
+    lines = [line for runs in groups[:_MAX_FAILURES] for line in _group_of_failures(runs)]
+    if more := sum(map(len, groups[_MAX_FAILURES:])):
+        lines.append(f"and {more} more, of which `launch show RUN` has the lines")
+    return "\n".join(lines or [failure.line, *([f"at {failure.where}"] if failure.where else [])])
+
+
+def _group_of_failures(runs: Sequence[Record]) -> Iterator[str]:
+    first = runs[0]
+    yield f"{len(runs)} runs failed, such as {first.id}:" if runs[1:] else f"{first.id} failed:"
+    yield f"  {first.failure}"
 
 
 def run_time(record: Record) -> str | None:
@@ -138,11 +165,15 @@ def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
             ",".join(f"#{gpu.index}" for gpu in job.gpus) or None,
             peak(job),
             _arguments(job.job, job.parameters) or None,
-            brief_metrics(job.metrics) or None,
+            textwrap.shorten(str(job.failure), _BRIEF_FAILURE, placeholder="…")
+            if job.failure
+            else brief_metrics(job.metrics) or None,
         )
         for job, runs in jobs
     )
-    return table(["id", "name", "state", "exit", "submitted", "time", "GPUs", "peak", "arguments", "metrics"], rows)
+    return table(
+        ["id", "name", "state", "exit", "submitted", "time", "GPUs", "peak", "arguments", "metrics or failure"], rows
+    )
 
 
 def recovery_table(jobs: Iterable[Record]) -> str:
@@ -171,6 +202,7 @@ def details(record: Record) -> str:
         "state": _state(record),
         "waiting for": record.waiting_for,
         "why": why(record),
+        "observed": record.observed,
         "warnings": "\n".join(record.warnings),
         "file": job.has_file and job.file,
         "entrypoint": job.entrypoint is not None and (" ".join(map(quote, job.entrypoint)) or "none"),
@@ -243,7 +275,9 @@ def _outcome(attempt: AttemptResult) -> str:
 
 def _attempt(attempt: AttemptResult) -> str:
     took = format_duration(attempt.finished_at - (attempt.started_at or attempt.finished_at))
-    return f"attempt {attempt.number}: {_outcome(attempt)}, after {took}"
+    return f"attempt {attempt.number}: {_outcome(attempt)}, after {took}" + (
+        f": {attempt.failure}" if attempt.failure else ""
+    )
 
 
 def clock(moment: float) -> str:

@@ -32,9 +32,9 @@ def _case(run: Record, suite: str) -> Element:
     case = Element("testcase", classname=_text(suite), name=_text(label(run)), time=f"{seconds:.3f}")
     if run.state != "succeeded":
         kind = "skipped" if run.state == "skipped" else "failure" if run.exit_source == "job" else "error"
-        message = f"{run.state}, exit {run.exit_code}"
+        message = f"{run.state}, exit {run.exit_code}" + (f": {run.failure}" if run.failure else "")
         output = f"\nIts output: launch logs {run.id}" if run.started_at else ""
-        SubElement(case, kind, message=message).text = _text((why(run) or message) + output)
+        SubElement(case, kind, message=_text(message)).text = _text((why(run) or message) + output)
     if run.warnings:
         SubElement(case, "system-err").text = _text("\n".join(run.warnings))
     return case

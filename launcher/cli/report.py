@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from launcher.cli.describe import closing_line, sweep_table
+from launcher.cli.describe import closing_line, own_failure, sweep_table
 from launcher.cli.output import fail, print_json, say, under_actions, warn
 from launcher.errors import LaunchError
 from launcher.job import Job
@@ -35,26 +35,34 @@ def ended(
 ) -> int:
     """Report finished jobs, and return the exit code. `said` holds the warnings that need no repeating."""
     for record in records:
-        for warning in record.warnings:
-            if warning not in said:
-                warn(warning)
-        if record.runs and not as_json:
-            click.echo(sweep_table(record))
-        if failed := [run.id for run in record.runs or () if run.state == "failed" and run.started_at]:
-            say(f"to see why a run failed: launch logs {failed[0]}")
-        if any(run.metrics for run in record.runs or ()) and not as_json:
-            say(f"for means, and for CSV, Markdown or LaTeX: launch results {record.id}")
-        if record.error:
-            fail(record.error.message, record.error.hint)
-        if record.diagnosis and not (record.error and record.error.hint == record.diagnosis.hint):
-            say(record.diagnosis.hint, record.diagnosis.cause, "red")
-        say(closing_line(record), colour=_COLOURS.get(record.state, "red"))
+        _report_one(record, as_json, said)
     _to_ci(records, junit, as_json)
     if as_json:
         print_json([record.to_json() for record in records] if as_list else records[0].to_json())
     if as_list:
         return int(any(record.state != "succeeded" for record in records))
     return records[0].exit_code or 0
+
+
+def _report_one(record: Record, as_json: bool, said: Container[str]) -> None:
+    for warning in record.warnings:
+        if warning not in said:
+            warn(warning)
+    if record.runs and not as_json:
+        click.echo(sweep_table(record))
+    if failure := own_failure(record):
+        say(failure.replace("\n", "\n  "), "failure", "red")
+    if record.observed:
+        say(record.observed, "observed")
+    if failed := [run.id for run in record.runs or () if run.state == "failed" and run.started_at]:
+        say(f"for all of a run's output: launch logs {failed[0]}")
+    if any(run.metrics for run in record.runs or ()) and not as_json:
+        say(f"for means, and for CSV, Markdown or LaTeX: launch results {record.id}")
+    if record.error:
+        fail(record.error.message, record.error.hint)
+    if record.diagnosis and not (record.error and record.error.hint == record.diagnosis.hint):
+        say(record.diagnosis.hint, record.diagnosis.cause, "red")
+    say(closing_line(record), colour=_COLOURS.get(record.state, "red"))
 
 
 def _to_ci(records: Sequence[Record], junit: str | None, as_json: bool, annotate: bool = True) -> None:

@@ -1,5 +1,6 @@
 """What is known about an attempt that has ended, and what is concluded from it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from launcher.host import Gpu, Host
@@ -27,6 +28,7 @@ class Evidence:
     image: str = ""
     host: Host | None = None
     job: Job | None = None
+    code_files: Collection[str] = ()
 
     @property
     def free_mib(self) -> int | None:
@@ -42,6 +44,18 @@ class Evidence:
         """Whether NCCL may use peer-to-peer transfers between consumer cards, where they often never complete."""
         is_disabled = self.job is not None and self.job.env.get("NCCL_P2P_DISABLE") == "1"
         return sum(not gpu.data_centre for gpu in self.gpus) > 1 and not is_disabled
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What happened to a failed run, in the words of its own output or else of the launcher."""
+
+    line: str
+    where: str | None = None
+    """The last place in the user's own code, as `train.py:12`."""
+
+    def __str__(self) -> str:
+        return f"{self.line} ({self.where})" if self.where else self.line
 
 
 @dataclass(frozen=True)

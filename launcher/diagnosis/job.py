@@ -4,7 +4,7 @@ import re
 
 from launcher.diagnosis import hints
 from launcher.diagnosis.evidence import Diagnosis, Evidence
-from launcher.diagnosis.final_error import final_error
+from launcher.diagnosis.final_error import STOPPED, error_text
 from launcher.diagnosis.signatures import NO_CUDA, SIGNATURES
 
 RETRYABLE = frozenset(
@@ -21,8 +21,6 @@ RETRYABLE = frozenset(
 )
 """Causes that a retry can fix."""
 
-# By SIGINT, SIGKILL or SIGTERM: whatever the job last printed is not why it ended.
-_STOPPED = (130, 137, 143)
 _SIGNS_OF_A_KILLED_PROCESS = ("nccl_error", "nccl_timeout", "segfault", "worker_died")
 
 
@@ -39,7 +37,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis("driver", hint)
     if evidence.exit_code == 0:
         return None
-    diagnosis = None if evidence.exit_code in _STOPPED else _recognise(evidence)
+    diagnosis = None if evidence.exit_code in STOPPED else _recognise(evidence)
     # Also when the kernel chose a worker, and the job went down with an exit code of its own.
     if evidence.oom_killed and (diagnosis is None or diagnosis.cause in _SIGNS_OF_A_KILLED_PROCESS):
         return Diagnosis("host_oom", hints.host_oom(evidence, ""))
@@ -47,7 +45,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
 
 
 def _recognise(evidence: Evidence) -> Diagnosis | None:
-    text = final_error(evidence.output)
+    text = error_text(evidence.output)
     for row in SIGNATURES:
         is_said = (
             re.search(row.pattern, text) and re.search(row.within, text) and re.search(row.context, evidence.output)

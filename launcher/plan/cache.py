@@ -14,7 +14,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from launcher.diagnosis import Evidence, diagnose
+from launcher.diagnosis import Evidence, diagnose, find_failure
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host.folders import remove_tree
 from launcher.host.locks import file_lock
@@ -33,6 +33,7 @@ class PrepareError(LaunchError):
         message = f"prepare failed with exit {code}, so the job did not start"
         super().__init__(code, "prepare", message, "Its output is above. The next run tries it again.")
         self.diagnosis = diagnose(Evidence(output=output, exit_code=code, data_dir=data_dir))
+        self.failure = find_failure(output, code)
 
 
 def prepare_once(

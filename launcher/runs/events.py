@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from launcher.diagnosis import Diagnosis
+from launcher.diagnosis import Diagnosis, Failure
 from launcher.errors import LaunchError
 from launcher.placement import Demand
 from launcher.runs.record import GpuName, HoldReason, Record, StopReason
@@ -98,6 +98,9 @@ class Exited(Event, frozen=True):
     """It ran out of GPU memory within its share, because another launched job had taken that."""
     why_no_gpu: str | None = None
     """Set if it was given a GPU, and the guard has ended a process that could not use it."""
+    failure: Failure | None = None
+    """What its output shows, if its exit code is not 0."""
+    observed: str | None = None
 
 
 class Lost(Event, frozen=True):
@@ -110,7 +113,6 @@ class Failed(Event, frozen=True):
     """The launcher cannot go on with it."""
 
     error: LaunchError
-    diagnosis: Diagnosis | None = None
 
 
 class StopRequested(Event, frozen=True):

@@ -4,23 +4,26 @@ docs/architecture.md has the diagram.
 """
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from launcher.diagnosis import RETRYABLE, Diagnosis
+from launcher.diagnosis import RETRYABLE, Diagnosis, Failure
 from launcher.errors import Exit, LaunchError
+from launcher.plan.cache import PrepareError
 from launcher.runs import events as ev
 from launcher.runs.events import EndedBy
+from launcher.runs.failures import group_by_failure
 from launcher.runs.record import (
     ATTEMPT_PHASES,
     STOP_EXIT_CODES,
     WAITING_PHASES,
     AttemptResult,
-    Failure,
     HoldReason,
     Phase,
     Record,
+    RecordedError,
     State,
     StopReason,
 )
@@ -143,14 +146,16 @@ def _exited(run: Record, event: ev.Exited, now: float) -> Transition:
         return _stop(_end_attempt(run, event.code, diagnosis, now), now), removal
 
     diagnosis = _cause(run, event)
-    run = _end_attempt(run, event.code, diagnosis, now)
+    run = replace(
+        _end_attempt(run, event.code, diagnosis, now, _failure(run, event, diagnosis)), observed=event.observed
+    )
     ended, warnings = _judge(run, event, now)
     if may_retry and ended.state != "succeeded" and diagnosis and (retry := _retry(run, diagnosis, event)):
         run, how = retry
         outcome = "gave way to another job" if diagnosis.cause == "preempted" else f"failed ({diagnosis.cause})"
         said = ev.Say(f"attempt {run.attempts} {outcome}; trying again{how}")
         run = replace(run, started_at=None, finished_at=None, diagnosis=None, metrics={}, stop_reason=None)
-        run = replace(run, measurements=(), best_step=None)
+        run = replace(run, measurements=(), best_step=None, failure=None, observed=None)
         return _enter(run, Phase.QUEUED), [said, *removal, ev.Enqueue()]
     return ended, [*warnings, *removal]
 
@@ -183,6 +188,13 @@ def _cause(run: Record, event: ev.Exited) -> Diagnosis | None:
         return event.diagnosis
     cause, what = _CAUSES[event.ended_by]
     return Diagnosis(cause, f"{what} `launch rerun {run.id} --resume` runs it again in the same output folder.")
+
+
+def _failure(run: Record, event: ev.Exited, diagnosis: Diagnosis | None) -> Failure | None:
+    """The output of a job that was stopped does not say why it was."""
+    if diagnosis and (run.stop_reason or event.ended_by is not EndedBy.PROGRAM):
+        return Failure(re.split(r"(?<=\.)\s", diagnosis.hint)[0])
+    return event.failure or (Failure(f"exit {event.code}") if event.code else None)
 
 
 def _stall(run: Record) -> Diagnosis:
@@ -235,7 +247,9 @@ def _failed(run: Record, event: ev.Failed, now: float) -> Transition:
         run, removal = _end_attempt(run, None, None, now), _removal(run.container)
     if run.stopping:
         return _stop(run, now), removal
-    return _fail(replace(run, diagnosis=event.diagnosis), event.error, now), removal
+    if isinstance(event.error, PrepareError):
+        return _fail(replace(run, diagnosis=event.error.diagnosis), event.error, now, event.error.failure), removal
+    return _fail(replace(run, diagnosis=None), event.error, now), removal
 
 
 def _stop_requested(run: Record, event: ev.StopRequested, now: float) -> Transition:
@@ -298,6 +312,7 @@ def _finish_sweep(sweep: Record, event: ev.RunsChanged, now: float) -> Record:
     if sweep.stopping and any(run.stopping for run in runs):
         return _stop(sweep, now)
     sweep = _with_stop_reason(sweep, None)  # A request to cancel came after all its runs had ended.
+    sweep = replace(sweep, failure=next((each[0].failure for each in group_by_failure(runs)), None))
     if first.error and sweep.started_at is None and all(run.exit_code == first.exit_code for run in runs):
         return _finish(sweep, first.state, first.exit_code or 1, now, error=first.error, diagnosis=first.diagnosis)
     if all(run.state == "succeeded" for run in runs):
@@ -317,13 +332,14 @@ def _begin_attempt(run: Record, number: int, container: str | None, share_mib: i
     return _enter(run, Phase.STARTING, started_at=at, suspended_seconds=0.0)
 
 
-def _end_attempt(run: Record, code: int | None, diagnosis: Diagnosis | None, now: float) -> Record:
+def _end_attempt(
+    run: Record, code: int | None, diagnosis: Diagnosis | None, now: float, failure: Failure | None = None
+) -> Record:
     ended = AttemptResult(
-        run.attempts, run.started_at, run.finished_at or now, code, run.gpus, diagnosis, run.container
+        run.attempts, run.started_at, run.finished_at or now, code, run.gpus, diagnosis, run.container, failure
     )
-    return replace(
-        run, attempt_results=(*run.attempt_results, ended), diagnosis=diagnosis, false_starts=0, suspension=None
-    )
+    run = replace(run, attempt_results=(*run.attempt_results, ended), false_starts=0, suspension=None)
+    return replace(run, diagnosis=diagnosis, failure=failure)
 
 
 def _note_stop(run: Record, event: ev.StopRequested) -> Record:
@@ -343,9 +359,10 @@ def _stop(run: Record, now: float) -> Record:
     return _finish(run, "timed_out" if run.stopping == Exit.TIME_LIMIT else "cancelled", run.stopping, now)
 
 
-def _fail(run: Record, error: LaunchError, now: float) -> Record:
+def _fail(run: Record, error: LaunchError, now: float, failure: Failure | None = None) -> Record:
     state: State = "skipped" if error.kind == "skipped" else "lost" if error.kind == "lost" else "failed"
-    return _finish(run, state, error.exit_code, now, error=Failure.of(error))
+    failure = (failure or Failure(error.message.partition("\n")[0])) if state == "failed" else None
+    return _finish(run, state, error.exit_code, now, error=RecordedError.of(error), failure=failure)
 
 
 def _finish(run: Record, state: State, code: int, now: float, **changes: Any) -> Record:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from launcher.diagnosis import Diagnosis
+from launcher.diagnosis import Diagnosis, Failure
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu
 from launcher.job import Job, Port
@@ -114,7 +114,7 @@ class GpuName:
 
 
 @dataclass(frozen=True)
-class Failure:
+class RecordedError:
     """A LaunchError as a record keeps it."""
 
     kind: str
@@ -122,7 +122,7 @@ class Failure:
     hint: str
 
     @classmethod
-    def of(cls, error: LaunchError) -> Failure:
+    def of(cls, error: LaunchError) -> RecordedError:
         """Copy an error's texts."""
         return cls(error.kind, error.message, error.hint)
 
@@ -139,6 +139,7 @@ class AttemptResult:
     gpus: tuple[GpuName, ...]
     diagnosis: Diagnosis | None
     container: str | None = None
+    failure: Failure | None = None
 
 
 class Measurement(msgspec.Struct, frozen=True):
@@ -210,7 +211,7 @@ class Record:
     """A share that would have done, where the job asked for far more."""
     attempts: int = 0
     diagnosis: Diagnosis | None = None
-    error: Failure | None = None
+    error: RecordedError | None = None
     """Why the launcher ended it, where that was not the user's wish."""
     warnings: tuple[str, ...] = ()
     waiting_for: str | None = None
@@ -266,6 +267,10 @@ class Record:
     """Of the code as it was submitted. None for a shell or a notebook."""
     best_step: int | float | None = None
     """The step that `metrics` is from, if the job has an objective."""
+    failure: Failure | None = None
+    """Set if it has failed. A sweep has the most common of its runs'."""
+    observed: str | None = None
+    """What the launcher saw of the last attempt, if that failed: cards, memory, disk and versions."""
 
     # These are stored, but are not part of the JSON.
     queued_at: float | None = None

@@ -78,11 +78,6 @@ FAILURES = [
         "map_location",
     ),
     (
-        traceback("RuntimeError: Expected all tensors to be on the same device"),
-        "device_mismatch",
-        "device_ids",
-    ),
-    (
         traceback("AttributeError: 'tuple' object has no attribute 'num_nodes'"),
         "data_list_loader",
         "DataListLoader",
@@ -119,12 +114,12 @@ FAILURES = [
     (
         traceback("OSError: /lib/torch_scatter/_version_cuda.so: undefined symbol: _ZN3c10"),
         "pyg_extension",
-        "another torch",
+        "pip: [torch-scatter]",
     ),
     (
         traceback("ImportError: 'NeighborSampler' requires either 'pyg-lib' or 'torch-sparse'"),
         "pyg_extension",
-        "image's own",
+        "pip: [torch-sparse]",
     ),
     (traceback("urllib.error.URLError: <urlopen error [Errno -3]>"), "dataset_download", "/srv/datasets"),
     (
@@ -428,17 +423,17 @@ H100_LOGS = Path(__file__).with_name("h100_logs")
 
 
 @pytest.mark.parametrize(
-    ("log", "cause"),
+    ("log", "expected"),
     [
         ("assert", "device_assert"),
         ("label", "device_assert"),
         ("huge", "cuda_oom"),
-        ("mismatch", "device_mismatch"),
+        ("mismatch", None),
         ("ordinal", "device_ordinal"),
     ],
 )
-def test_what_torch_printed_on_a_real_h100(log, cause):
-    assert diagnose(replace(JOB, output=(H100_LOGS / f"{log}.txt").read_text())).cause == cause
+def test_what_torch_printed_on_a_real_h100(log, expected):
+    assert cause((H100_LOGS / f"{log}.txt").read_text()) == expected
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ FAILURES = [
     ("ModuleNotFoundError: No module named 'rare_thing'", "missing_module", "may be `pip: [rare_thing]`"),
     ("ModuleNotFoundError: No module named 'utils'", "missing_module", "looks like your own code"),
     ("ModuleNotFoundError: No module named 'torch'", "missing_module", "`image`"),
-    ("ModuleNotFoundError: No module named 'torch_scatter'", "pyg_extension", "image's own"),
+    ("ModuleNotFoundError: No module named 'torch_scatter'", "pyg_extension", "pip: [torch-scatter]"),
     ("ValueError: numpy.dtype size changed, may indicate binary incompatibility", "library_version", "numpy<2"),
     ("wandb.errors.UsageError: api_key not configured (no-tty). call", "login_needed", "secrets: [WANDB_API_KEY]"),
     ("huggingface_hub.errors.GatedRepoError: 401 Client Error.", "login_needed", "secrets: [HF_TOKEN]"),
@@ -95,13 +95,12 @@ FAILURES = [
     ("OSError: [Errno 30] Read-only file system: '/x/hunter2'", "permission", "read-only"),
     ("ValueError: environment variable RANK expected, but not set", "distributed_setup", "torchrun: true"),
     ("train.py: error: unrecognized arguments: --local-rank=0", "distributed_setup", "LOCAL_RANK"),
-    ("RuntimeError: Modules with uninitialized parameters can't be used with", "distributed_setup", "one batch"),
     ("FileNotFoundError: [Errno 2] No such file or directory: '/home/hunter2/x'", "missing_file", "`mounts`"),
     ("ImportError: libGL.so.1: cannot open shared object file", "missing_library", "opencv-python-headless"),
     ("ImportError: libcuda.so.1: cannot open shared object file", "missing_library", "launch doctor"),
     ("OSError: libcusparse.so.11: cannot open shared object file", "missing_library", "image's torch and CUDA"),
     ("ImportError: /lib/flash.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "library_version", "another torch"),
-    ("OSError: version `GLIBC_2.32' not found (required by /lib/libpyg.so)", "pyg_extension", "image's own"),
+    ("OSError: version `GLIBC_2.32' not found (required by /lib/libpyg.so)", "pyg_extension", "pip: [pyg-lib]"),
 ]
 
 
@@ -214,3 +213,50 @@ def test_a_time_limit_is_a_stall_only_for_a_silent_job_on_consumer_cards(evidenc
 )
 def test_a_missing_program_is_the_cause_only_where_it_ended_the_job(said):
     assert (cause(said, exit_code=127), cause(said, exit_code=1)) == ("missing_program", None)
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "hint"),
+    [
+        (traceback("x.MisconfigurationException: You requested GPUs: [1]"), "device_ordinal", "only cuda:0"),
+        (traceback("x.MisconfigurationException: You requested gpu: [0, 1]"), "device_ordinal", "only cuda:0"),
+        (traceback("_pickle.UnpicklingError: invalid load key, '<'.", "graph.py", "process"), "dataset_corrupt", "Del"),
+        (
+            traceback("RuntimeError: Not compiled with CUDA support", "/lib/torch_cluster/knn.py"),
+            "pyg_extension",
+            "`pip: [torch-cluster]`",
+        ),
+        (
+            "Will you update the dataset now? (y/N)\n" + traceback("EOFError: EOF when reading a line", "/ogb/x.py"),
+            "dataset_outdated",
+            "Do not answer yes",
+        ),
+        (
+            "UserWarning: Can't initialize NVML\n" + traceback("RuntimeError: No CUDA GPUs are available"),
+            "gpu_access_lost",
+            "systemd",
+        ),
+        (
+            "UserWarning: Can't initialize NVML\nlaunch: the job was given a GPU, and torch finds no CUDA device",
+            "gpu_access_lost",
+            "systemd",
+        ),
+    ],
+)
+def test_failures_that_look_like_others(output, expected, hint):
+    assert cause(output) == expected
+    assert hint in explain(output).hint
+
+
+@pytest.mark.parametrize(
+    ("files", "path"),
+    [
+        (["models/gcn.py", "old/models/gcn.py"], "/workspace/project}"),
+        (["src/models.py", "src/my_models.py"], "/workspace/project/src}"),
+        (["a/b/models/__init__.py", "models.yaml"], "/workspace/project/a/b}"),
+    ],
+)
+def test_a_missing_module_that_the_project_has_is_not_sought_on_pypi(files, path):
+    hint = explain(traceback("ModuleNotFoundError: No module named 'models'"), code_files=files).hint
+    assert f"PYTHONPATH: {path}" in hint
+    assert "pip" not in hint

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from launcher.backends.slurm import images, messages, nodes, script
 from launcher.backends.slurm.nodes import NodeReport
 from launcher.backends.slurm.request import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.spool import BatchJob
 from launcher.backends.slurm.steps import StepResult, StepRunner
-from launcher.diagnosis import Evidence, diagnose
+from launcher.diagnosis import Evidence, describe_observed, diagnose, find_failure
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.host import as_devices
@@ -99,12 +101,17 @@ class SlurmAttempts:
             data_dir=self._batch_job.submission.settings.data_dir,
             image=self.record.image,
             host=found[0].host,
+            code_files=self._files.code_files(),
         )
         # It has no larger demand: the job has whole cards already.
-        why_no_gpu = GuardFolder(RunFolder(self._batch_job.spool.state_dir, self.record.id).guard).why_no_gpu()
-        self._apply(
-            ev.Exited(result.code, started_at, time.time(), diagnosis=diagnose(evidence), why_no_gpu=why_no_gpu)
+        guard = GuardFolder(RunFolder(self._batch_job.spool.state_dir, self.record.id).guard)
+        event = ev.Exited(
+            result.code, started_at, time.time(), diagnosis=diagnose(evidence), why_no_gpu=guard.why_no_gpu()
         )
+        if result.code:
+            observed = describe_observed(evidence, guard.packages(), self.record.output_dir)
+            event = structs.replace(event, failure=find_failure(result.output, result.code), observed=observed)
+        self._apply(event)
 
     def _run_step(self, request: SrunRequest) -> StepResult:
         """Run the job's command, and keep its metrics up to date."""

@@ -14,7 +14,7 @@ from launcher.backends.slurm.steps import StepRunner, StoppedError
 from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import as_launch_error
 from launcher.job import Job
-from launcher.plan.cache import PrepareError, prepare_once
+from launcher.plan.cache import prepare_once
 from launcher.runs.events import Event, Failed, Lost, StopRequested
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import Stream
@@ -99,10 +99,8 @@ def _carry_out(work: Callable[[], None], steps: StepRunner, spool: SpoolDir, run
     except StoppedError:
         return _why_stopped(steps, spool, run_id)
     except Exception as error:
-        diagnosis = error.diagnosis if isinstance(error, PrepareError) else None
-        return _Interruption(
-            [Failed(as_launch_error(error, RunFolder(spool.state_dir, spool.id).debug_log), diagnosis)]
-        )
+        debug_log = RunFolder(spool.state_dir, spool.id).debug_log
+        return _Interruption([Failed(as_launch_error(error, debug_log))])
     return None
 
 

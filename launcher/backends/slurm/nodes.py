@@ -12,7 +12,7 @@ from launcher.backends.slurm.spool import SpoolDir
 from launcher.compat import judge
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, Host
-from launcher.runs.record import Failure
+from launcher.runs.record import RecordedError
 from launcher.runs.submission import Submission
 from launcher.units import format_size
 
@@ -29,7 +29,7 @@ class NodeReport:
     free_port: int
     host: Host
     """With the job's cards alone, in its order."""
-    error: Failure | None = None
+    error: RecordedError | None = None
 
 
 def report(spool: SpoolDir) -> int:
@@ -47,7 +47,7 @@ def report(spool: SpoolDir) -> int:
             gpus = granted(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
             node = replace(node, host=replace(host, gpus=gpus, distances={}))
         except LaunchError as error:
-            node = replace(node, error=Failure.of(error))
+            node = replace(node, error=RecordedError.of(error))
     os.write(1, b"\n" + _MARK + msgspec.json.encode(node) + b"\n")
     return 0
 

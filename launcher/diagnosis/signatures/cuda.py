@@ -4,7 +4,7 @@ from launcher.diagnosis import cuda_errors, hints
 from launcher.diagnosis.oom import had_full_card, may_have_had_full_card
 from launcher.diagnosis.signatures.signature import GITHUB, NCCL, PYG, TORCH, Signature
 
-_NVML_GONE = "Failed to initialize NVML: Unknown Error"
+_NVML_GONE = "Failed to initialize NVML: Unknown Error|Can't initialize NVML"
 _FORK = (
     "A forked process, most often a loader's worker, used CUDA after its parent had.\n"
     "Keep the loader's data on the CPU and move each batch in the training loop, or set num_workers=0. "
@@ -72,19 +72,20 @@ CUDA = (
     ),
     Signature(
         "gpu_access_lost",
-        f"{_NVML_GONE}|No CUDA GPUs are available|no CUDA-capable device is detected",
+        "NVML: Unknown Error|No CUDA GPUs are available|no CUDA-capable device is detected|torch finds no CUDA device",
         "The running container lost its GPUs, as happens when systemd reloads (`systemctl daemon-reload`).\n"
         "A new attempt gets them back. To prevent it, run "
         "`sudo nvidia-ctk system create-dev-char-symlinks --create-all` at each boot.",
         "https://github.com/NVIDIA/nvidia-container-toolkit/issues/48",
         context=_NVML_GONE,
+        condition=lambda evidence: bool(evidence.gpus),
     ),
     Signature(
         "device_ordinal",
         r"invalid device ordinal|Invalid device id|No CUDA GPUs are available"
-        r"|Attempting to deserialize object on (?:a )?CUDA device",
+        r"|Attempting to deserialize object on (?:a )?CUDA device|You requested (?i:gpus?): \[",
         hints.device_ordinal,
-        f"{TORCH}: torch/serialization.py, torch/cuda/__init__.py",
+        f"{TORCH}: torch/serialization.py, torch/cuda/__init__.py; Lightning: utilities/device_parser.py",
     ),
     Signature(
         "device_ordinal",
@@ -92,14 +93,6 @@ CUDA = (
         hints.device_ordinal,
         f"{TORCH}: c10/cuda/CUDAFunctions.cpp",
         condition=lambda evidence: not evidence.gpus,
-    ),
-    Signature(
-        "device_mismatch",
-        r"Expected all tensors to be on the same device|must have its parameters and buffers on device"
-        r"|indices should be either on cpu or on the same device",
-        "Tensors on different devices met in one operation. Move the model and each batch with .to(device).\n"
-        "Under DataParallel the model must be on the first of its `device_ids`, normally cuda:0.",
-        f"{TORCH}: torch/nn/parallel/data_parallel.py",
     ),
     Signature(
         "gpu_architecture",

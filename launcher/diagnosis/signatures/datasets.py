@@ -4,7 +4,9 @@ from launcher.diagnosis import hints
 from launcher.diagnosis.signatures.signature import GITHUB, OGB, PYG, Signature
 
 _DOWNLOADING = r", in (?:\w{0,40}download\w{0,40}|urlretrieve)\b"
-_DATASET_CODE = r"/ogb/|/torch_geometric/(?:datasets|io)/|/torch_geometric/data/(?:extract|in_memory_dataset)\.py"
+_DATASET_CODE = (
+    r"/ogb/|/torch_geometric/(?:datasets|io)/|/torch_geometric/data/(?:extract|in_memory_dataset)\.py|, in _?process\b"
+)
 # 408 and 429 ask the client to come back later.
 _REFUSAL = r"4(?!08|29)[0-9]{2}"
 
@@ -56,12 +58,21 @@ DATASETS = (
         r"EOFError: EOF when reading a line",
         hints.dataset_download,
         f"{OGB}: ogb/utils/url.py",
-        context=r"/ogb/|decide_download|Will you (?:proceed|update the dataset)",
+        context=r"decide_download|Will you proceed",
+    ),
+    Signature(
+        "dataset_outdated",
+        r"EOFError: EOF when reading a line",
+        "OGB asks whether to update a dataset whose folder lacks this version's RELEASE_v*.txt. Do not answer yes: "
+        "that deletes the folder.\n"
+        "To keep it, answer with `echo n | python ...`. For the new version, move the folder away first.",
+        f"{OGB}: ogb/nodeproppred/dataset_pyg.py",
+        context="Will you update the dataset",
     ),
     Signature(
         "dataset_corrupt",
         r"BadZipFile|Compressed file ended before|pickle data was truncated|EOFError: Ran out of input"
-        r"|Invalid Magic Number|failed finding central directory|BadGzipFile|tarfile\.ReadError|invalid load key, '<'",
+        r"|Invalid Magic Number|failed finding central directory|BadGzipFile|tarfile\.ReadError|invalid load key",
         hints.dataset_corrupt,
         f"{OGB}/issues/459; {OGB}/issues/495; {PYG}: torch_geometric/data/download.py",
         within=_DATASET_CODE,
@@ -78,12 +89,5 @@ DATASETS = (
         hints.dataset_outdated,
         f"{GITHUB}/twitter-research/graph-neural-pde/issues/8",
         within=r"torch/serialization\.py",
-    ),
-    Signature(
-        "dataset_name",
-        r"Invalid dataset name ogb",
-        "That class of OGB has no such dataset. The name's prefix gives the class: PygNodePropPredDataset for ogbn, "
-        "PygLinkPropPredDataset for ogbl and PygGraphPropPredDataset for ogbg.",
-        f"{OGB}/issues/33",
     ),
 )

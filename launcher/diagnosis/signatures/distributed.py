@@ -21,25 +21,11 @@ DISTRIBUTED = (
     ),
     Signature(
         "distributed_setup",
-        r"Modules with uninitialized parameters can't be used",
-        "Layers with in_channels=-1 get their weights from the first batch. Run one batch through the model "
-        "before you wrap it for several GPUs.",
-        f"{TORCH}: torch/nn/parallel/distributed.py",
-    ),
-    Signature(
-        "distributed_setup",
         r"host not found|Name or service not known|client socket has (?:failed to connect|timed out)",
         "A rank could not reach the first one at MASTER_ADDR.\n"
         "Take a fixed address out of the script and `env`, and set `torchrun: true`, which supplies one that works.",
         f"{GITHUB}/orca3/MiniAutoML/pull/16",
         within=r"torch/distributed/rendezvous\.py",
-    ),
-    Signature(
-        "ddp_unused_parameters",
-        r"Expected to have finished reduction in the prior iteration|parameters that were not used in producing",
-        "Some parameters got no gradient in a step, as when a batch lacks an edge type.\n"
-        "Pass find_unused_parameters=True to DistributedDataParallel.",
-        f"{GITHUB}/ultralytics/yolov5/issues/10410",
     ),
     Signature(
         "ddp_model_mismatch",

@@ -3,13 +3,7 @@
 from launcher.diagnosis import hints, modules
 from launcher.diagnosis.signatures.signature import GITHUB, OGB, PYG, TORCH, Signature
 
-_EXTENSION = "(?:torch[_-](?:scatter|sparse|cluster|spline[_-]conv)|pyg[_-]lib|libpyg)"
-_EXTENSION_HINT = (
-    "One of PyG's compiled extensions (pyg-lib, torch-scatter, torch-sparse) is missing, or its wheel "
-    "was built for another torch.\n"
-    "Keep the image's own torch and extensions; build a missing one against that torch, "
-    "with `pip install --no-build-isolation`."
-)
+_EXTENSION = modules.EXTENSION
 _EDGE_INDEX_HINT = (
     "An index, most often in edge_index, points beyond the nodes. Number each graph's nodes from 0, and check it "
     "with data.validate().\n"
@@ -25,14 +19,14 @@ LIBRARIES = (
         rf"|undefined symbol.{{0,300}}{_EXTENSION}|Could not load this library: .{{0,200}}{_EXTENSION}"
         rf"|requires (?:either )?(?:the )?['`]{_EXTENSION}|No module named '{_EXTENSION}['.]"
         rf"|and {_EXTENSION} were compiled with different CUDA",
-        _EXTENSION_HINT,
+        modules.extension_hint,
         f"{PYG}: docs/source/install/installation.rst, torch_geometric/sampler/neighbor_sampler.py",
     ),
     Signature(
         "pyg_extension",
         r"has no attribute 'origin'|cannot open shared object file|undefined symbol"
         r"|Not compiled with CUDA support",
-        _EXTENSION_HINT,
+        modules.extension_hint,
         f"{GITHUB}/rusty1s/pytorch_scatter/issues/216",
         within=rf"/{_EXTENSION}/",
     ),

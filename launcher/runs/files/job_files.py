@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -56,6 +56,10 @@ class JobFiles:
         self._activity = ProjectActivity(state_dir, root.job.code)
         self._compared: dict[str, Comparison] = {}
         """By run, between `place` and `fill`."""
+
+    def code_files(self) -> Collection[str]:
+        """Return the paths of the frozen code's files, from the top of the project."""
+        return self._code.files if self._code else ()
 
     def place(self, run: Record, plan: Plan, image_env: Mapping[str, str], may_overlay: bool) -> Plan:
         """Decide where an attempt works, and return the plan for that. `fill` must follow before its start."""

@@ -110,7 +110,7 @@
   cause: gpu_architecture
   error: "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 - source: benedekrozemberczki/pytorch_geometric_temporal#156
-  cause: device_mismatch
+  cause: null
   error: "RuntimeError: Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
 - source: snap-stanford/pretrain-gnns#67
   cause: dataset_outdated

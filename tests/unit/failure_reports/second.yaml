@@ -23,15 +23,15 @@
   error: "ImportError: cannot import name 'PygGraphPropPredDataset' from 'ogb.graphproppred'"
   hint: torch-geometric
 - source: snap-stanford/ogb#33
-  cause: dataset_name
+  cause: null
   frames: ["ogb/graphproppred/dataset_pyg.py:__init__"]
   error: "ValueError: Invalid dataset name ogbn-arxiv.\nAvailable datasets are as follows:\nogbg-molbace\nogbg-molbbbp\nogbg-molclintox\nogbg-molmuv\nogbg-molpcba\nogbg-molsider\nogbg-moltox21\nogbg-moltoxcast\nogbg-molhiv\nogbg-molesol\nogbg-molfreesolv\nogbg-mollipo\nogbg-molchembl\nogbg-ppa"
 - source: ultralytics/yolov5#10410
-  cause: ddp_unused_parameters
+  cause: null
   frames: ["torch/nn/parallel/distributed.py:forward"]
   error: "RuntimeError: Expected to have finished reduction in the prior iteration before starting a new one."
 - source: Albert-Ma/COSTA#2
-  cause: device_mismatch
+  cause: null
   error: "RuntimeError: Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu! (when checking argument for argument index in method wrapper_CUDA__index_select)"
 - source: zhengchen1999/DAT#29
   cause: ddp_model_mismatch

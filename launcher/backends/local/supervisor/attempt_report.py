@@ -9,7 +9,16 @@ from launcher.backends.local.supervisor.context import Context
 from launcher.backends.local.supervisor.memory_failure import explain_oom, explain_stop, needed_mib
 from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
 from launcher.backends.local.supervisor.monitor.run_monitor import outgrown_warning
-from launcher.diagnosis import Diagnosis, Evidence, Progress, diagnose, diagnose_timeout, last_oom
+from launcher.diagnosis import (
+    Diagnosis,
+    Evidence,
+    Progress,
+    describe_observed,
+    diagnose,
+    diagnose_timeout,
+    find_failure,
+    last_oom,
+)
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.guard import Ending
 from launcher.placement import Demand
@@ -83,12 +92,17 @@ def report_attempt(
         image=run.image,
         host=usage.last,
         job=run.job,
+        code_files=context.workspace.files.code_files(),
     )
-    event = structs.replace(event, why_no_gpu=context.workspace.guard_folder(run.id).why_no_gpu())
+    guard = context.workspace.guard_folder(run.id)
+    event = structs.replace(event, why_no_gpu=guard.why_no_gpu())
     is_success = step(run, event, event.finished_at)[0].state == "succeeded"
     changes["gpus"] = run.gpus or names_of(usage.gpus)
     changes["suggested_gpu_memory_mib"] = _smaller_share(run, usage) if is_success else None
     event = structs.replace(event, diagnosis=diagnose(evidence))
+    if event.code:
+        observed = describe_observed(evidence, guard.packages(), run.output_dir)
+        event = structs.replace(event, failure=find_failure(output, event.code), observed=observed)
     demand = (run.retry_demand or run.updated_demand or recovery.demand) if recovery else None
     event = _with_memory_failure(context, run, event, monitor, output, outsiders, demand)
     warnings = _unused_gpu_warnings(monitor, *span) if is_success else []

@@ -22,7 +22,6 @@ from launcher.backends.local.supervisor.stop_requests import StopRequests
 from launcher.backends.local.supervisor.workspace import Workspace
 from launcher.errors import as_launch_error
 from launcher.plan import Plan
-from launcher.plan.cache import PrepareError
 from launcher.runs import events as ev
 from launcher.runs.files.job_files import where_files_are
 from launcher.runs.record import WAITING_PHASES, Phase, Record, StopReason
@@ -229,12 +228,11 @@ class Supervisor:
         return recovery.instead_of_queueing(self.recorder.root, self._takeover.hold) if self._takeover else None
 
     def _fail_waiting_runs(self, error: Exception) -> None:
-        diagnosis = error.diagnosis if isinstance(error, PrepareError) else None
         waiting = [run.id for run in self.recorder.runs if run.phase in WAITING_PHASES]
         if not waiting:
             log_failure("prepare or start a run that no longer waits", error)
             return
-        event = ev.Failed(as_launch_error(error, self._context.workspace.folder.debug_log), diagnosis)
+        event = ev.Failed(as_launch_error(error, self._context.workspace.folder.debug_log))
         for run_id in waiting:
             self._apply(run_id, event)
 
