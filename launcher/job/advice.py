@@ -174,7 +174,7 @@ def _has_entries(folder: os.PathLike[str]) -> bool:
 def _script_warnings(script: str) -> Iterator[str]:
     marks = quoting(script)
     for match in re.finditer(r"\$\{[A-Za-z_]\w*(\.[\w.]+(:[^}]*)?|:[A-Za-z%][^}]*)\}", script):
-        if marks[match.start()] in (Quoting.BARE, Quoting.NESTED, Quoting.DOUBLE):
+        if marks[match.start()] in (Quoting.PARAMETER, Quoting.DOUBLE):
             yield f"the shell expands {match[0]} before the program sees it; write command as a list"
     if any(marks[match.start()] is Quoting.BARE for match in re.finditer(r" \\ ", script)):
         yield "YAML has joined the command's lines, so a backslash now escapes a space; drop it, or write `command: |`"

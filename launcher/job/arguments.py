@@ -9,16 +9,38 @@ from launcher.job.shell import Quoting, code_end, commands, function_bodies, quo
 
 _ALL_ARGUMENTS = r"\$\{?[@*]"
 _ANY_ARGUMENT = r"\$\{?[@*1-9]"
-_EXPANDED = (Quoting.BARE, Quoting.NESTED, Quoting.DOUBLE, Quoting.DOCUMENT, Quoting.ARITHMETIC)
-_TRAILING_TEE = r"\s*\|&?\s*tee\b[^|;&\n]*\Z"
+_EXPANDED = (Quoting.BARE, Quoting.NESTED, Quoting.PARAMETER, Quoting.DOUBLE, Quoting.DOCUMENT, Quoting.ARITHMETIC)
 _ENDS_IN_A_BLOCK = r"(?:(?:^|[;\n&])\s*(?:done|fi|esac|\})|(?:^|[;\n&|])\s*\([^\n]*\))(?:\s*[0-9&]?[<>]\S*\s*\S*)*$|&$"
-_IGNORE_ARGUMENTS = ("true", "false", ":", "exit", "wait", "sync", "cd")
+_PRINTS = ("echo", "printf")
+_HELPERS = (
+    *("true", "false", ":", "exit", "wait", "sync", "cd", "sleep", "date", "yes", "seq"),
+    *(
+        "tee",
+        "cat",
+        "zcat",
+        "grep",
+        "egrep",
+        "sed",
+        "awk",
+        "head",
+        "tail",
+        "sort",
+        "uniq",
+        "cut",
+        "tr",
+        "wc",
+        "ts",
+        "jq",
+    ),
+    *("cp", "mv", "rm", "ls", "mkdir", "touch", "tar", "gzip", "rsync"),
+)
+"""Commands that stand beside a job's program, and that its arguments are not meant for."""
 _SHELL = r"(?:.*/)?(?:ba|da|a|k|z)?sh"
 _ADVICE = 'put "$@" where they belong'
 
 
 def with_arguments(script: str) -> str:
-    """Return the script with `"$@"` after its last command, unless it uses the arguments itself.
+    """Return the script with `"$@"` after its last command or that pipe's program, unless it uses them itself.
 
     Raises ValueError where no program would get them.
     """
@@ -27,10 +49,8 @@ def with_arguments(script: str) -> str:
     if _uses(_ALL_ARGUMENTS, script, outside=list(functions.values())):
         return script
     end = code_end(script)
-    # In `python train.py | tee log`, they are meant for Python.
-    tee = re.search(_TRAILING_TEE, script[:end])
-    if tee and quoting(script)[script.index("|", tee.start())] is Quoting.BARE:
-        end = tee.start()
+    if not re.search(_ENDS_IN_A_BLOCK, script[:end]):
+        end = _end_of_program(script[:end])
     if re.search(_ENDS_IN_A_BLOCK, script[:end]):
         raise ValueError(f"it does not end in a command that could take arguments; {_ADVICE}")
     if not _uses(_ANY_ARGUMENT, script, outside=list(functions.values())):
@@ -38,11 +58,31 @@ def with_arguments(script: str) -> str:
     return f'{script[:end]} "$@"{script[end:]}'
 
 
+def _end_of_program(script: str) -> int:
+    """Return where the program of a script's last pipe ends: Python's, in `yes | python train.py | grep loss`."""
+    stages: list[range] = []
+    for part in commands(script):
+        if script[part.start : part.stop].strip():
+            is_piped = stages and re.fullmatch(r"\|&?\s*", script[stages[-1].stop : part.start])
+            stages = [*stages, part] if is_piped else [part]
+    names = {stage: _program(_words(script[stage.start : stage.stop])) for stage in stages}
+    programs = [stage for stage in stages if names[stage] not in (*_HELPERS, *_PRINTS)]
+    if len(programs) > 1:
+        found = " and ".join(f"`{names[stage]}`" for stage in programs)
+        raise ValueError(f"its last pipe has {found}, and either could be meant to get the arguments; {_ADVICE}")
+    return code_end(script[: (programs or stages)[0].stop]) if stages else 0
+
+
+def _program(words: Sequence[str]) -> str:
+    """Return the name of a simple command's program, or nothing for an assignment."""
+    return next((word for word in words if not re.match(r"\w+=", word)), "").rpartition("/bin/")[2]
+
+
 def only_prints_arguments(script: str) -> bool:
     """Tell whether the arguments reach only `echo` or `printf`, although the script runs other commands too."""
     script = with_arguments(script)
     parts = [script[part.start : part.stop] for part in commands(script)]
-    printing = [part for part in parts if _words(part)[:1] in (["echo"], ["printf"])]
+    printing = [part for part in parts if _program(_words(part)) in _PRINTS]
     others = [part for part in parts if _words(part) and part not in printing]
     return bool(others) and not any(_uses(_ANY_ARGUMENT, part) for part in others)
 
@@ -85,11 +125,11 @@ def _check_not_replaced(script: str) -> None:
 def _check_last_command(script: str, functions: dict[str, range]) -> None:
     *earlier, last = (_words(script[part.start : part.stop]) for part in commands(script))
     readers = {name for name, body in functions.items() if _uses(_ANY_ARGUMENT, script[body.start : body.stop])}
-    program = next((word for word in last if not re.match(r"\w+=", word)), "")
+    program = _program(last)
     if earlier and not program:
         raise ValueError(f"it ends in an assignment, so the arguments would be run as a command; {_ADVICE}")
-    if program in functions.keys() - readers or (earlier and program in _IGNORE_ARGUMENTS):
-        raise ValueError(f"its last command, `{program}`, would ignore the arguments; {_ADVICE}")
+    if program in functions.keys() - readers or (any(earlier) and program in _HELPERS):
+        raise ValueError(f"its last command, `{program}`, is not what the arguments are for; {_ADVICE}")
     for words in earlier if program not in readers else ():
         if len(words) == 1 and words[0] in readers:
             raise ValueError(f'it calls `{words[0]}` without the arguments; write {words[0]} "$@"')

@@ -7,9 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from launcher.job.arguments import check_inner_shell, with_arguments
 from launcher.job.model import Command, Job
 from launcher.job.pipes import allow_sigpipe
-from launcher.job.shell import Quoting, is_compound, quote, quoting
+from launcher.job.shell import PLACEHOLDER, Quoting, is_compound, quote, quoting
 
-_PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
 _PYTHON = r"(?:[\w./-]*/)?python[0-9.]*"
 SHELL = r"(?:[\w./-]*/)?(?:ba|da|a|z)?sh"
 SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
@@ -31,16 +30,6 @@ _RUN_FILE = (
 _OUTLAST_COMMAND = "trap 'exit 143' TERM; "
 _STOP_AT_FAILURE = "set -e; "
 
-_EXPANSION = {
-    Quoting.BARE: '"${%s}"',
-    Quoting.NESTED: '"${%s}"',
-    Quoting.DOUBLE: "${%s}",
-    Quoting.DOCUMENT: "${%s}",
-    Quoting.ARITHMETIC: "${%s}",
-    Quoting.COMMENT: "${%s}",
-    Quoting.SINGLE: "'\"${%s}\"'",
-    Quoting.ANSI: "'\"${%s}\"$'",
-}
 _QUOTES = {Quoting.DOUBLE: ('"', '"'), Quoting.SINGLE: ("'", "'"), Quoting.ANSI: ("'", "$'")}
 """How to close a quotation, and to open it again."""
 
@@ -52,7 +41,7 @@ def variable_for(placeholder: str) -> str:
 
 def fill(text: str, values: Mapping[str, str]) -> str:
     """Replace placeholders in text that no shell reads. Those without a value stay."""
-    return _PLACEHOLDER.sub(lambda match: values.get(match[1].strip(), match[0]), text)
+    return PLACEHOLDER.sub(lambda match: values.get(match[1].strip(), match[0]), text)
 
 
 def arguments(
@@ -160,7 +149,7 @@ def as_shell_line(command: Command, args: Sequence[str], values: Mapping[str, st
         closing, opening = _QUOTES.get(marks[match.start()], ("", ""))
         return closing + quote(text) + opening
 
-    script = _PLACEHOLDER.sub(value, command).strip()
+    script = PLACEHOLDER.sub(value, command).strip()
     if not args:
         return script
     if with_arguments(script) == f'{script} "$@"' and not re.search(r"\$\{?[1-9#]", script):
@@ -184,13 +173,13 @@ def needs_group_signal(command: Command) -> bool:
 
 def placeholders(text: str) -> set[str]:
     """Return the names of the `${{ … }}` placeholders in the text."""
-    return {name.strip() for name in _PLACEHOLDER.findall(text)}
+    return {name.strip() for name in PLACEHOLDER.findall(text)}
 
 
 def check_placeholders(text: str, parameters: Collection[str]) -> None:
     """Raise ValueError for a placeholder that is neither a parameter nor `job.id`."""
     known = [*parameters, "job.id"]
-    for match in _PLACEHOLDER.finditer(text):
+    for match in PLACEHOLDER.finditer(text):
         if match[1].strip() not in known:
             raise ValueError(f"{match[0]} is not defined under `sweep`; you can use {', '.join(known)}")
 
@@ -205,7 +194,7 @@ def check_command(job: Job) -> None:
     if isinstance(job.command, str) or _takes_script(job.entrypoint or ()):
         script = job.command if isinstance(job.command, str) else job.command[0]
         marks = quoting(script)
-        for match in _PLACEHOLDER.finditer(script):
+        for match in PLACEHOLDER.finditer(script):
             # In arithmetic, bash runs commands that it finds in a variable's value.
             numbers = all(re.fullmatch(r"-?[0-9]+", v) for v in job.sweep.get(match[1].strip(), ["id"]))
             if marks[match.start()] is Quoting.ARITHMETIC and not numbers:
@@ -217,11 +206,15 @@ def _with_variables(script: str) -> str:
 
     def reference(match: re.Match[str]) -> str:
         variable = variable_for(match[1].strip())
-        if marks[match.start()] not in _EXPANSION:
+        if (mark := marks[match.start()]) in (Quoting.ESCAPED, Quoting.VERBATIM):
             raise ValueError(f"{match[0]} stands where the shell expands nothing; read the variable {variable}")
-        return _EXPANSION[marks[match.start()]] % variable
+        if mark is Quoting.ARITHMETIC:
+            return f"${{{variable}}}"
+        # ${A+"$A"} is the whole value wherever the shell expands anything, in double quotes or not.
+        closing, opening = ("", "") if mark is Quoting.DOUBLE else _QUOTES.get(mark, ("", ""))
+        return f'{closing}${{{variable}+"${variable}"}}{opening}'
 
-    return _PLACEHOLDER.sub(reference, script)
+    return PLACEHOLDER.sub(reference, script)
 
 
 def _list_under(torchrun: Sequence[str], words: Sequence[str]) -> tuple[str, ...]:

@@ -84,12 +84,9 @@ def _commands_only(script: str) -> str:
         letter if mark in (Quoting.BARE, Quoting.NESTED) else " " if mark in blank else "_"
         for letter, mark in zip(script, marks, strict=True)
     ]
-    for match in re.finditer(r"\$\{(?:[^{}]|\{[^{}]*\})*\}|\\\n", script):
-        at, mark = slice(*match.span()), marks[match.start()]
-        if match[0][0] == "$" and mark in (Quoting.BARE, Quoting.NESTED, Quoting.DOUBLE):
-            letters[at] = "_" * len(match[0])
-        elif match[0] == "\\\n" and mark is Quoting.ESCAPED and script[at.start - 1 : at.start] in " \t\n;&|":
-            letters[at] = "  "
+    for match in re.finditer(r"(?<![^ \t\n;&|])\\\n", script):
+        if marks[match.start()] is Quoting.ESCAPED:
+            letters[slice(*match.span())] = "  "
     text = "".join(letters)
     for pattern, read_as in _NOT_COMMANDS:
         for match in re.finditer(pattern, text, re.DOTALL):

@@ -12,6 +12,8 @@ class Quoting(Enum):
     BARE = auto()
     NESTED = auto()
     """Bare, inside $( ), ( ) or backticks."""
+    PARAMETER = auto()
+    """Bare, inside ${ }, where neither `#` nor `|` is special."""
     DOUBLE = auto()
     SINGLE = auto()
     ANSI = auto()
@@ -31,20 +33,25 @@ _EXPANSIONS = (
     ("$(", ")", Quoting.NESTED),
     ("`", "`", Quoting.NESTED),
 )
-_IN_CODE = (
+_IN_A_WORD = (
     *_EXPANSIONS,
-    ("((", "))", Quoting.ARITHMETIC),
-    ("(", ")", Quoting.NESTED),
+    ("${", "}", Quoting.PARAMETER),
     ("$'", "'", Quoting.ANSI),
     ("'", "'", Quoting.SINGLE),
     ('"', '"', Quoting.DOUBLE),
 )
+_IN_CODE = (*_IN_A_WORD, ("((", "))", Quoting.ARITHMETIC), ("(", ")", Quoting.NESTED))
 _OPENERS = {
     Quoting.BARE: _IN_CODE,
     Quoting.NESTED: _IN_CODE,
-    Quoting.DOUBLE: _EXPANSIONS,
+    Quoting.PARAMETER: _IN_A_WORD,
+    Quoting.DOUBLE: (*_EXPANSIONS, ("${", "}", Quoting.DOUBLE), ('"', '"', Quoting.DOUBLE)),
     Quoting.ARITHMETIC: (("(", ")", Quoting.ARITHMETIC),),
 }
+PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
+_CASE = re.compile(r"case\s.*?\sin\s", re.DOTALL)
+_ESAC = re.compile(r"esac(?![^\s;&|)<>`])")
+_BEFORE_A_COMMAND = re.compile(r"(?:[;&|()\n`]|(?<![^\s;&|(])(?:[{!]|if|then|elif|else|do|while|until|time)\s)\s*\Z")
 _FUNCTION = re.compile(r"(?<![^\s;&|(])(?:function\s+([\w:.-]+)(?:\s*\(\s*\))?|([\w:.-]+)\s*\(\s*\))\s*[{(]")
 _HERE_DOCUMENT = re.compile(r"""<<(?!<)-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
 
@@ -73,12 +80,17 @@ def quoting(script: str) -> list[Quoting]:
         opener = next((each for each in _OPENERS.get(state, ()) if script.startswith(each[0], at)), None)
         if script[at] == "\\" and state is not Quoting.SINGLE:
             marks += [Quoting.ESCAPED] * 2
-        elif closer and script.startswith(closer, at):
+        elif placeholder := PLACEHOLDER.match(script, at):
+            marks += [state] * len(placeholder[0])
+        elif closer and (_is_keyword(_ESAC, script, at) if closer == "esac" else script.startswith(closer, at)):
             marks += [stack.pop()[1]] * len(closer)
         elif opener:
             stack.append(opener[1:])
             marks += [opener[2]] * len(opener[0])
         elif state not in _CODE:
+            marks.append(state)
+        elif state is Quoting.NESTED and _is_keyword(_CASE, script, at):
+            stack.append(("esac", state))  # Until then, a `)` ends a pattern.
             marks.append(state)
         elif script[at] == "#" and (at == 0 or script[at - 1] in " \t\n;&|("):
             marks += [Quoting.COMMENT] * len(script[at:].partition("\n")[0])
@@ -90,6 +102,10 @@ def quoting(script: str) -> list[Quoting]:
             while script[at] == "\n" and documents:
                 marks += _document(script[len(marks) :], *documents.pop(0))
     return marks[: len(script)]
+
+
+def _is_keyword(pattern: re.Pattern[str], script: str, at: int) -> bool:
+    return bool(pattern.match(script, at) and _BEFORE_A_COMMAND.search(script, 0, at))
 
 
 def _document(rest: str, quote: str, delimiter: str) -> list[Quoting]:

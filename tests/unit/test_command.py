@@ -35,10 +35,24 @@ def run(command, args=(), value="", cwd=None):
         "cat <<END | head -c -1\n[${{ v }}]\nEND\n",
         ": <<'END'\nit's\nEND\nprintf '[%s]' ${{ v }}",
         ("printf", "[%s]", "${{ v }}"),
+        """printf %s "$(case x in x) printf '[%s]' ${{ v }};; esac)" """,
+        """printf %s "$(case x in (y) ;; y|x) printf '[%s]' '${{ v }}';; esac)" """,
+        """: "$(if :; then case x in x) case y in y) echo esac;; esac;; esac; fi)'"; printf '[%s]' '${{ v }}'""",
+        """: "$(echo case x in y)'"; printf '[%s]' '${{ v }}'""",
+        ": ${X:-a #b}; printf '[%s]' ${{ v }}",
+        ": ${X:-a #b} ${#X} ${X:-<<E}\nprintf '[%s]' '${{ v }}'",
+        """: "${X:-"it's"}" "$(: ${X:-)})"; printf '[%s]' '${{ v }}'""",
+        "printf '[%s]' ${X:-${{ v }}}",
+        "printf '[%s]' ${X:-'${{ v }}'}",
+        """printf '[%s]' "${X:-${{ v }}}" """,
+        """printf '[%s]' "${X:-"${{ v }}"}" """,
+        """printf '[%s]' "`printf %s '${{ v }}'`" """,
+        "cat <<END | head -c -1\n[$(printf %s ${{ v }})]\nEND\n",
     ],
 )
-def test_a_sweep_value_stays_text(command, tmp_path):
-    assert run(command, value=HOSTILE, cwd=tmp_path).stdout.decode() == f"[{HOSTILE}]"
+@pytest.mark.parametrize("value", [HOSTILE, ""])
+def test_a_sweep_value_stays_text(command, value, tmp_path):
+    assert run(command, value=value, cwd=tmp_path).stdout.decode() == f"[{value}]"
     assert not list(tmp_path.iterdir())
 
 
@@ -87,6 +101,14 @@ def test_arguments_reach_the_last_command(command):
         'train() { python t.py "$@"; }; if true; then train; fi',
         "for i in 1; do python t.py; done > log 2>&1",
         "python t.py || true",
+        "python t.py | python plot.py",
+        "python t.py | some-filter",
+        "python t.py > log; grep loss log | tail -1",
+        "python t.py && cp best.pt out",
+        "python t.py | while read line; do echo $line; done",
+        "for i in 1; do python t.py; done | grep loss",
+        "(python t.py) | grep loss",
+        "{ python t.py; } | grep loss",
         "python t.py; A=1",
         "python t.py & wait",
         "python t.py\nexit 0",
@@ -101,6 +123,23 @@ def test_arguments_that_no_program_would_get_are_refused(command):
     check_command(Job("", "", "", command))
     with pytest.raises(ValueError, match=r"\$@"):
         check_command(Job("", "", "", command, ("--lr", "3")))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sh run.sh | grep loss",
+        "sh run.sh 2>&1 | tee /dev/null | /usr/bin/grep -E 'loss|acc' | tail -1 # note",
+        "sh run.sh |&\n  LC_ALL=C grep loss",
+        "sh run.sh \\\n  | grep loss",
+        "true | true; yes | sh run.sh | grep loss",
+        "false || echo y | sh run.sh",
+        "sh run.sh <<E | grep loss\na | b\nE\n",
+    ],
+)
+def test_arguments_reach_the_program_of_a_pipe(command, tmp_path):
+    (tmp_path / "run.sh").write_text('echo loss "$@"')
+    assert run(command, ["--lr", "3"], cwd=tmp_path).stdout == b"loss --lr 3\n"
 
 
 @pytest.mark.parametrize("command", ["sh run.sh -c config.yaml", ("sh", "run.sh", "-c", "config.yaml")])
