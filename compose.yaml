@@ -43,6 +43,10 @@ x-launcher: &launcher
     - state:/launch/state
     - data:/launch/data
     - /etc/pyg-launch:/etc/pyg-launch:ro
+    # These tell how to ask for a GPU, and which card each CDI name gives.
+    - /etc/nvidia-container-runtime:/etc/nvidia-container-runtime:ro
+    - /etc/cdi:/etc/cdi:ro
+    - /var/run/cdi:/var/run/cdi:ro
     # For the queue in /var/tmp/pyg-launch. If that is missing, Docker would make it closed to other users.
     - /var/tmp:/var/tmp
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 _ROOM_FOR_IMAGE_MIB = 30 * 1024
 _ROOM_FOR_RUNS_MIB = 1024
+_JOBS_TO_LOOK_AT = 20
 _TOOLKIT_PROGRAMS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 _PROBE = """
 import torch
@@ -90,7 +91,7 @@ def examine(image: str, probe: bool) -> list[Check]:
     elif probe:  # It pulls the image, which the next check needs.
         checks += filter(None, [attempt("probe", lambda: _probe(image))])
     if engine and host and verdict and verdict.usable:
-        checks += attempt("toolkit", lambda: _toolkit(engine, image, host, verdict.usable)) or ()
+        checks += attempt("toolkit", lambda: _toolkit(engine, _images(image, settings), host, verdict.usable)) or ()
     else:
         checks.append(Check("toolkit", "skipped", "needs an engine and a usable GPU"))
     return checks
@@ -189,9 +190,17 @@ def _suspension(host: Host, settings: Settings | None) -> Check:
     return Check("suspension", "ok", f"{detail}; preemptible ones are stopped instead")
 
 
-def _toolkit(engine: Runtime, image: str, host: Host, cards: Sequence[Gpu]) -> list[Check]:
-    """Ask for each card as a job would. Cards with the same result share a check."""
-    if (local := engine.find_image(image)) is None:
+def _images(image: str, settings: Settings | None) -> Iterator[str]:
+    """Yield the image, and then those in which the caller's latest jobs have had a GPU."""
+    yield image
+    with suppress_and_log("look up the images of earlier jobs", LaunchError):
+        latest = list(History(settings.state_dir).newest_first(_JOBS_TO_LOOK_AT)) if settings else []
+        yield from dict.fromkeys(each.image for each in latest if each.job.gpus.count and each.state == "succeeded")
+
+
+def _toolkit(engine: Runtime, images: Iterable[str], host: Host, cards: Sequence[Gpu]) -> list[Check]:
+    """Ask for each card as a job would, in the first image that is here. Cards with the same result share a check."""
+    if (local := next(filter(None, map(engine.find_image, images)), None)) is None:
         return [_unproven_toolkit(engine, cards)]
     proof = GpuProof(engine, local.id, host)
     results: dict[Check, list[str]] = {}

@@ -17,6 +17,7 @@ KIND = "nvidia.com/gpu"
 FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 _CARD_NODE = re.compile(r"/dev/nvidia(?:-caps/nvidia-cap)?[0-9]+")
+_VALUE = r"""["']?([^"'\s]+)"""
 
 
 class Entry(Struct, frozen=True):
@@ -85,13 +86,30 @@ def _check(entries: Mapping[str, Entry], name: str, card: Gpu) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _parse(file: str, text: str) -> dict[str, Entry]:
+    devices = _read_generated(text) or _read_any(file, text)
+    return {name: Entry(frozenset(filter(_CARD_NODE.fullmatch, paths)), file) for name, paths in devices.items()}
+
+
+def _read_generated(text: str) -> dict[str, list[str]]:
+    """Return the paths by name from the plain YAML that nvidia-ctk writes. PyYAML would add 20 ms to a launch."""
+    block = re.search(r"(?m)^devices:\n( *- )((?:.*\n)(?:[ -].*\n)*)(?=\w|\Z)", text)
+    if not block or re.search(r"[]#*{}]", block[2]) or f"\nkind: {KIND}\n" not in f"\n{text}":
+        return {}
+    devices = {}
+    for item in block[2].split(f"\n{block[1]}"):
+        if len(names := re.findall(rf"(?m)^ *name: +{_VALUE}", item)) != 1:
+            return {}
+        devices[names[0]] = re.findall(rf"(?m)^[ -]*path: +{_VALUE}", item)
+    return devices
+
+
+def _read_any(file: str, text: str) -> dict[str, list[str]]:
     import yaml
 
     with suppress_and_log(f"parse {file}", yaml.YAMLError, LookupError, TypeError, AttributeError):
         spec = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        entries = {}
-        for device in spec["devices"] if spec["kind"] == KIND else ():
-            paths = (node["path"] for node in device["containerEdits"].get("deviceNodes", ()))
-            entries[device["name"]] = Entry(frozenset(filter(_CARD_NODE.fullmatch, paths)), file)
-        return entries
+        return {
+            str(device["name"]): [str(node["path"]) for node in device["containerEdits"].get("deviceNodes", ())]
+            for device in (spec["devices"] if spec["kind"] == KIND else ())
+        }
     return {}

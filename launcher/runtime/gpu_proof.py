@@ -16,7 +16,7 @@ _LIST = f"""
 echo /dev/* /dev/nvidia-caps/*; grep -o 'libcuda[^ ]*' /proc/self/mountinfo
 echo {_THEN_CARDS}; ! command -v nvidia-smi >/dev/null || nvidia-smi -L
 """
-_HINT = "Check the NVIDIA Container Toolkit. If it uses CDI, generate the specification again: see docs/engines.md."
+_HINT = "Check the NVIDIA Container Toolkit. If it uses CDI, write its file again with `nvidia-ctk cdi generate`."
 
 
 class GpuProof:

@@ -1,4 +1,4 @@
-"""Stand-in GPU hosts on a real Docker engine. Only NVIDIA's library and NVIDIA's hook are stood in for."""
+"""Stand-in GPU hosts on a real Docker engine. Only NVIDIA's driver and container toolkit are stood in for."""
 
 from tests.bench.box import Box
 from tests.bench.cards import A100, A6000, K80, RTX3090, RTX5090, T4, card

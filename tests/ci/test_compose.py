@@ -78,9 +78,10 @@ def launcher_image(engine, tools, tmp_path_factory):
 def launcher(box, tools, launcher_image):
     """The launcher's services on the stand-in host, whose library stands for the one that the toolkit mounts."""
     (box.root / "etc").mkdir()
+    settings = ("/etc/pyg-launch", "/etc/nvidia-container-runtime", "/etc/cdi", "/var/run/cdi")
     own = {
         "image": launcher_image,
-        "volumes": [f"{box.root}/tmp:/var/tmp", f"{box.root}/etc:/etc/pyg-launch"],
+        "volumes": [f"{box.root}/tmp:/var/tmp", *(f"{box.root}/etc:{folder}" for folder in settings)],
     }
     host = box.env["STAND_IN_HOST"]
     with_driver = own | {

@@ -54,6 +54,11 @@ def test_doctor_pulls_no_image_and_says_that_it_has_tried_no_card(box):
     assert ("no card was tried" in check["detail"], box.referee().starts) == (True, [])
 
 
+def test_without_the_image_doctor_uses_that_of_an_earlier_job(box):
+    box.launch(box.job(JOB))
+    assert "gets exactly its card" in check_named("toolkit", box.launch("doctor", "absent:1", "--json"))["detail"]
+
+
 def test_a_card_with_uncorrectable_ecc_errors_is_named_and_gets_no_job(box):
     box.describe(gpus=[card(ecc_errors={"volatile": 2}), card()])
     box.occupy(1, 20000)

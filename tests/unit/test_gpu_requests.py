@@ -1,6 +1,7 @@
 """How each kind of engine is asked for GPUs, and by which names."""
 
 import json
+import sys
 
 import pytest
 
@@ -129,6 +130,69 @@ def test_a_later_folder_wins_and_is_read_again_for_each_request(tmp_path):
     assert specs.names([CARD]) == ("GPU-a",)
     write_spec(tmp_path / "run/nvidia.yaml", SWAPPED)
     assert specs.names([CARD, OTHER]) == ("4", "3")
+
+
+# Up to 1.17 nvidia-ctk sorts the keys. See its cmd/nvidia-ctk/cdi/generate/generate_test.go for the later form.
+SORTED = """---
+cdiVersion: 0.5.0
+containerEdits:
+  deviceNodes:
+  - path: /dev/nvidiactl
+devices:
+- containerEdits:
+    deviceNodes:
+    - path: /dev/nvidia0
+  name: GPU-a
+- containerEdits:
+    deviceNodes:
+    - path: /dev/nvidia1
+    - path: /dev/dri/card1
+    hooks:
+    - hookName: createContainer
+      path: /usr/bin/nvidia-ctk
+  name: "4"
+kind: nvidia.com/gpu
+"""
+LATER = """---
+cdiVersion: 0.5.0
+kind: nvidia.com/gpu
+devices:
+    - name: GPU-a
+      containerEdits:
+        deviceNodes:
+            - path: /dev/nvidia0
+              hostPath: /run/nvidia/driver/dev/nvidia0
+    - name: "4"
+      containerEdits:
+        deviceNodes:
+            - path: /dev/nvidia1
+              major: 195
+containerEdits:
+    deviceNodes:
+        - path: /dev/nvidiactl
+"""
+
+
+@pytest.mark.parametrize("text", [SORTED, LATER], ids=["sorted", "later"])
+def test_what_nvidia_ctk_writes_is_read_without_pyyaml(tmp_path, monkeypatch, text):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    (tmp_path / "nvidia.yaml").write_text(text)
+    assert cdi.Specs((str(tmp_path),)).names([CARD, OTHER]) == ("4", "GPU-a")
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        '\n    - name: "4"',
+        '# Mine.\n    - name: "4"',
+        '    -\n      name: "4"',
+        '    - name:   "4"',
+        "    - name: 4 # x",
+    ],
+)
+def test_a_specification_that_was_edited_by_hand(tmp_path, edited):
+    (tmp_path / "nvidia.yaml").write_text(LATER.replace('    - name: "4"', edited))
+    assert cdi.Specs((str(tmp_path),)).names([CARD, OTHER]) == ("4", "GPU-a")
 
 
 @pytest.mark.parametrize("rest", ["devices: [", "devices: 3", "devices: [{name: a, containerEdits: b}]", "", "\0"])
