@@ -9,7 +9,7 @@ from launcher.job import sbatch
 from launcher.job.arguments import only_prints_arguments
 from launcher.job.command import placeholders, variable_for
 from launcher.job.model import DATA_DIR, Command, Job, sweep_key
-from launcher.job.scripts import Script, all_scripts, line_end_problem, lost_options
+from launcher.job.scripts import Script, all_scripts, format_problem, lost_options
 from launcher.job.shell import Quoting, quoting
 
 _INTERACTIVE = r"(?:\S*/)?(?:(?:ba|da|a|z|fi)?sh|i?python[0-9.]*)(?: +(?:-[il]+|--login))*"
@@ -59,7 +59,7 @@ def file_warnings(job: Job) -> Iterator[str]:
 
 
 def _script_file_warnings(job: Job, script: Script) -> Iterator[str]:
-    if problem := line_end_problem(script):
+    if problem := format_problem(script, job.command):
         yield problem
     if options := lost_options(script):
         yield (
@@ -70,8 +70,8 @@ def _script_file_warnings(job: Job, script: Script) -> Iterator[str]:
     if lines := [line for line in sbatch.directives(script.text) if not (is_the_job and sbatch.as_options(line))]:
         from launcher.job.foreign_keys import answer_for
 
-        answers = dict.fromkeys(filter(None, (answer_for(line.name) for line in lines)))
-        yield "\n".join([f"{script.name}: #SBATCH {' '.join(map(str, lines))} has no effect here", *answers])
+        answers = [f"--{line.name}: {answer}" for line in lines if (answer := answer_for(line.name))]
+        yield "\n  ".join([f"{script.name}: #SBATCH {' '.join(map(str, lines))} has no effect here", *answers])
 
 
 def _pip_warnings(job: Job) -> Iterator[str]:

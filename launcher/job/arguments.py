@@ -65,12 +65,19 @@ def _end_of_program(script: str) -> int:
         if script[part.start : part.stop].strip():
             is_piped = stages and re.fullmatch(r"\|&?\s*", script[stages[-1].stop : part.start])
             stages = [*stages, part] if is_piped else [part]
-    names = {stage: _program(_words(script[stage.start : stage.stop])) for stage in stages}
-    programs = [stage for stage in stages if names[stage] not in (*_HELPERS, *_PRINTS)]
+    texts = {stage: script[stage.start : stage.stop].strip() for stage in stages}
+    programs = [stage for stage in stages if not _only_helps(texts[stage])]
     if len(programs) > 1:
-        found = " and ".join(f"`{names[stage]}`" for stage in programs)
+        found = " and ".join(f"`{texts[stage]}`" for stage in programs)
         raise ValueError(f"its last pipe has {found}, and either could be meant to get the arguments; {_ADVICE}")
-    return code_end(script[: (programs or stages)[0].stop]) if stages else 0
+    printing = [stage for stage in stages if _program(_words(texts[stage])) in _PRINTS]
+    return code_end(script[: (programs or printing or stages)[0].stop]) if stages else 0
+
+
+def _only_helps(command: str) -> bool:
+    """Tell whether a command, or each one in a subshell, is a standard tool."""
+    inner = command.removeprefix("(").removesuffix(")") if command.startswith("(") else command
+    return all(_program(_words(inner[part.start : part.stop])) in (*_HELPERS, *_PRINTS, "") for part in commands(inner))
 
 
 def _program(words: Sequence[str]) -> str:

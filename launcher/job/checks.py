@@ -8,7 +8,7 @@ from pathlib import Path
 
 from launcher.job.command import check_command, check_placeholders
 from launcher.job.model import CACHE_DIR, DATA_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
-from launcher.job.scripts import check_line_ends
+from launcher.job.scripts import check_format
 
 _OWN_MOUNTS = {
     PROJECT_DIR: "the code; set `code` instead",
@@ -70,7 +70,7 @@ def _check_workdir(job: Job) -> None:
 
 def _check_command(job: Job) -> None:
     check_command(job)
-    check_line_ends(job.command, job)
+    check_format(job.command, job)
 
 
 def _check_env(job: Job) -> None:
@@ -89,7 +89,7 @@ def _check_prepare(job: Job) -> None:
     if job.prepare and "${{" in "".join([*job.prepare.command, *job.prepare.variables(job.env).values()]):
         raise ValueError("runs once for all runs, so it cannot use ${{ … }}")
     if job.prepare:
-        check_line_ends(job.prepare.command, job)
+        check_format(job.prepare.command, job)
 
 
 def _check_parallel(job: Job) -> None:

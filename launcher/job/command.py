@@ -21,10 +21,13 @@ _RUN_SCRIPT = (
     'exec sh -c "$0" command "$@"'
 )
 # $0 is a file, which need not be executable. Its first line is read at the start, from the run's own code.
+# If that ends in CRLF, the shell gets the file's text without them.
 _RUN_FILE = (
-    '[ -f "$0" ] || exec {env}"$0" "$@"; read -r first <"$0"; '
-    'case $first in "#!"*) set -f; exec {env}${{first#??}} "$0" "$@";; esac; '
-    'case ${{0##*/}} in *.*) exec {env}"$(command -v bash || echo sh)" "$0" "$@";; esac; exec {env}"$0" "$@"'
+    '[ -f "$0" ] || exec {env}"$0" "$@"; read -r launch_line <"$0"; launch_cr=$(printf "\\r"); '
+    'case $launch_line in "#!"*) launch_with=${{launch_line#??}};; '
+    '*) case ${{0##*/}} in *.*) launch_with=$(command -v bash || echo sh);; *) exec {env}"$0" "$@";; esac;; esac; '
+    'set -f; launch_with=${{launch_with%"$launch_cr"}}; case "$launch_with $launch_line" in *"sh "*"$launch_cr") '
+    'exec {env}$launch_with -c "$(sed "s/$launch_cr\\$//" "$0")" "$0" "$@";; esac; exec {env}$launch_with "$0" "$@"'
 )
 # Untrapped, the shell dies of SIGTERM at once and the container with it. A trap waits for the running command.
 _OUTLAST_COMMAND = "trap 'exit 143' TERM; "
@@ -64,10 +67,10 @@ def arguments(
         if args:
             check_inner_shell(command)
         words = [fill(word, values) for word in (_list_under(torchrun, command) if torchrun else command)]
-        return (*_file_runner(words[0], env), *words, *args)
+        return (*(_file_runner(env) if script_file(tuple(words)) else ()), *words, *args)
     script = _script(command, args, torchrun)
-    if not is_compound(command) and (runner := _file_runner("".join(command.split()[:1]), env)):
-        script = f"{shlex.join(runner)} {script.lstrip()}"
+    if script_file(command):
+        script = f"{shlex.join(_file_runner(env))} {script.lstrip()}"
     return (*entrypoint, "sh", "-c", _RUN_SCRIPT, script, *args)
 
 
@@ -77,11 +80,16 @@ def restoring(env: Mapping[str, str]) -> tuple[str, ...]:
     return ("env", *dropped) if dropped else ()
 
 
-def _file_runner(program: str, env: Mapping[str, str]) -> tuple[str, ...]:
-    """Return what goes before a program that may be a shell script, so that it runs as its first line says."""
-    is_script = program.endswith(SCRIPT_SUFFIXES) and not re.match(r"\w+=|#", program)
-    if not (is_script or re.fullmatch(r"[\w.][\w./-]*/[\w-]+|\./[\w-]+", program)):
-        return ()
+def script_file(command: Command) -> str | None:
+    """Return a command's one program, if its name may be a shell script's. Such a file runs as its first line says."""
+    if isinstance(command, str):
+        command = () if is_compound(command) else tuple(command.split())
+    program = "".join(command[:1])
+    has_suffix = program.endswith(SCRIPT_SUFFIXES) and not re.match(r"\w+=|#", program)
+    return program if has_suffix or re.fullmatch(r"[\w.][\w./-]*/[\w-]+", program) else None
+
+
+def _file_runner(env: Mapping[str, str]) -> tuple[str, ...]:
     return "sh", "-c", _RUN_FILE.format(env="".join(f"{shlex.quote(word)} " for word in restoring(env)))
 
 

@@ -1,5 +1,6 @@
 """The project's shell scripts that a command runs, and what their text says about how to run them."""
 
+import codecs
 import os
 import posixpath
 import re
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.errors import suppress_and_log
-from launcher.job.command import SCRIPT_SUFFIXES, SHELL
+from launcher.job.command import SCRIPT_SUFFIXES, SHELL, script_file
 from launcher.job.model import Command, Job
 from launcher.job.shell import quote
 
 _MAX_BYTES = 2**20
+_MAX_ARGUMENT_BYTES = 128 * 1024
 _MAX_SCRIPTS = 50
 _CALL = re.compile(
     r"""(?mx) (?: (?:^|[;&|(]) [ \t]* (?:\w+=\S*[ \t]+)* (?:(?:exec|time|nohup|srun|then|do|else)[ \t]+)? )"""
@@ -65,22 +67,32 @@ def all_scripts(job: Job) -> list[Script]:
     return to_search
 
 
-def check_line_ends(command: Command, job: Job) -> None:
-    """Raise ValueError if a command calls a script that was saved with Windows' line ends, and does not convert it."""
+def check_format(command: Command, job: Job) -> None:
+    """Raise ValueError if a command calls a script that was saved for Windows, and does not convert it."""
     converts = re.search(r"dos2unix|\\r", command if isinstance(command, str) else " ".join(command))
     for script in () if converts else scripts_called(command, job):
-        if problem := line_end_problem(script):
+        if problem := format_problem(script, command):
             raise ValueError(problem)
 
 
-def line_end_problem(script: Script) -> str | None:
-    """Say what is wrong with a script's line ends, and how to convert them."""
-    if "\r\n" not in script.text:
+def format_problem(script: Script, command: Command) -> str | None:
+    """Say why a shell would misread a script under that command, and how to convert it."""
+    file, text = quote(str(script.path)), script.text
+    if os.fsencode(text[:2]).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return f"{script.name} is saved as UTF-16, which no shell reads; save it as UTF-8, with LF line ends"
+    if text.startswith("\ufeff"):
+        problem = "starts with a byte order mark, which hides its first line"
+    elif "\r\n" in text and "\0" not in text and not _is_converted(script, command):  # Installers carry an archive.
+        problem = "has Windows line ends (CRLF), and a shell adds the CR to each line's last word"
+    else:
         return None
-    return (
-        f"{script.name} has Windows line ends (CRLF), and a shell adds the CR to each line's last word; "
-        rf"convert it with sed -i 's/\r$//' {quote(str(script.path))}"
-    )
+    return rf"{script.name} {problem}; convert it with sed -i '1s/^\xef\xbb\xbf//;s/\r$//' {file}"
+
+
+def _is_converted(script: Script, command: Command) -> bool:
+    """Tell whether the script's shell will get its text without CRLF, and can run that as it would the file."""
+    is_whole = len(os.fsencode(script.text)) < _MAX_ARGUMENT_BYTES and "BASH_SOURCE" not in script.text
+    return script_file(command) == script.name and is_whole and bool(re.match(r".*\r\n", script.text))
 
 
 def lost_options(script: Script) -> str | None:

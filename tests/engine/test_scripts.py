@@ -8,8 +8,9 @@ NO_UTF_8 = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
 @pytest.mark.parametrize("words", [["go.sh", "--"], ["--", "./go.sh"], ["--", "go.sh"]])
-def test_a_script_runs_as_its_first_line_says(box, words):
-    box.job('#!/bin/bash -ex\necho "$1"\n(exit 3)\necho went on\n', "go.sh")
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_script_runs_as_its_first_line_says(box, words, line_end):
+    (box.dir / "go.sh").write_text('#!/bin/bash -ex\necho "$1"\n(exit 3)\necho went on\n', newline=line_end)
     done = box.launch("--image", BASH_IMAGE, *words, "a b")
     assert (done.returncode, done.stdout) == (3, "a b\n"), done.stderr
 

@@ -134,6 +134,7 @@ def test_arguments_that_no_program_would_get_are_refused(command):
         "sh run.sh \\\n  | grep loss",
         "true | true; yes | sh run.sh | grep loss",
         "false || echo y | sh run.sh",
+        "(echo y; echo n) | sh run.sh",
         "sh run.sh <<E | grep loss\na | b\nE\n",
     ],
 )

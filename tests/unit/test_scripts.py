@@ -85,7 +85,7 @@ def test_a_shell_that_ignores_the_first_lines_e_gets_a_warning(first, command, w
 @pytest.mark.parametrize(
     "keys",
     [
-        {"command": ["sub/go.sh"]},
+        {"command": "sub/go.sh | cat"},
         {"command": ["bash", "-eo", "pipefail", "sub/go.sh"]},
         {"command": "cd sub && A=1 sh 'go.sh' | tee log"},
         {"command": "true\nsource sub/go.sh"},
@@ -98,6 +98,35 @@ def test_windows_line_ends_are_named_with_a_cure_that_works(keys):
         load(keys)
     subprocess.run(refusal.value.message.partition("convert it with ")[2], shell=True, check=True)
     assert list(file_warnings(load(keys))) == []
+
+
+@pytest.mark.parametrize("first", ["#!/bin/bash -e", "#!/usr/bin/env bash\nset -e", "set -e"])
+@pytest.mark.parametrize("command", [["go.sh"], "./go.sh"])
+def test_a_script_that_is_the_command_runs_with_windows_line_ends(command, first):
+    saved = f'{first}\nif true; then\n  basename \\\n "$0"\nfi\n{STEPS}'.replace("\n", "\r\n").encode()
+    Path("go.sh").write_bytes(saved)
+    job = load({"command": command}, args=["a b"])
+    assert (run(job), list(file_warnings(job)), Path("go.sh").read_bytes()) == ((3, "go.sh\n[a b]"), [], saved)
+
+
+@pytest.mark.parametrize(
+    ("saved", "said"),
+    [
+        (b"cd ${BASH_SOURCE%/*}\r\n", "CRLF"),
+        (b"#!/bin/sh\necho a\r\n", "CRLF"),
+        ("#!/bin/sh -e\n".encode("utf-8-sig"), "byte order mark"),
+        ("#!/bin/sh -e\n".encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_a_script_that_would_be_misread_even_so_is_refused(saved, said):
+    Path("go.sh").write_bytes(saved)
+    with pytest.raises(LaunchError, match=said):
+        from_command_line(["go.sh"])
+
+
+def test_the_archive_in_an_installer_has_no_line_ends():
+    Path("install.sh").write_bytes(b"#!/bin/sh\necho installed; exit\n\0\r\n")
+    assert run(from_command_line(["install.sh"])) == (0, "installed\n")
 
 
 @pytest.mark.parametrize("command", ["cp go.sh sub", "dos2unix go.sh && bash go.sh"])

@@ -37,7 +37,7 @@ done
 
 # The command's start empties this file; see runs/files/command_start.py.
 if [ -z "$launch_was_stopped" ] && read -r launch_problem <"${0%/*}/reports/not-started"; then
-  echo "launch: $launch_problem" >&3
+  echo "error: $launch_problem" >&3
   [ "$launch_code" = 0 ] && launch_code=65
 fi
 
