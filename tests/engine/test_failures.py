@@ -68,4 +68,4 @@ def test_a_missing_module_of_the_project_is_named_with_a_cure_that_works(box, pr
     (box.dir / "train.py").rename(box.dir / "tools/train.py")
     job = project("command: python3 tools/train.py gcn")
     assert "env: {PYTHONPATH: /workspace/project}" in box.launch(job, "--json").json["diagnosis"]["hint"]
-    assert box.launch(job, "--set", "env.PYTHONPATH=/workspace/project").code == 0
+    assert box.launch(job, "--set", "env.PYTHONPATH=/workspace/project").returncode == 0
