@@ -28,7 +28,7 @@ from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.settings.load import load_settings, settings_files
-from launcher.suspension.checks import host_problem
+from launcher.suspension.checks import host_problem, partial_host_problem
 from launcher.units import format_size
 
 T = TypeVar("T")
@@ -182,11 +182,11 @@ def _gpus(host: Host, verdict: Verdict) -> Iterator[Check]:
 
 
 def _suspension(host: Host, settings: Settings | None) -> Check:
-    if (problem := host_problem(host)) is None:
+    if (problem := host_problem(host) or partial_host_problem(host)) is None:
         return Check("suspension", "ok", "the driver can move a job to RAM, so `launch suspend` works here")
-    detail = f"this host cannot suspend jobs: {problem}"
+    detail = f"this host cannot suspend {'jobs' if host_problem(host) else 'most jobs'}: {problem}"
     if settings and settings.suspend_idle_after:
-        return Check("suspension", "warning", detail, "So `suspend_idle_after` has no effect.")
+        return Check("suspension", "warning", detail, "So `suspend_idle_after` has no effect on them.")
     return Check("suspension", "ok", f"{detail}; preemptible ones are stopped instead")
 
 

@@ -12,6 +12,8 @@ from launcher.runtime.interface import Runtime
 _PROGRAM = Path(__file__).with_name("program.py").read_text()
 _ISOLATED = ("-I", "-S", "-c", _PROGRAM)
 _KILLED = 128
+_LIMIT_S, _LIMIT_S_PER_GIB = 60, 10
+"""Generous, since giving up destroys the job: on an H100, a GiB took 0.5 s to save and 0.2 s to restore."""
 
 
 class RefusedError(LaunchError):
@@ -44,11 +46,12 @@ def call(runtime: Runtime, container: str, action: Literal["save", "restore"], p
 
 
 def _run(runtime: Runtime, container: str, python: str | None, action: str, process: CudaProcess) -> tuple[int, str]:
+    arguments = (*_ISOLATED, str(_LIMIT_S + _LIMIT_S_PER_GIB * process.mib // 1024), action)
     if python is None:
-        command = [sys.executable, *_ISOLATED, action, str(process.pid)]
+        command = [sys.executable, *arguments, str(process.pid)]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         return done.returncode, done.stdout.decode(errors="replace").strip()
     output = bytearray()
-    started = runtime.start_process(container, ("env", python, *_ISOLATED, action, str(process.inner_pid)), False)
+    started = runtime.start_process(container, ("env", python, *arguments, str(process.inner_pid)), False)
     code = started.follow(lambda _, data: output.extend(data))
     return code, output.decode(errors="replace").strip()

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from launcher.compat.versions import parse_version
 from launcher.host import Host
 from launcher.placement.capacity import Occupancy, used_by
 from launcher.runs.record import CudaProcess, Record
@@ -10,6 +11,11 @@ from launcher.suspension.calls import RefusedError
 from launcher.units import format_size
 
 FIRST_DRIVER = 570
+FIRST_DRIVER_FOR_SOME_CARDS = "575.57.08"
+"""Before it, a restore fails or hangs in a container that lacks one of the host's cards.
+
+https://github.com/NVIDIA/cuda-checkpoint/issues/12, 17 and 24.
+"""
 
 _SPARE_RAM_MIB = 1024
 _SPARE_JOB_RAM_MIB = 128
@@ -22,6 +28,16 @@ def host_problem(host: Host) -> str | None:
     if int(host.driver.partition(".")[0]) < FIRST_DRIVER:
         return f"that takes driver {FIRST_DRIVER} or later, and this is {host.driver}"
     return "WSL 2 does not tell which processes use a GPU" if host.wsl else None
+
+
+def partial_host_problem(host: Host) -> str | None:
+    """Say why this host cannot suspend a job that has only some of its cards, if it cannot."""
+    if len(host.gpus) < 2 or (parse_version(host.driver) or ()) >= (parse_version(FIRST_DRIVER_FOR_SOME_CARDS) or ()):
+        return None
+    return (
+        f"driver {host.driver} cannot restore a job that has only some of the host's GPUs; "
+        f"that takes {FIRST_DRIVER_FOR_SOME_CARDS} or later"
+    )
 
 
 def holds_gpu_memory(container: str, host: Host) -> bool:
@@ -37,6 +53,8 @@ def process_to_save(run: Record, occupancy: Occupancy, ram_in_use_mib: int | Non
     cards = occupancy.host.cards(gpu.uuid for gpu in run.gpus)
     if len(cards) < len(run.gpus) or any(gpu.mig_instance is not None or gpu.used_mib is None for gpu in cards):
         raise RefusedError("its GPU is a MIG instance, or does not tell its memory")
+    if len(cards) < len(occupancy.host.gpus) and (problem := partial_host_problem(occupancy.host)):
+        raise RefusedError(problem)
     processes = [process for gpu in cards for process in gpu.processes]
     traced_mib = sum(each.used_mib or 0 for each in processes if each.user)
     if sum(gpu.used_mib or 0 for gpu in cards) - traced_mib >= occupancy.settings.idle_threshold * len(cards) or any(

@@ -1,4 +1,4 @@
-"""`python program.py save|restore PID` takes one process from whatever state it is in to the one that is wanted.
+"""`python program.py SECONDS save|restore PID` takes one process from whatever state it is in to the wanted one.
 
 It runs in the job's container, on the standard library of Python 3.8. Its last line is `done`, or one of these words
 and a reason: `unavailable` (there are no checkpoint calls here), `refused` (the process runs on unharmed) or
@@ -13,6 +13,7 @@ import os
 import re
 import struct
 import sys
+import threading
 
 RUNNING, LOCKED, CHECKPOINTED = 0, 1, 2
 
@@ -75,15 +76,26 @@ def restore(process: TargetProcess) -> str:
     return "done" if process.state() == RUNNING else "broken the driver no longer knows it as a running process"
 
 
-def main(action: str, pid: int) -> str:
+def give_up(action: str, limit_s: int) -> None:
+    """End this program, whose main thread waits for the driver. Nothing else takes that call back."""
+    print(f"broken the driver did not {action} it within {limit_s} s", flush=True)
+    os._exit(0)
+
+
+def main(limit_s: int, action: str, pid: int) -> str:
     """Carry out an action, after any that a supervisor before this one has left under way."""
     try:
         fcntl.flock(os.open(f"/proc/{pid}", os.O_RDONLY), fcntl.LOCK_EX)
         process = TargetProcess(pid)
     except (OSError, AttributeError) as error:
         return f"unavailable {error}"
-    return (save if action == "save" else restore)(process)
+    timer = threading.Timer(limit_s, give_up, (action, limit_s))
+    timer.start()
+    try:
+        return (save if action == "save" else restore)(process)
+    finally:
+        timer.cancel()
 
 
 if __name__ == "__main__":
-    print(main(sys.argv[1], int(sys.argv[2])))
+    print(main(int(sys.argv[1]), sys.argv[2], int(sys.argv[3])))

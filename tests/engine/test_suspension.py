@@ -1,13 +1,17 @@
 """Suspension and preemption, through the stand-in's libcuda and a real `docker pause`."""
 
+import subprocess
+import sys
+
 import pytest
 
+from launcher.suspension import program
 from tests.bench import A100, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, kill_supervisor, queued, reaches, release, running_container
 from tests.bench.torch_jobs import STAND_IN_TORCH, script
 from tests.engine.test_released import Old
 
-DRIVER = "580.178.04"
+DRIVER, WHOLE_HOSTS_ONLY = "580.178.04", "575.51.03"
 TRAINS = f"command: echo begun; gpu-alloc 1000; {HOLD}; gpu-alloc 1001; echo ended\n"
 
 
@@ -94,12 +98,13 @@ def test_a_supervisor_may_die_in_the_middle_of_the_drivers_work(box, action):
     ("host", "more", "said"),
     [
         ({"driver": "535.129.03"}, "", "driver 570 or later"),
+        ({"driver": WHOLE_HOSTS_ONLY, "gpus": [A100, A100]}, "", "takes 575.57.08 or later"),
         ({}, "ram: 512MiB", "beyond its `ram`"),
         ({"errors": {"cuCheckpointProcessLock": 801}}, "", "CUDA error 801"),
         ({"errors": {"cuCheckpointProcessCheckpoint": 2}}, "", "CUDA error 2"),
         ({"hidden_pids": True}, "gpus: {memory: 2GiB}", "cannot be told apart"),
     ],
-    ids=["old driver", "ram", "no lock", "no checkpoint", "hidden PIDs"],
+    ids=["old driver", "one of two cards", "ram", "no lock", "no checkpoint", "hidden PIDs"],
 )
 def test_a_job_that_cannot_be_suspended_runs_on_unharmed(box, host, more, said):
     box.config.write_text("idle_threshold: 500MiB")
@@ -118,6 +123,34 @@ def test_a_failed_restore_is_reported_and_no_success(box):
     assert reaches(box, job, "failed").diagnosis.cause == "checkpoint_failed"
 
 
+@pytest.mark.parametrize(("driver", "cards", "gpus"), [("570.86.10", 1, 1), ("570.86.10", 2, 2), ("575.57.08", 2, 1)])
+def test_a_job_is_suspended_where_the_driver_can_restore_it(box, driver, cards, gpus):
+    box.describe(driver, [A100] * cards)
+    job = training(box, f"gpus: {gpus}")
+    assert [box.launch(action, job, "--json").json["phase"] for action in ("suspend", "resume")] == [
+        "suspended",
+        "running",
+    ]
+    ends_unharmed(box, job)
+
+
+def test_a_restore_that_hangs_is_given_up(box):
+    box.describe(DRIVER, [A100, A100])
+    job = training(box)
+    box.launch("suspend", job)
+    box.describe(WHOLE_HOSTS_ONLY, [A100, A100])
+    command = [
+        sys.executable,
+        "-I",
+        program.__file__,
+        "1",
+        "restore",
+        str(history(box).get(job).suspension.process.pid),
+    ]
+    said = subprocess.check_output(command, env=box.env, text=True, timeout=90)
+    assert said == "broken the driver did not restore it within 1 s\n"
+
+
 def test_a_container_that_somebody_paused_by_hand_keeps_its_card(box):
     job = detach(box, box.job(f"command: {HOLD}"))
     box.docker.pause(running_container(box, job)["Id"])
@@ -125,7 +158,7 @@ def test_a_container_that_somebody_paused_by_hand_keeps_its_card(box):
     assert "somebody has paused" in box.launch("suspend", job).stderr
 
 
-@pytest.mark.parametrize(("driver", "attempts"), [(DRIVER, 1), ("535.129.03", 2)], ids=["suspended", "stopped"])
+@pytest.mark.parametrize(("driver", "attempts"), [(DRIVER, 1), (WHOLE_HOSTS_ONLY, 2), ("535.129.03", 2)])
 def test_a_preemptible_sweep_takes_the_whole_box_and_gives_way(box, driver, attempts):
     box.describe(driver, [A100, A100])
     sweep = detach(box, box.job(TRAINS + "preemptible: true\nsweep: {n: [1, 2, 3]}"), user=OTHER_USER)
@@ -177,9 +210,12 @@ def test_a_drain_does_not_leave_jobs_of_both_versions_waiting_for_each_other(box
     assert box.launch("wait", ours, theirs).returncode == 0
 
 
-@pytest.mark.parametrize(("driver", "said"), [(DRIVER, "works here"), ("535.129.03", "driver 570 or later")])
+@pytest.mark.parametrize(
+    ("driver", "said"),
+    [(DRIVER, "works here"), (WHOLE_HOSTS_ONLY, "only some of"), ("535.129.03", "driver 570 or later")],
+)
 def test_doctor_says_whether_this_host_can_suspend(box, driver, said):
-    box.describe(driver, [A100])
+    box.describe(driver, [A100, A100])
     (check,) = [each for each in box.launch("doctor", "--json").json["checks"] if each["name"] == "suspension"]
     assert said in check["detail"]
 

@@ -116,9 +116,25 @@ int cuCheckpointProcessCheckpoint(int pid, void *options) {
     return set_state(&process, CHECKPOINTED);
 }
 
+/* Drivers before 575.57.08 cannot restore a process whose container lacks one of the host's cards. Asked from inside
+ * the container they fail, and from the host they hang: https://github.com/NVIDIA/cuda-checkpoint/issues/12, 17, 24. */
+static int lacks_cards_on_old_driver(Process *process) {
+    char self[8192];
+    int major = 0, minor = 0, patch = 0, cards = 0;
+    sscanf(fact("host", "driver"), "%d.%d.%d", &major, &minor, &patch);
+    if (major * 1000000 + minor * 1000 + patch >= 575057008) return 0;
+    if (!*slurp(self, sizeof self, INSIDE "/self")) slurp(self, sizeof self, "/proc/%d/root" INSIDE "/self", process->pid);
+    for (char *next = self; (next = strstr(next, "GPU-")); next++) cards++;
+    return cards && cards < number("host", "count");
+}
+
 /* Without room it fails, and so does every later try: the process stays checkpointed for good. */
 int cuCheckpointProcessRestore(int pid, void *options) {
     FIND(CHECKPOINTED);
+    if (lacks_cards_on_old_driver(&process)) {
+        while (access(INSIDE, F_OK)) pause();
+        return set_state(&process, BROKEN), OPERATING_SYSTEM;
+    }
     int lock = lock_memory();
     for (size_t i = 0; i < process.entries.gl_pathc && !error; i++) {
         const char *entry = process.entries.gl_pathv[i], *uuid = uuid_of(entry);
