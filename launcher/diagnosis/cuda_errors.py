@@ -6,11 +6,16 @@ ASSERTION = r"device-side assert triggered|thread: \[[0-9, ]{1,30}\]:? Assertion
 ILLEGAL_ACCESS = r"an illegal memory access was encountered|CUDA error: misaligned address"
 HARDWARE_FAULT = r"uncorrectable (?:ECC|NVLink) error|GPU is lost|fallen off the bus"
 NO_KERNEL = r"no kernel image is available"
-OUT_OF_MEMORY = (
-    r"CUDA out of memory|CUDA error: out of memory|would exceed allowed memory|cudaErrorMemoryAllocation"
+OUT_OF_MEMORY_WITHOUT_FIGURES = (
+    r"CUDA error: out of memory|cudaErrorMemoryAllocation"
     r"|Cuda failure .{0,4}out of memory|CUDA_ERROR_OUT_OF_MEMORY|cuda runtime error \(2\) : out of memory"
     r"|std::bad_alloc: out_of_memory|RMM_ERROR_OUT_OF_MEMORY|cupy\.cuda\.memory\.OutOfMemoryError"
-    r"|OutOfMemoryError: Allocation on device"
+    # That file calls NVML only to word its out-of-memory message, which fails on a MIG instance. Others call it too.
+    r"|NVML_SUCCESS == .{1,100} INTERNAL ASSERT FAILED at .{1,200}CUDACachingAllocator\.cpp"
+)
+OUT_OF_MEMORY = (
+    r"CUDA out of memory|would exceed allowed memory|OutOfMemoryError: Allocation on device"
+    rf"|{OUT_OF_MEMORY_WITHOUT_FIGURES}"
 )
 
 _FATAL = f"{ASSERTION}|{ILLEGAL_ACCESS}|{HARDWARE_FAULT}|{NO_KERNEL}"

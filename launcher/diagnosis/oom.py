@@ -5,14 +5,17 @@ import re
 
 from msgspec import Struct
 
+from launcher.diagnosis.cuda_errors import OUT_OF_MEMORY_WITHOUT_FIGURES
 from launcher.diagnosis.evidence import Evidence
 
-_OPENINGS = ("CUDA out of memory. Tried to allocate", "would exceed allowed memory. (out of memory)")
+_OPENINGS = (
+    "CUDA out of memory. Tried to allocate",
+    "CUDA out of memory. Allocation was preemptively rejected",
+    "would exceed allowed memory. (out of memory)",
+)
 _LONGEST = 8192
 _FULL_MIB, _NEARLY_FULL_MIB = 512, 4096
 """A library's handle and workspace take a few hundred MiB. The second allows for growth since the last sample."""
-_ROUNDING_MIB = 16
-"""Three figures, each given to a hundredth of a GiB."""
 _SIZE = r"(?<![0-9.])([0-9]{1,20}(?:\.[0-9]{1,6})?) ?(bytes|[KMGT]iB|EB)"
 _MIB_PER = {"bytes": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20, "EB": 2**40}
 
@@ -30,15 +33,6 @@ class Oom(Struct, frozen=True):
     """The tensors and torch's cache."""
     process_mib: float | None = None
     """All that the process held, its context included."""
-    allowed_mib: float | None = None
-    """The cap on torch's allocator, if one was set."""
-
-    @property
-    def is_at_cap(self) -> bool:
-        """Whether torch refused the memory because of its cap, and not the driver because the card was full."""
-        if self.allowed_mib is None or self.allowed_mib >= (self.total_mib or math.inf):
-            return False
-        return self.reserved_mib + self.asked_mib > self.allowed_mib - _ROUNDING_MIB
 
     @property
     def needed_mib(self) -> int:
@@ -57,9 +51,9 @@ def may_have_had_full_card(evidence: Evidence) -> bool:
 
 
 def last_oom(output: str) -> Oom | None:
-    """Parse the last out-of-memory message in the output."""
+    """Parse torch's last out-of-memory message, unless the job has outlived that and run out in other words."""
     start = max(output.rfind(opening) for opening in _OPENINGS)
-    if start < 0:
+    if start < 0 or re.search(f"{OUT_OF_MEMORY_WITHOUT_FIGURES}|_STATUS_ALLOC_FAILED", output[start:]):
         return None
     message = output[start : start + _LONGEST]
 
@@ -69,7 +63,7 @@ def last_oom(output: str) -> Oom | None:
                 return float(match[1]) * _MIB_PER[match[2]]
         return None
 
-    asked = size("Tried to allocate (?:more than )?#", "Requested *: #")
+    asked = size("Tried to allocate (?:more than )?#", "Requested(?: size)? *: #")
     if asked is None:
         return None
     total = size("# total capacity", "total capaci?ty of #", "Device limit *: #")
@@ -83,4 +77,4 @@ def last_oom(output: str) -> Oom | None:
         process = None
     free = size("# free;", "# is free", r"according to CUDA\): #")
     reserved = size("# reserved in total") or tensors + cache
-    return Oom(asked, held, free, total, tensors, reserved, process, size("# allowed;", r"memory fraction\)\s*: #"))
+    return Oom(asked, held, free, total, tensors, reserved, process)

@@ -63,6 +63,10 @@ class CardReport(Struct, frozen=True):
     """Our limit is in force, and is lower than any of the job's own."""
     has_context: bool = True
     """Only a process that has opened the card takes a part of the limit."""
+    cap_mib: _Mib | None = None
+    """What torch may reserve, under our limit or the job's own."""
+    at_oom: "CardReport | None" = None
+    """The figures when torch last raised its out-of-memory error in this process."""
 
 
 class ProcessReport(Struct, frozen=True):

@@ -21,10 +21,11 @@ def box(box):
 def torch_job(box, cpu_image):
     """Writes a job for the CPU image's Python, whose own PYTHONPATH puts the stand-in before the real torch."""
 
-    def write(text, name="torch", **keys):
+    def write(text, name="torch", release="2.1", **keys):
         box.job(script(text), f"{name}_job.py")
         job = {"image": "pyg-launch-cpu", "command": f"python {name}_job.py", "gpus": {"memory": "4GiB"}}
         job |= {"mounts": [f"{STAND_IN_TORCH}:/stand-in:ro"], "env": {"PYTHONPATH": "/stand-in"}}
+        job["env"]["STAND_IN_TORCH"] = release
         return box.job(json.dumps(job | keys), f"{name}.yaml")
 
     return write
@@ -38,10 +39,11 @@ def at_step(box, run_id, name):
     until(lambda: name in box.launch("logs", run_id).stdout, 90)
 
 
-def test_with_the_guard_the_greedy_job_fails_by_itself_and_is_told_what_to_ask_for(box, torch_job):
+@pytest.mark.parametrize("release", ["2.1", "2.3", "newest"])
+def test_with_the_guard_the_greedy_job_fails_by_itself_and_is_told_what_to_ask_for(box, torch_job, release):
     neighbour = detach(box, box.job(NEIGHBOUR))
     running_container(box)
-    greedy = box.launch(torch_job("held = take(6000); take(29_000)", user="1234:1234"), "--json")
+    greedy = box.launch(torch_job("held = take(6000); take(29_000)", release=release, user="1234:1234"), "--json")
     assert (greedy.returncode, greedy.json["diagnosis"]["cause"]) == (1, "over_share"), greedy.stderr
     assert greedy.json["peak_tensor_memory_mib"] == 6000
     for words in ("limit of 9.4 GiB", neighbour, "memory: 39936MiB"):
@@ -49,6 +51,30 @@ def test_with_the_guard_the_greedy_job_fails_by_itself_and_is_told_what_to_ask_f
     release(box)
     assert (ended(box, neighbour)["state"], box.referee().refused) == ("succeeded", [])
     assert not (history(box).file.parents[2] / "runs" / greedy.json["id"] / "guard").exists()
+
+
+CAUGHT = "try:\n    take(12_000)\nexcept RuntimeError as error:\n    print(error, flush=True)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "said"),
+    [
+        ("held = take(3000); take(7000)", "over_share", "limit of 9.4 GiB"),
+        ("os.environ['STAND_IN_TORCHSCRIPT'] = '1'; held = take(9000); take(500)", "over_share", "limit of 9.4 GiB"),
+        ("torch.cuda.set_per_process_memory_fraction(0.05); take(2500)", "cuda_oom", "allowed 2 GiB by the job's own"),
+        ("take(1); take(50_000)", "cuda_oom", "asked for 48.8 GiB"),
+        (f"{CAUGHT}raise RuntimeError('CUDA error: out of memory')", "cuda_oom", "ran out of memory"),
+        (f"{CAUGHT}raise KeyError('y')", None, ""),
+    ],
+    ids=["by what it held", "in TorchScript", "its own cap", "beyond the card", "caught, then full", "caught"],
+)
+def test_only_an_error_at_our_cap_is_over_share_and_no_neighbour_is_blamed(box, torch_job, text, cause, said):
+    detach(box, box.job(NEIGHBOUR))
+    running_container(box)
+    record = box.launch(torch_job(text, release="2.3"), "--json").json
+    diagnosis = record["diagnosis"] or {"cause": None, "hint": ""}
+    assert (record["state"], record["attempts"], diagnosis["cause"]) == ("failed", 1, cause)
+    assert said in diagnosis["hint"]
 
 
 def test_without_the_guard_the_greedy_job_is_stopped_once_it_cuts_into_a_promise(box):

@@ -78,3 +78,13 @@ def test_the_peak_grows_by_a_known_allocation(run, uuids):
     small, large = (run(script.format(mib), gpus)["peak_gpu_memory_mib"] for mib in (64, 64 + ALLOCATION_MIB))
     assert None not in (small, large), "NVML does not show the job's processes, as in a container."
     assert large - small == pytest.approx(ALLOCATION_MIB, abs=64)
+
+
+@pytest.mark.parametrize("check", ["is_available", "device_count"])
+@pytest.mark.parametrize(
+    ("visible", "code", "cause"), [("0", 0, None), ("99", 78, "driver"), ("", 0, None)], ids=["there", "lost", "hidden"]
+)
+def test_a_script_that_loses_its_card_fails_instead_of_using_the_cpu(card, check, visible, code, cause):
+    script = f"import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '{visible}'\nimport torch\ntorch.cuda.{check}()"
+    record = card.run("fallback", script, "2GiB")
+    assert (record["exit_code"], record["diagnosis"] and record["diagnosis"]["cause"]) == (code, cause)

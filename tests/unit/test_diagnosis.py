@@ -434,18 +434,3 @@ H100_LOGS = Path(__file__).with_name("h100_logs")
 )
 def test_what_torch_printed_on_a_real_h100(log, expected):
     assert cause((H100_LOGS / f"{log}.txt").read_text()) == expected
-
-
-@pytest.mark.parametrize(
-    ("allowed", "asked", "is_at_cap"),
-    [
-        ("", "597.00", False),
-        ("1024.00 MiB allowed; ", "8.00", True),
-        ("79.18 GiB allowed; ", "597.00", False),
-        ("9.00 GiB allowed; ", "8.00", False),
-    ],
-)
-def test_whether_it_was_torchs_cap_that_refused_the_memory(allowed, asked, is_at_cap):
-    text = (H100_LOGS / "huge.txt").read_text().replace("Of the allocated", f"{allowed}Of the allocated")
-    oom = last_oom(text.replace("597.00", asked))
-    assert (oom.is_at_cap, oom.process_mib, oom.reserved_mib) == (is_at_cap, 518, 0)

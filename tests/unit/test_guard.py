@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from launcher.diagnosis import last_oom
 from launcher.guard import CardLimit, GuardFolder
 from launcher.guard.container.allowance import allowance
 from launcher.guard.container.process import LIMITS_EXPIRE_S, visible_cards
@@ -19,6 +18,7 @@ from tests.bench.torch_jobs import STAND_IN_TORCH, script
 
 PYTHON = os.environ.get("GUARD_PYTHON") or sys.executable
 both_releases = pytest.mark.parametrize("release", ["2.1", "newest"])
+PRINT_CAP = "sys.excepthook = lambda kind, error, trace: print(error.cap_mib)"
 
 
 class Job:
@@ -59,11 +59,9 @@ class Job:
 
     def allowed_mib(self, text, **env):
         """Returns the cap under which the script has run out of memory."""
-        stderr = self.run(text, **env)[1]
-        oom = last_oom(stderr)
-        assert oom, stderr
-        assert oom.is_at_cap, stderr
-        return pytest.approx(oom.allowed_mib, abs=11)
+        stdout, stderr = self.run(f"{PRINT_CAP}\n{text}", **env)
+        assert stdout, stderr
+        return pytest.approx(float(stdout), abs=1)
 
     def reports(self):
         return self.guard.read_reports(time.time())
@@ -170,6 +168,60 @@ def test_a_limit_in_the_allocators_settings_wins_too(job):
     assert job.allowed_mib("take(5000)", **env) == 2017
 
 
+@pytest.mark.parametrize("release", ["2.1", "2.3", "newest"])
+def test_the_figures_at_an_oom_outlast_the_tensors_and_the_cap(job, release):
+    text = """
+        held = take(6000)
+        try:
+            take(5000)
+        except torch.cuda.OutOfMemoryError:
+            del held
+            torch.cuda.empty_cache()
+        step("caught")
+        until(lambda: torch._C.cards[0].fraction == 1)
+    """
+    process = job.start(text, STAND_IN_TORCH=release)
+    read_until(process.stdout, "caught")
+    job.allow(None)
+    job.go("caught")
+    assert process.communicate(timeout=90) == ("", "")
+    [card] = job.reports()[0].cards.values()
+    assert (card.reserved_mib, card.cap_mib) == (0, None)
+    assert (card.at_oom.reserved_mib, card.at_oom.cap_mib, card.at_oom.is_capped) == (6000, pytest.approx(9260), True)
+
+
+def test_a_cap_in_the_allocators_settings_is_reported_on_a_whole_card(job):
+    job.allow(None, None)
+    job.run("take(5000)", STAND_IN_TORCH="newest", PYTORCH_CUDA_ALLOC_CONF="per_process_memory_fraction:0.05")
+    at_oom = job.reports()[0].cards[job.uuids[0]].at_oom
+    assert (round(at_oom.cap_mib), at_oom.is_capped) == (2017, False)
+
+
+def test_selecting_a_card_again_runs_none_of_the_guards_steps(job):
+    job.allow(10_000, cards=2)
+    text = """
+        hidden = []
+        sys.modules["torch._dynamo"] = type("Dynamo", (), {"disable": lambda step: hidden.append(step) or step})
+        torch.cuda.set_device(1)
+        hidden.clear()
+        for card in (1, 1, 0, 1, 0):
+            torch.cuda.set_device(device=card)
+        print(len(hidden), [card.fraction < 1 for card in torch._C.cards])
+    """
+    assert job.succeeds(text) == "1 [True, True]\n"
+
+
+@pytest.mark.parametrize(("visible", "code", "printed"), [("0", 0, "1\n"), ("3", 78, ""), ("", 0, "0\n")])
+def test_a_job_that_counts_its_cards_through_nvml_does_not_fall_back_to_the_cpu(job, visible, code, printed):
+    stdout, _ = job.run("print(torch.cuda.device_count())", LAUNCH_GPU="given", CUDA_VISIBLE_DEVICES=visible)
+    assert (job.processes[-1].returncode, stdout) == (code, printed)
+
+
+def test_a_job_may_hide_its_card_once_cuda_has_found_it(job):
+    text = "torch.cuda.is_available(); os.environ['CUDA_VISIBLE_DEVICES'] = '3'; torch.cuda.device_count()"
+    job.succeeds(text, LAUNCH_GPU="given")
+
+
 FAILED_CAPTURE = """
 graph = torch.cuda.CUDAGraph()
 graph.capture_begin()
@@ -204,12 +256,13 @@ def test_a_limit_that_nobody_renews_falls_to_the_share_or_the_present_use(job, h
         del held
         torch.cuda.empty_cache()
         time.sleep(0.6)
+        {PRINT_CAP}
         take(9000)
     """)
     read_until(process.stdout, "holding")
     job.allow(10_000, age=LIMITS_EXPIRE_S)
     job.go("holding")
-    assert last_oom(process.communicate(timeout=90)[1]).allowed_mib == pytest.approx(expected, abs=11)
+    assert float(process.communicate(timeout=90)[0]) == pytest.approx(expected, abs=11)
 
 
 def test_a_process_with_cuda_graphs_keeps_its_cache_and_its_capture(job):

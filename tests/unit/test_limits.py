@@ -211,3 +211,14 @@ def test_the_peaks_of_processes_add_up_if_they_ran_together(job, second_started_
 def test_where_processes_are_hidden_the_guard_still_tells_the_need(job):
     job.sample(card(hidden=8382), 1000, 7642, 2193, times=3)
     assert job.usage.needed_mib == 2522 + 512
+
+
+@pytest.mark.parametrize(("second_started_at", "expected"), [(5, [9000, 1000]), (20, [1000])], ids=["beside", "after"])
+def test_an_oom_is_judged_by_the_processes_that_ran_beside_the_last_to_have_one(second_started_at, expected):
+    def failed(mib, pid, started_at, written_at):
+        card = CardReport(0, 0, mib, mib, at_oom=CardReport(mib, mib, mib, mib))
+        return ProcessReport(pid, started_at, written_at, {"GPU-0": card}, has_ended=True)
+
+    usage = Watched().usage
+    usage.finish([failed(9000, 1, 0, 10), failed(1000, 2, second_started_at, 30), report(31, 5, 5, pid=3)], 32)
+    assert [each.reserved_mib for each in usage.tensors["GPU-0"].at_oom] == expected

@@ -13,23 +13,30 @@ _EXIT_UNFIT = 78
 
 
 def attach(torch: Any) -> None:
-    """Watch torch's own count of its devices, which `torch.cuda.is_available` asks for."""
-    native = getattr(torch, "_C", None)
-    count_devices = getattr(native, "_cuda_getDeviceCount", None)
-    if native is None or count_devices is None:
+    """Watch torch's own counts of its devices: `is_available` asks CUDA, and `device_count` asks NVML first."""
+    if not hasattr(getattr(torch, "_C", None), "_cuda_getDeviceCount"):
         if os.environ.get(reporting.GPU_VARIABLE) == "required":
             _fail(f"torch {getattr(torch, '__version__', '')} was built without CUDA")
         return
+    ask_cuda, ask_nvml = torch._C._cuda_getDeviceCount, getattr(torch.cuda, "_device_count_nvml", None)
+    cuda_count = 0
 
-    @functools.wraps(count_devices)
-    def checked() -> int:
-        count: int = count_devices()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        if not count and visible not in ("", "-1"):  # With these, the script has chosen the CPU.
-            _fail("torch finds no CUDA device" + (f" under CUDA_VISIBLE_DEVICES={visible}" if visible else ""))
-        return count
+    @functools.wraps(ask_cuda)
+    def count_by_cuda() -> int:
+        nonlocal cuda_count
+        cuda_count = _checked(ask_cuda())
+        return cuda_count
 
-    native._cuda_getDeviceCount = checked
+    torch._C._cuda_getDeviceCount = count_by_cuda
+    if ask_nvml:  # That count follows a later change of CUDA_VISIBLE_DEVICES, which no longer takes the card away.
+        torch.cuda._device_count_nvml = lambda: ask_nvml() if cuda_count else _checked(ask_nvml())
+
+
+def _checked(count: int) -> int:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if count == 0 and visible not in ("", "-1"):  # With these, the script has chosen the CPU.
+        _fail("torch finds no CUDA device" + (f" under CUDA_VISIBLE_DEVICES={visible}" if visible else ""))
+    return count
 
 
 def _fail(cause: str) -> None:

@@ -43,12 +43,16 @@ class _Hooks:
         self._lock = threading.Lock()
         self._lock_holder: int | None = None
         self._capturing: set[int] = set()
+        self._selected: set[object] = set()
         self._has_stopped = False
 
     def install(self) -> None:
         cuda, native = self._torch.cuda, self._torch._C
         self._wrap(cuda, "_lazy_init", after=self._after_init)
-        self._wrap(cuda, "set_device", after=self._after_set_device)
+        self._wrap_set_device()
+        # Not torch's out-of-memory observer: cudaMallocAsync has none, and some releases give every card but the first
+        # an empty one, whose call then takes the place of the job's error.
+        self._wrap(cuda.OutOfMemoryError, "__init__", after=lambda guard, *_: guard.note_oom())
         self._wrap(native, "_cuda_setMemoryFraction", after=self._after_own_fraction)
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             self._wrap(native, name, before=lambda guard, *_: guard.measure())
@@ -84,6 +88,18 @@ class _Hooks:
             return result
 
         setattr(owner, name, wrapper)
+
+    def _wrap_set_device(self) -> None:
+        """Compiled code selects its card at every call, so only the first time for each card may cost anything."""
+        original = self._torch.cuda.set_device
+
+        @functools.wraps(original)
+        def set_device(device: object) -> None:
+            original(device)
+            if device not in self._selected and not self._has_stopped:
+                self._run(self._after_set_device, device)
+
+        self._torch.cuda.set_device = set_device
 
     def _run(self, step: Callable[..., None], *arguments: object) -> None:
         """Run a step, out of the sight of `torch.compile`, which would trace it if the job's call is being compiled."""
@@ -141,7 +157,8 @@ class _Hooks:
             self._update(guard)
         self._torch.cuda._lazy_init = self._lazy_init  # torch calls it all the time.
 
-    def _after_set_device(self, guard: ProcessGuard, *_: object) -> None:
+    def _after_set_device(self, guard: ProcessGuard, device: object) -> None:
+        self._selected.add(device)
         if guard.use_card(self._torch.cuda.current_device()):
             self._update(guard)
 

@@ -30,6 +30,11 @@ class _Card:
         """What we last told torch."""
         self.reserved_at_expiry_mib: float | None = None
 
+    def note_fraction(self, fraction: float, is_ours: bool) -> None:
+        """Note the cap that is now in force."""
+        self.fraction = fraction
+        self.figures.update(is_capped=is_ours, cap_mib=fraction * self.total_mib if fraction < 1 else None)
+
 
 class ProcessGuard:
     """Follows the limits that the supervisor publishes. The caller sees that no two methods run at once."""
@@ -83,7 +88,17 @@ class ProcessGuard:
         self._own_fractions[index] = fraction
         self.use_card(index)
         if index in self._cards:
-            self._cards[index].fraction = fraction
+            self._cards[index].note_fraction(fraction, is_ours=False)
+
+    def note_oom(self) -> None:
+        """Report the figures and the caps at an out-of-memory error. Both may change before the job ends."""
+        self.find_cards()
+        self.measure()
+        for index, card in self._cards.items():
+            if card.fraction is None:
+                card.note_fraction(self._own_fraction(index), is_ours=False)
+            card.figures["at_oom"] = {**card.figures, "at_oom": None}
+        self.report()
 
     def update_if_due(self) -> None:
         """Update, unless nothing has changed that the caps depend on and the last report is recent."""
@@ -146,7 +161,7 @@ class ProcessGuard:
         if fraction != card.fraction:
             with self._torch.cuda.device(index):  # Setting the fraction selects the card, and this undoes that.
                 self._set_fraction(fraction, index)
-        card.fraction, card.figures["is_capped"] = fraction, fraction < own
+        card.note_fraction(fraction, is_ours=fraction < own)
         if allowed_mib is not None and card.figures["reserved_mib"] > max(allowed_mib, card.figures["tensors_mib"]):
             with self._torch.cuda.device(index):
                 self._empty_cache(card, allowed_mib)

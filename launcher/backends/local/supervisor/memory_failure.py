@@ -2,14 +2,18 @@
 
 import math
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from launcher.backends.local.supervisor.monitor import GpuUsage, RunMonitor
 from launcher.backends.local.supervisor.monitor.conflicts import TOLERANCE_MIB
 from launcher.backends.local.supervisor.monitor.share_watch import Neighbour
 from launcher.diagnosis import Diagnosis, Oom
+from launcher.guard import CardReport
 from launcher.placement.learning import share_for
 from launcher.units import format_size
+
+_ROUNDING_MIB = 6
+"""torch gives what it asked for to a hundredth of a GiB."""
 
 
 class MemoryFailure(Struct, frozen=True):
@@ -25,6 +29,7 @@ class MemoryFailure(Struct, frozen=True):
 def needed_mib(usage: GpuUsage, oom: Oom | None) -> int:
     """Return the least that the attempt is known to have needed."""
     overhead = max((card.overhead_at_last_report for card in usage.tensors.values()), default=0)
+    oom = oom and _completed(oom, usage)
     at_failure = max(oom.needed_mib, oom.tensors_mib + oom.asked_mib + overhead) if oom else 0
     return math.ceil(max(at_failure, usage.needed_mib or usage.peak_mib or 0))
 
@@ -45,13 +50,14 @@ def explain_oom(
 ) -> MemoryFailure:
     """Improve on the diagnosis `cuda_oom`, which knows only the job's output and the cards."""
     usage, neighbours = monitor.usage, monitor.shares.recent_neighbours()
+    oom = oom and _completed(oom, usage)
     if oom and oom.total_mib and oom.needed_mib > oom.total_mib:
         return MemoryFailure(found)
-    if oom and oom.is_at_cap:
-        if usage.share_mib and any(card.is_capped for card in usage.tensors.values()):
+    if oom and (refused := _refused_by_cap(oom, usage)):
+        if refused.is_capped:
             return _at_limit(oom, monitor, is_strict)
         hint = (
-            f"torch was allowed {format_size(oom.allowed_mib or 0)} by the job's own `set_per_process_memory_fraction` "
+            f"torch was allowed {format_size(refused.cap_mib or 0)} by the job's own `set_per_process_memory_fraction` "
             f"or PYTORCH_CUDA_ALLOC_CONF, and another {format_size(oom.asked_mib)} did not fit into that.\n"
             "Raise that limit, or use smaller batches."
         )
@@ -74,6 +80,30 @@ def explain_oom(
         hint = f"{within}\nProcesses that were not started through launch hold the card: {', '.join(outsiders)}."
         return MemoryFailure(Diagnosis(found.cause, hint))
     return MemoryFailure(found)
+
+
+def _completed(oom: Oom, usage: GpuUsage) -> Oom:
+    """Add the guard's figures to a message that says only what was asked for, as that of torch 2.3 does."""
+    reports = [each for card in usage.tensors.values() for each in card.at_oom]
+    if oom.total_mib or not reports:
+        return oom
+    fullest = max(reports, key=lambda each: each.reserved_mib)
+    return structs.replace(
+        oom,
+        held_mib=fullest.tensors_mib,
+        tensors_mib=fullest.tensors_mib,
+        reserved_mib=fullest.reserved_mib,
+        total_mib=max((gpu.total_mib or 0 for gpu in usage.gpus), default=None),
+    )
+
+
+def _refused_by_cap(oom: Oom, usage: GpuUsage) -> CardReport | None:
+    """Return the figures of a process whose cap had no room for what was asked. torch checks that before the card."""
+    for card in usage.tensors.values():
+        for each in card.at_oom:
+            if each.cap_mib is not None and each.reserved_mib + oom.asked_mib > each.cap_mib - _ROUNDING_MIB:
+                return each
+    return None
 
 
 def _at_limit(oom: Oom, monitor: RunMonitor, is_strict: bool) -> MemoryFailure:

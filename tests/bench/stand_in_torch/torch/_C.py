@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 MIB = 2**20
-IS_NEWEST = os.environ.get("STAND_IN_TORCH") == "newest"
+RELEASE = os.environ.get("STAND_IN_TORCH", "2.1")
+IS_NEWEST = RELEASE == "newest"
 BARE_CONTEXT, WORKING_CONTEXT = 520 * MIB, 740 * MIB
 _INSIDE = Path("/dev/stand-in")
 _HOST, _PROC = (
@@ -25,8 +26,7 @@ _has_started = False
 _started_in = None
 
 
-class OutOfMemoryError(RuntimeError):
-    pass
+OutOfMemoryError = type("OutOfMemoryError", (RuntimeError,), {"__module__": "torch" if IS_NEWEST else "torch.cuda"})
 
 
 def _fact(scope, key):
@@ -100,16 +100,28 @@ def _size(size):
 
 
 def _out_of_memory(size, index):
-    card = cards[index]
-    has_cap = card.fraction is not None and (card.fraction < 1 or not IS_NEWEST)
-    return OutOfMemoryError(
-        f"CUDA out of memory. Tried to allocate {_size(size)}. GPU {index} has a total "
-        f"{'capacity' if IS_NEWEST else 'capacty'} of {_size(card.total_memory)} of which {_size(card.free_memory())} "
-        f"is free. Including non-PyTorch memory, this process has {_size(card.context + card.reserved)} memory in use. "
-        + (f"{_size(card.fraction * card.total_memory)} allowed; " if has_cap else "")
+    """The words of `malloc` in c10/cuda/CUDACachingAllocator.cpp, as the wheels' libc10_cuda.so has them.
+
+    2.1 misspells "capacity". Up to 2.4 the cap is not named (https://github.com/pytorch/pytorch/pull/129546).
+    2.3 prints the card's number as a character, and 0 ends the text (https://github.com/pytorch/pytorch/pull/123984).
+    NVML knows the process by the host's PID, so in a container torch does not recognise itself.
+    """
+    card, pid = cards[index], int(os.readlink(_PROC / "self"))
+    who = "Including non-PyTorch memory, this process" if pid == os.getpid() else f"Process {pid}"
+    names_cap = IS_NEWEST and card.fraction is not None and card.fraction < 1
+    text = (
+        f"CUDA out of memory. Tried to allocate {_size(size)}. GPU {chr(index) if RELEASE == '2.3' else index} has a "
+        f"total {'capacty' if RELEASE == '2.1' else 'capacity'} of {_size(card.total_memory)} of which "
+        f"{_size(card.free_memory())} is free. {who} has {_size(card.context + card.reserved)} memory in use. "
+        + (f"{_size(card.fraction * card.total_memory)} allowed; " if names_cap else "")
         + f"Of the allocated memory {_size(card.allocated)} is allocated by PyTorch, and "
         f"{_size(card.reserved - card.allocated)} is reserved by PyTorch but unallocated."
-    )
+    ).partition("\0")[0]
+    if os.environ.get("STAND_IN_TORCHSCRIPT"):
+        return RuntimeError(f"The following operation failed in the TorchScript interpreter.\nRuntimeError: {text}")
+    error = OutOfMemoryError(text)
+    error.cap_mib = (1 if card.fraction is None else card.fraction) * card.total_memory / MIB  # Only for tests.
+    return error
 
 
 def allocate(size, index):
@@ -156,19 +168,28 @@ def _cuda_getDeviceCount():
     if failure := os.environ.get("STAND_IN_CUDA_FAILURE"):
         print(f"UserWarning: CUDA initialization: {failure}", file=sys.stderr)
         return 0
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return len(cards) or sum(name.startswith(("GPU-", "MIG-")) for name in visible)
+    return len(cards) or count_visible()
+
+
+def count_visible():
+    """The list ends at the first entry that names no card of the container."""
+    present = cards_on_bus()
+    entries = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(present)).split(",")
+    return [*(entry in (*present, *map(str, range(len(present)))) for entry in entries), False].index(False)
 
 
 def _cuda_isInBadFork():
     return _started_in not in (None, os.getpid())
 
 
+def cards_on_bus():
+    present = (_INSIDE / "self").read_text().split()[2] if _INSIDE.exists() else os.environ["NVIDIA_VISIBLE_DEVICES"]
+    return sorted(present.split(","), key=lambda uuid: int(_fact(uuid, "handle")))
+
+
 def _cuda_init():
     global _started_in
-    _started_in = os.getpid()
-    present = (_INSIDE / "self").read_text().split()[2] if _INSIDE.exists() else os.environ["NVIDIA_VISIBLE_DEVICES"]
-    on_bus = sorted(present.split(","), key=lambda uuid: int(_fact(uuid, "handle")))
+    _started_in, on_bus = os.getpid(), cards_on_bus()
     entries = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(on_bus)).split(",")
     cards[:] = [Card(on_bus[int(entry)] if entry.isdigit() else entry) for entry in entries]
 

@@ -1,5 +1,6 @@
 """The Python half. As in torch, each function looks up the native one when it is called."""
 
+import os
 import threading
 
 from torch import _C
@@ -11,6 +12,15 @@ _initialization_lock = threading.Lock()
 
 def is_available():
     return _C._cuda_getDeviceCount() > 0
+
+
+def _device_count_nvml():
+    return -1 if os.environ.get("STAND_IN_CUDA_FAILURE") else _C.count_visible()
+
+
+def device_count():
+    count = _device_count_nvml()
+    return _C._cuda_getDeviceCount() if count < 0 else count
 
 
 def is_initialized():
@@ -32,8 +42,8 @@ def current_device():
     return _C._cuda_getDevice()
 
 
-def set_device(index):
-    _C._cuda_setDevice(index)
+def set_device(device):
+    _C._cuda_setDevice(device)
 
 
 class device:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from launcher.backends.local.supervisor.monitor.overhead import Overhead
-from launcher.guard import ProcessReport
+from launcher.guard import CardReport, ProcessReport
 
 _FRAGMENTATION = 1.15
 """What torch reserves for tensors of changing sizes when it has to be sparing: 2,544 MiB for 2,193 on an H100."""
@@ -24,6 +24,8 @@ class TensorUsage:
         """The peak of the tensors, the overhead, and room for fragmentation."""
         self.is_capped = False
         self.keeps_cache = False
+        self.at_oom: list[CardReport] = []
+        """The figures by which to judge an out-of-memory error, one for each process that may have had it."""
         self.overhead_at_last_report = 0.0
         self.running: list[ProcessReport] = []
         self.is_exiting = False
@@ -53,6 +55,7 @@ class TensorUsage:
         news = [each for each in reports if _is_running(each, now) or _key(each) not in self._gone]
         self._measure_overhead(now, news)
         self._note_peaks(news)
+        self._note_oom(reports)
 
         self.running = [each for each in reports if _is_running(each, now)]
         self._gone = {_key(each) for each in reports if not _is_running(each, now)}
@@ -82,6 +85,13 @@ class TensorUsage:
             self.has_reported, self.overhead_at_last_report = True, self._overhead.of(len(reports))
             self.is_capped = any(each.cards[self.uuid].is_capped for each in reports)
             self.keeps_cache = any(each.keeps_cache for each in reports)
+
+    def _note_oom(self, reports: Sequence[ProcessReport]) -> None:
+        """Leave out a command's earlier steps. The last figures serve for TorchScript, which raises a plain error."""
+        if failed := [each for each in reports if each.cards[self.uuid].at_oom] or reports:
+            since = max(failed, key=lambda each: each.written_at).started_at
+            cards = [each.cards[self.uuid] for each in failed if each.written_at >= since]
+            self.at_oom = [card.at_oom or card for card in cards]
 
 
 def _key(report: ProcessReport) -> tuple[int, float]:
