@@ -1,6 +1,7 @@
 """Shares that hold, with the guard in a real container and without it."""
 
 import json
+import re
 
 import pytest
 
@@ -21,11 +22,11 @@ def box(box):
 def torch_job(box, cpu_image):
     """Writes a job for the CPU image's Python, whose own PYTHONPATH puts the stand-in before the real torch."""
 
-    def write(text, name="torch", release="2.1", **keys):
+    def write(text, name="torch", version="2.1", **keys):
         box.job(script(text), f"{name}_job.py")
         job = {"image": "pyg-launch-cpu", "command": f"python {name}_job.py", "gpus": {"memory": "4GiB"}}
         job |= {"mounts": [f"{STAND_IN_TORCH}:/stand-in:ro"], "env": {"PYTHONPATH": "/stand-in"}}
-        job["env"]["STAND_IN_TORCH"] = release
+        job["env"]["STAND_IN_TORCH"] = version
         return box.job(json.dumps(job | keys), f"{name}.yaml")
 
     return write
@@ -39,15 +40,17 @@ def at_step(box, run_id, name):
     until(lambda: name in box.launch("logs", run_id).stdout, 90)
 
 
-@pytest.mark.parametrize("release", ["2.1", "2.3", "newest"])
-def test_with_the_guard_the_greedy_job_fails_by_itself_and_is_told_what_to_ask_for(box, torch_job, release):
+@pytest.mark.parametrize("version", ["2.1", "2.3", "newest"])
+def test_with_the_guard_the_greedy_job_fails_by_itself_and_is_told_what_to_ask_for(box, torch_job, version):
     neighbour = detach(box, box.job(NEIGHBOUR))
     running_container(box)
-    greedy = box.launch(torch_job("held = take(6000); take(29_000)", release=release, user="1234:1234"), "--json")
+    greedy = box.launch(torch_job("held = take(6000); take(29_000)", version=version, user="1234:1234"), "--json")
     assert (greedy.returncode, greedy.json["diagnosis"]["cause"]) == (1, "over_share"), greedy.stderr
     assert greedy.json["peak_tensor_memory_mib"] == 6000
-    for words in ("limit of 9.4 GiB", neighbour, "memory: 39936MiB"):
+    for words in ("limit of 9.4 GiB", neighbour):
         assert words in greedy.json["diagnosis"]["hint"]
+    # Which of the two depends on whether a sample has measured its context.
+    assert re.search("memory: (39680|39936)MiB", greedy.json["diagnosis"]["hint"])
     release(box)
     assert (ended(box, neighbour)["state"], box.referee().refused) == ("succeeded", [])
     assert not (history(box).file.parents[2] / "runs" / greedy.json["id"] / "guard").exists()
@@ -71,7 +74,7 @@ CAUGHT = "try:\n    take(12_000)\nexcept RuntimeError as error:\n    print(error
 def test_only_an_error_at_our_cap_is_over_share_and_no_neighbour_is_blamed(box, torch_job, text, cause, said):
     detach(box, box.job(NEIGHBOUR))
     running_container(box)
-    record = box.launch(torch_job(text, release="2.3"), "--json").json
+    record = box.launch(torch_job(text, version="2.3"), "--json").json
     diagnosis = record["diagnosis"] or {"cause": None, "hint": ""}
     assert (record["state"], record["attempts"], diagnosis["cause"]) == ("failed", 1, cause)
     assert said in diagnosis["hint"]
