@@ -96,6 +96,7 @@ class Disk:
             end_attempt=lambda run: self._pause(),
             finish=lambda runs: (self._pause(), {})[-1],
             remove_working_files=self._pause,
+            code_files=tuple,
         )
 
     def open_log(self, run_id):
@@ -181,6 +182,9 @@ class Guard:
 
     def ending(self):
         return self.recorded_ending
+
+    def packages(self):
+        return {}
 
     def why_no_gpu(self):
         return None
