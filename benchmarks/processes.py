@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from launcher.backends.local.supervisor.main import PROCESS_NAME
+from launcher.supervisor.main import PROCESS_NAME
 from tests.bench import Engine
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks import processes
 from benchmarks.figures import Figure, cpu_load
 from benchmarks.stage import LAUNCH, Stage, TrialError, cpu_image, docker_run, stage
-from launcher.backends.local.supervisor.monitor.sampler import EARLY_PERIOD_S
+from launcher.supervisor.sampler import EARLY_PERIOD_S
 from tests.bench import until
 from tests.bench.runs import read_until, recorded
 from tests.bench.torch_jobs import STAND_IN_TORCH, script

@@ -8,7 +8,7 @@ from launcher.backends.registry import get_backend
 from launcher.errors import usage_error
 from launcher.job import Job
 from launcher.runs.record import Phase, Record
-from launcher.runs.steering import CONTENTS, RESOURCES, Change, ChangeAction, affected, resubmit_hint
+from launcher.runs.requests import CONTENTS, RESOURCES, Action, Request, affected, resubmit_hint
 from launcher.settings import Settings
 from launcher.settings.load import load_settings
 from launcher.timing import notice_if_slow
@@ -17,13 +17,13 @@ _RESTORE_TIMEOUT_S = 300.0
 _POLL_S = 0.05
 
 
-def steer(run_id: str, settings: Settings, action: ChangeAction, overrides: Sequence[str] = ()) -> Record:
+def steer(run_id: str, settings: Settings, action: Action, overrides: Sequence[str] = ()) -> Record:
     """Carry out an action on a job, a sweep or a run, and return its record. `overrides` are those of an update."""
     record = reconcile(run_id, settings, with_runs=True)[0]
-    change = Change(action, run_id)
+    change = Request(action, run_id)
     affected(change, record)
     if action == "update":
-        change = Change(action, run_id, _updated_job(record, overrides), _keys_of(overrides))
+        change = Request(action, run_id, _updated_job(record, overrides), _keys_of(overrides))
         affected(change, record)
     get_backend(record.backend).change(record, settings, change)
     give_up = time.monotonic() + _RESTORE_TIMEOUT_S

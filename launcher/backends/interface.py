@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from launcher.runs.record import Record, StopReason
-from launcher.runs.steering import Change
+from launcher.runs.requests import Request
 from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 
@@ -47,7 +47,7 @@ class Backend(Protocol):
     def cancel(self, record: Record, settings: Settings, reason: StopReason, force: bool = False) -> None:
         """Ask a job, a sweep or one of its runs to stop, without waiting for its end. `force` allows no grace."""
 
-    def change(self, record: Record, settings: Settings, change: Change) -> None:
+    def change(self, record: Record, settings: Settings, change: Request) -> None:
         """Hold, release, update, suspend or resume a job, a sweep or a run. Return once its record shows that."""
 
     def watch(self, record: Record, settings: Settings) -> Watch:

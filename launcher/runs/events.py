@@ -1,4 +1,4 @@
-"""What can happen to a run, and what `lifecycle.step` then asks its back end to do."""
+"""What can happen to a run, and what `lifecycle.step` then has to say."""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -130,43 +130,8 @@ class RunsChanged(Event, frozen=True):
     runs: Sequence[Record]
 
 
-class Action(Struct, frozen=True):
-    """Something that a back end must do for a run."""
-
-
-class Enqueue(Action, frozen=True):
-    """Have the run wait for GPUs."""
-
-    delay: float = 0.0
-
-
-class StartContainer(Action, frozen=True):
-    """Start the run's container, and follow it."""
-
-
-class FollowContainer(Action, frozen=True):
-    """Follow a container that another supervisor created."""
-
-
-class StopContainer(Action, frozen=True):
-    """Stop the run's container, as soon as it has started."""
-
-    grace: float
-
-
-class RemoveContainer(Action, frozen=True):
-    """Remove a container once the record is saved. Until then, it is all that holds the exit code."""
-
-    container: str
-
-
-class Say(Action, frozen=True):
-    """Write a message into the run's log."""
+class Message(Struct, frozen=True):
+    """A text for the run's log. A warning goes into its record too."""
 
     text: str
-
-
-class Warn(Action, frozen=True):
-    """Add a warning to the record and the log."""
-
-    text: str
+    is_warning: bool = False

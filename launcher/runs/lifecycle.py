@@ -32,7 +32,7 @@ from launcher.units import format_duration
 MAX_FALSE_STARTS = 5
 MAX_FREE_RETRIES = 5
 
-Transition = tuple[Record, list[ev.Action]]
+Transition = tuple[Record, list[ev.Message]]
 
 _NEED_MORE_MEMORY = ("cuda_oom", "over_share")
 _NOT_MEASURED_YET: dict[str, Any] = dict.fromkeys(
@@ -51,16 +51,17 @@ _DRIVER_FAILURE = "the image's entrypoint reported a driver failure, so the job 
 
 
 def step(run: Record, event: ev.Event, now: float) -> Transition:
-    """Apply an event to a run or a sweep. Return its new record, and what the back end must do.
+    """Apply an event to a run or a sweep. Return its new record, and the messages for its log.
 
     An event that does not apply in the run's phase changes nothing, so events may come late or twice.
     """
     phases, transition = (_SWEEP_TRANSITIONS if run.is_sweep else _RUN_TRANSITIONS).get(type(event), ((), None))
-    if transition and run.phase in phases:
-        return transition(run, event, now)
-    if isinstance(event, ev.Allocated) and event.container != run.container:
-        return run, _removal(event.container)
-    return run, []
+    return transition(run, event, now) if transition and run.phase in phases else (run, [])
+
+
+def grace_for(run: Record) -> float:
+    """Return the time that a run gets to stop. A suspended one could not save anything: its CUDA calls would block."""
+    return 0 if run.is_stop_forced or (run.suspension and run.suspension.is_complete) else run.job.stop_grace
 
 
 def was_told_to_stop(run: Record, event: ev.Exited) -> bool:
@@ -71,7 +72,7 @@ def was_told_to_stop(run: Record, event: ev.Exited) -> bool:
 def _prepared(run: Record, event: ev.Prepared, now: float) -> Transition:
     if run.phase is Phase.HELD:
         return replace(run, queued_at=run.queued_at or now), []
-    return _enter(run, Phase.QUEUED, queued_at=now), [ev.Enqueue()]
+    return _enter(run, Phase.QUEUED, queued_at=now), []
 
 
 def _held(run: Record, event: ev.Held, now: float) -> Transition:
@@ -81,12 +82,12 @@ def _held(run: Record, event: ev.Held, now: float) -> Transition:
 def _released(run: Record, event: ev.Released, now: float) -> Transition:
     if run.queued_at is None:
         return _enter(run, Phase.PREPARING), []
-    return _enter(run, Phase.QUEUED), [ev.Enqueue()]
+    return _enter(run, Phase.QUEUED), []
 
 
 def _allocated(run: Record, event: ev.Allocated, now: float) -> Transition:
     run = _begin_attempt(run, run.attempts + 1, event.container, event.share_mib, now)
-    return replace(run, gpus=event.gpus, boot_id=event.boot_id), [ev.StartContainer()]
+    return replace(run, gpus=event.gpus, boot_id=event.boot_id), []
 
 
 def _adopted(run: Record, event: ev.Adopted, now: float) -> Transition:
@@ -96,7 +97,7 @@ def _adopted(run: Record, event: ev.Adopted, now: float) -> Transition:
         stop_reason = run.stop_reason if run.stopping else None
         run = _begin_attempt(run, max(event.attempt, 1), event.container, event.share_mib, event.created_at)
         run = _enter(run, Phase.STOPPING if stop_reason else Phase.STARTING, stop_reason=stop_reason, gpus=())
-    return run, [ev.FollowContainer(), *([ev.StopContainer(_grace(run))] if run.stop_reason else [])]
+    return run, []
 
 
 def _started(run: Record, event: ev.Started, now: float) -> Transition:
@@ -108,7 +109,7 @@ def _suspended(run: Record, event: ev.Suspended, now: float) -> Transition:
         return run, []
     run = replace(run, suspension=replace(run.suspension, is_complete=True))
     if run.phase is Phase.STOPPING:
-        return run, [ev.StopContainer(_grace(run))]
+        return run, []
     return _enter(run, Phase.SUSPENDED, waiting_for=run.waiting_for), []
 
 
@@ -118,32 +119,26 @@ def _resumed(run: Record, event: ev.Resumed, now: float) -> Transition:
     return _enter(run, Phase.RUNNING) if run.phase is Phase.SUSPENDED else run, []
 
 
-def _grace(run: Record) -> float:
-    """A suspended job could not save anything: its CUDA calls would block."""
-    return 0 if run.suspension and run.suspension.is_complete else run.job.stop_grace
-
-
 def _not_started(run: Record, event: ev.NotStarted, now: float) -> Transition:
-    error, removal = event.error, _removal(run.container)
+    error = event.error
     if not run.stopping and (event.is_final or run.false_starts + 1 >= MAX_FALSE_STARTS):
         diagnosis = Diagnosis(error.kind, error.hint) if event.is_final else None
-        return _fail(_end_attempt(run, None, diagnosis, now), error, now), removal
+        return _fail(_end_attempt(run, None, diagnosis, now), error, now), []
     run = replace(run, attempts=run.attempts - 1, started_at=None, container=None)
     if run.stopping:
-        return _stop(run, now), removal
+        return _stop(run, now), []
     run = _enter(run, Phase.QUEUED, false_starts=run.false_starts + 1, stop_reason=None)
-    said = ev.Say(f"the container did not start, so the run is queued again: {error.message}")
-    return run, [*removal, said, ev.Enqueue(delay=2.0 ** (run.false_starts - 1) - 1)]
+    return run, [ev.Message(f"the container did not start, so the run is queued again: {error.message}")]
 
 
 def _exited(run: Record, event: ev.Exited, now: float) -> Transition:
-    removal, may_retry = _removal(run.container), event.can_retry and not run.stopping
+    may_retry = event.can_retry and not run.stopping
     run = _with_stop_reason(run, _why_stopped(run, event))
     run = replace(run, started_at=event.started_at, finished_at=event.finished_at)
     if run.stopping:
         hang = event.diagnosis if event.diagnosis and event.diagnosis.cause == "stalled" else None
         diagnosis = _stall(run) if run.stop_reason is StopReason.STALLED else hang
-        return _stop(_end_attempt(run, event.code, diagnosis, now), now), removal
+        return _stop(_end_attempt(run, event.code, diagnosis, now), now), []
 
     diagnosis = _cause(run, event)
     run = replace(
@@ -153,11 +148,11 @@ def _exited(run: Record, event: ev.Exited, now: float) -> Transition:
     if may_retry and ended.state != "succeeded" and diagnosis and (retry := _retry(run, diagnosis, event)):
         run, how = retry
         outcome = "gave way to another job" if diagnosis.cause == "preempted" else f"failed ({diagnosis.cause})"
-        said = ev.Say(f"attempt {run.attempts} {outcome}; trying again{how}")
+        said = ev.Message(f"attempt {run.attempts} {outcome}; trying again{how}")
         run = replace(run, started_at=None, finished_at=None, diagnosis=None, metrics={}, stop_reason=None)
         run = replace(run, measurements=(), best_step=None, failure=None, observed=None)
-        return _enter(run, Phase.QUEUED), [said, *removal, ev.Enqueue()]
-    return ended, [*warnings, *removal]
+        return _enter(run, Phase.QUEUED), [said]
+    return ended, warnings
 
 
 def _why_stopped(run: Record, event: ev.Exited) -> StopReason | None:
@@ -218,7 +213,8 @@ def _judge(run: Record, event: ev.Exited, now: float) -> Transition:
     if event.code or run.stop_reason:
         return _finish(run, "failed", event.code or 1, now, exit_source="job"), []
     if event.ended_by is EndedBy.PROGRAM:
-        return _finish(run, "succeeded", 0, now, exit_source="job"), [ev.Warn(_DRIVER_FAILURE)] * bool(driver_failure)
+        warnings = [ev.Message(_DRIVER_FAILURE, is_warning=True)] if driver_failure else []
+        return _finish(run, "succeeded", 0, now, exit_source="job"), warnings
     return _finish(run, "failed", Exit.TERMINATED, now), []
 
 
@@ -242,23 +238,20 @@ def _lost(run: Record, event: ev.Lost, now: float) -> Transition:
 
 
 def _failed(run: Record, event: ev.Failed, now: float) -> Transition:
-    removal = []
     if run.phase in ATTEMPT_PHASES:
-        run, removal = _end_attempt(run, None, None, now), _removal(run.container)
+        run = _end_attempt(run, None, None, now)
     if run.stopping:
-        return _stop(run, now), removal
+        return _stop(run, now), []
     if isinstance(event.error, PrepareError):
-        return _fail(replace(run, diagnosis=event.error.diagnosis), event.error, now, event.error.failure), removal
-    return _fail(replace(run, diagnosis=None), event.error, now), removal
+        return _fail(replace(run, diagnosis=event.error.diagnosis), event.error, now, event.error.failure), []
+    return _fail(replace(run, diagnosis=None), event.error, now), []
 
 
 def _stop_requested(run: Record, event: ev.StopRequested, now: float) -> Transition:
     run = _note_stop(run, event)
     if run.phase in WAITING_PHASES:
         return (_stop(run, now), []) if run.stopping else (_with_stop_reason(run, None), [])
-    if run.phase is Phase.STOPPING and not event.force:
-        return run, []
-    return _enter(run, Phase.STOPPING), [ev.StopContainer(0 if event.force else _grace(run))]
+    return _enter(run, Phase.STOPPING, is_stop_forced=run.is_stop_forced or event.force), []
 
 
 def _sweep_stop_requested(sweep: Record, event: ev.StopRequested, now: float) -> Transition:
@@ -329,7 +322,7 @@ def _enter(run: Record, phase: Phase, **changes: Any) -> Record:
 
 def _begin_attempt(run: Record, number: int, container: str | None, share_mib: int | None, at: float) -> Record:
     run = replace(run, attempts=number, container=container, gpu_memory_mib=share_mib, **_NOT_MEASURED_YET)
-    return _enter(run, Phase.STARTING, started_at=at, suspended_seconds=0.0)
+    return _enter(run, Phase.STARTING, started_at=at, suspended_seconds=0.0, is_stop_forced=False)
 
 
 def _end_attempt(
@@ -368,10 +361,6 @@ def _fail(run: Record, error: LaunchError, now: float, failure: Failure | None =
 def _finish(run: Record, state: State, code: int, now: float, **changes: Any) -> Record:
     changes = {"exit_source": "launcher", "finished_at": run.finished_at or now} | changes
     return _enter(run, Phase.FINISHED, state=state, exit_code=int(code), **changes)
-
-
-def _removal(container: str | None) -> list[ev.Action]:
-    return [ev.RemoveContainer(container)] if container else []
 
 
 _Table = dict[type[ev.Event], tuple[tuple[Phase, ...], Callable[[Record, Any, float], Transition] | None]]

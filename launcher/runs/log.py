@@ -74,6 +74,11 @@ class LogWriter:
         """Give a message its place in the log without blocking. The next `write` or `flush` writes it."""
         self._pending.append((stream, text.encode(errors="replace")))
 
+    @property
+    def has_pending(self) -> bool:
+        """Whether a message is yet to be written."""
+        return bool(self._pending)
+
     def flush(self) -> None:
         """Write what is pending."""
         with self._lock:

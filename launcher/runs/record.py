@@ -276,12 +276,12 @@ class Record:
     queued_at: float | None = None
     stop_reason: StopReason | None = None
     stop_requested_at: float = 0.0
+    is_stop_forced: bool = False
+    """It gets no time to save."""
     false_starts: int = 0
     """How often the next attempt's container has failed to start."""
     retry_demand: Demand | None = None
     """What the next attempt asks for, after one that ran out of GPU memory."""
-    updated_demand: Demand | None = None
-    """What it asks for since `launch update`."""
     is_held_by_user: bool = False
     """It is held whenever it would be queued."""
     requested_after: tuple[str, ...] = ()
@@ -355,7 +355,7 @@ class Record:
 
 
 _NOT_IN_JSON = (
-    *("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "updated_demand"),
+    *("queued_at", "stop_reason", "stop_requested_at", "false_starts", "retry_demand", "is_stop_forced"),
     *("is_held_by_user", "usage_counted_until", "samples", "measurements", "resumes", "recovery", "requested_after"),
 )
 _KNOWN_NAMES = {

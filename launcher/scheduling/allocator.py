@@ -45,7 +45,7 @@ class Allocator:
         self.gpus = gpus
         self.queue_dir = queue_dir
         self._site = Site(settings)
-        self._clock = clock
+        self.clock = clock
 
     @classmethod
     def on(cls, runtime: Runtime, gpus: GpuReader | None, settings: Settings) -> "Allocator":
@@ -64,11 +64,11 @@ class Allocator:
         """Put a host and a ledger together, under the site's current rules."""
         settings, info = self.settings(), self.runtime.info
         host, reservations = with_exclusions(host, settings), self._as_they_count(reservations)
-        return Occupancy(host, reservations, info.cpus, info.ram_mib, settings, self._clock.time(), cores=info.cores)
+        return Occupancy(host, reservations, info.cpus, info.ram_mib, settings, self.clock.time(), cores=info.cores)
 
     def reconcile(self) -> Occupancy:
         """End the reservations that have expired, and return a snapshot without them."""
-        return self._occupancy(ledger.end_expired(self.runtime, self.runtime.reservations(), self._clock.time()))
+        return self._occupancy(ledger.end_expired(self.runtime, self.runtime.reservations(), self.clock.time()))
 
     def decide(self, ticket: Ticket, occupancy: Occupancy) -> Decision:
         """Apply the policy to a ticket, posted or not, among the others."""
@@ -105,7 +105,7 @@ class Allocator:
             logger.info("another launcher took the same GPUs at the same time; trying again")
             undo(container)
             self.queue_dir.post(ticket)
-            self._clock.sleep(random.uniform(0, pause))
+            self.clock.sleep(random.uniform(0, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 
     def _others_than(self, container: str, undo: Callable[[str], None]) -> Sequence[Reservation]:

@@ -135,7 +135,7 @@ class QueueDir:
             return list({ticket.id: ticket for ticket in found}.values())  # One may just be changing its name.
         return []
 
-    def listen(self, job_id: str, on_wake: Callable[[], None]) -> bool:
+    def listen(self, job_id: str, on_wake: Callable[[], object]) -> bool:
         """Make the job's wake FIFO, and call `on_wake` from a thread whenever somebody writes to it."""
         self._make_folders()  # They may have been cleaned away since we came.
         with self._lock, suppress_and_log("make the wake FIFO", OSError), self._shared.open(_WAKE_FIFOS) as folder:

@@ -252,7 +252,7 @@ def test_odd_streams_and_broken_settings(box):
 
 def test_the_supervisor_loads_the_same_copy_of_the_package_as_the_command(box):
     shutil.copytree(Path(__file__).parents[2] / "launcher", box.dir / "launcher")
-    startup = box.dir / "launcher/backends/local/supervisor/startup.py"
+    startup = box.dir / "launcher/supervisor/startup.py"
     startup.write_text(f"{startup.read_text()}\nopen({str(box.dir / 'loaded')!r}, 'w')")
     assert box.launch(box.job("command: test -e loaded"), env={"PYTHONPATH": None}).returncode == 0
 

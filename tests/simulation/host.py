@@ -11,20 +11,20 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from launcher.backends.local.admission import Admission
-from launcher.backends.local.cancel_files import StopRequest
-from launcher.backends.local.supervisor.core import Supervisor
-from launcher.backends.local.supervisor.recovery import TakeoverState, hold_for
-from launcher.backends.local.supervisor.workspace import FolderState
 from launcher.errors import Exit, LaunchError, TransientError
 from launcher.guard.folder import CardReport, ProcessReport
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, RecoveryInfo, StopReason, root_of
-from launcher.runs.steering import Change
+from launcher.runs.requests import Request
 from launcher.runs.sweep import with_runs
 from launcher.scheduling.allocator import Allocator
 from launcher.settings import Settings
+from launcher.supervisor import tasks
+from launcher.supervisor.job import Supervisor
+from launcher.supervisor.recovery import TakeoverState, hold_for
+from launcher.supervisor.workspace import FolderState
 from tests.simulation.engine import CARD_MIB, IMAGE, Engine, Program
 from tests.simulation.scheduler import Process, Scheduler, SimulatedLoop
 
@@ -78,6 +78,7 @@ class Log:
         self._clock.sleep(0)
 
     restore = close = flush
+    has_pending = False
 
     def losses(self):
         return []
@@ -93,6 +94,7 @@ class Disk:
         self.files = SimpleNamespace(
             place=lambda run, plan, *_: (self._pause(), self.guard_folder(run.id).install(), plan)[-1],
             fill=self._pause,
+            code_files=tuple,
             end_attempt=lambda run: self._pause(),
             finish=lambda runs: (self._pause(), {})[-1],
             remove_working_files=self._pause,
@@ -108,23 +110,19 @@ class Disk:
             raise OSError(28, "No space left on device")
         self._host.saved |= {record.id: record for record in changed}
 
-    def check(self):
+    def check(self, logs):
         self._pause()
         self._host.heartbeats[self._id] = self._host.clock.now
         return FolderState()
 
-    def stop_requests(self):
+    def requests(self):
         self._pause()
-        return list(self._host.stop_requests[self._id])
-
-    def changes(self):
-        self._pause()
-        return [(name, change) for name, change in self._host.changes.items() if root_of(change.run_id) == self._id]
+        return {name: each for name, each in self._host.requests.items() if root_of(each.run_id) == self._id}
 
     def answer(self, name, error):
         self._pause()
         self._host.answers[name] = error
-        self._host.changes.pop(name, None)
+        self._host.requests.pop(name, None)
 
     def other_job(self, job_id):
         self._pause()
@@ -272,12 +270,12 @@ class SimulatedHost:
         self.saved = {}
         self.logs = defaultdict(partial(Log, self.clock))
         self.guards, self.activities, self.suspended = defaultdict(Guard), Postings(), Postings()
-        self.changes, self.answers, self.usage = {}, {}, []
+        self.requests, self.answers, self.usage = {}, {}, []
         self.tickets, self.wakers, self.heartbeats = {}, {}, {}
-        self.stop_requests = defaultdict(list)
         self.supervisors = {}
         """By job: the process, its loop, and the supervisor once that exists."""
         self.tied = set()
+        self._loops = []
         self._programs = {}
         self._ids = itertools.count(1)
         self._boot = 0
@@ -297,7 +295,7 @@ class SimulatedHost:
         self._programs[job_id] = programs or [Program()]
         self.saved |= {each.id: each for each in (record, *(record.runs or ()))}
         self.heartbeats[job_id] = self.clock.now
-        self._supervise(job_id, lambda: lambda supervisor: supervisor.begin(admission))
+        self._supervise(job_id, lambda: admission)
         self.run(0.001)
         return job_id
 
@@ -308,25 +306,23 @@ class SimulatedHost:
                 self.kill(record.id)
             if record.supervisor_pid and record.id not in self.supervisors:
                 settled = []
-                self._supervise(record.id, partial(self._find, record.id, release_held, settled))
+                self._supervise(record.id, partial(self._find, record.id, release_held), partial(settled.append, True))
                 self.run(120, until=lambda: settled or record.id not in self.supervisors)  # noqa: B023
 
     def cancel(self, run_id, force=False):
-        job_id = root_of(run_id)
-        self.stop_requests[job_id].append(StopRequest(run_id, StopReason.CANCELLED, self.clock.now))
-        _, loop, supervisor = self.supervisors.get(job_id, (None, None, None))
-        if supervisor and run_id == job_id:
-            loop.post(partial(supervisor.cancel, StopReason.CANCELLED, force))
-        elif supervisor:
-            loop.post(supervisor.check_for_requests)
+        self._request(Request.to_cancel(run_id, StopReason.CANCELLED, self.clock.now, force))
 
     def change(self, action, run_id, **fields):
         """Leaves a request, and returns the name of its answer. An update takes the job's new fields."""
-        name, job = f"change{next(self._ids)}", replace(self.saved[run_id].job, **fields)
-        self.changes[name] = Change(action, run_id, job, tuple(fields))
-        _, loop, supervisor = self.supervisors.get(root_of(run_id), (None, None, None))
+        keys = tuple("ram" if name == "ram_mib" else name for name in fields)
+        return self._request(Request(action, run_id, replace(self.saved[run_id].job, **fields), keys))
+
+    def _request(self, request):
+        name = f"request{next(self._ids)}"
+        self.requests[name] = request
+        _, loop, supervisor = self.supervisors.get(root_of(request.run_id), (None, None, None))
         if supervisor:
-            loop.post(supervisor.check_for_requests)
+            loop.call_soon_threadsafe(supervisor.requests.wake)
         return name
 
     def steer(self, action, run_id, **fields):
@@ -369,36 +365,30 @@ class SimulatedHost:
 
     def close(self):
         self.clock.close()
+        for loop in self._loops:
+            loop.discard()
 
-    def _find(self, job_id, release_held, settled):
-        since = self.heartbeats[job_id]
-        hold = hold_for(self.saved[job_id], self.clock.now - since, self.environment, release_held)
-        found = TakeoverState(self.engine.containers(), hold)
+    def _find(self, job_id, release_held):
+        hold = hold_for(self.saved[job_id], self.clock.now - self.heartbeats[job_id], self.environment, release_held)
+        return TakeoverState(self.engine.containers(), hold)
 
-        def take_over(supervisor):
-            supervisor.take_over(found)
-            if supervisor.recorder.root.active:  # Otherwise the command waits for the clean-up.
-                settled.append(True)
-
-        return take_over
-
-    def _supervise(self, job_id, start_up):
-        """`start_up` may block or refuse, as a real supervisor's does. It returns what sets the supervisor going."""
+    def _supervise(self, job_id, start_up, on_settled=lambda: None):
+        """`start_up` may block or refuse, as a real supervisor's does. It returns the admission, or what it found."""
         process = Process()
         loop, queue = SimulatedLoop(self.clock, process), QueueFolder(self, process)
 
         def main():
             try:
-                set_going = start_up()
+                origin = start_up()
             except LaunchError:
                 return self.kill(job_id)
             allocator = Allocator(self.engine, self.cards, queue, self.settings, self.clock)
-            supervisor = Supervisor(loop, self.record(job_id), Disk(self, job_id), allocator, queue, str(self._boot))
+            supervisor = Supervisor(self.record(job_id), origin, Disk(self, job_id), allocator, queue, str(self._boot))
             self.supervisors[job_id] = process, loop, supervisor
-            set_going(supervisor)
-            supervisor.run()
+            tasks.run(loop, supervisor.run(on_settled))
             return self.kill(job_id)
 
+        self._loops.append(loop)
         self.supervisors[job_id] = process, loop, None
         self.clock.spawn(main, process)
 

@@ -1,12 +1,13 @@
 """Simulated time and threads. Each thread is a greenlet, so a seed fixes how they interleave."""
 
+import asyncio
 import heapq
 import itertools
-from collections import deque
+from concurrent.futures import Future
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
-from launcher.backends.local.supervisor.loop import EventLoop
+from launcher.supervisor import tasks
 
 START = 1_000_000.0
 
@@ -40,7 +41,7 @@ class Scheduler:
         self._resume(thread, delay)
 
     def sleep(self, seconds):
-        assert not getcurrent().must_not_block, "a callback on the event loop has blocked"
+        assert not getcurrent().must_not_block, "a coroutine has blocked"
         self.wait([], seconds)
 
     def wait(self, waiters, timeout=None):
@@ -81,28 +82,58 @@ class Scheduler:
         heapq.heappush(self._due, (self.now + max(delay, 1e-6), next(self._order), thread, thread.turn))
 
 
-class SimulatedLoop(EventLoop):
-    """The product's loop on simulated threads. A callback that blocks fails the test."""
+class SimulatedLoop(asyncio.BaseEventLoop):
+    """asyncio's own loop, on simulated time and threads. A coroutine that blocks fails the test."""
 
     def __init__(self, scheduler, process):
-        super().__init__(scheduler)
-        self._process = process
-        self._posted = deque()
-        self._waiters = []
+        super().__init__()
+        self._scheduler, self._process, self._waiters = scheduler, process, []
+        self._selector = self
+        self._clock_resolution = 1e-6
 
-    def post(self, callback):
-        self._posted.append(callback)
-        self.clock.wake(self._waiters)
+    def time(self):
+        return self._scheduler.now
 
-    def run_until(self, is_done):
+    def run_in_executor(self, executor, call, *arguments):
+        result = Future()
+        result.set_running_or_notify_cancel()
+
+        def work():
+            try:
+                result.set_result(call(*arguments))
+            except Exception as error:
+                result.set_exception(error)
+
+        self._scheduler.spawn(work, self._process)
+        return asyncio.wrap_future(result, loop=self)
+
+    def run_forever(self):
+        """All loops share one real thread, so each is the running one only while it has its turn."""
+        asyncio._set_running_loop(self)
         getcurrent().must_not_block = True
-        super().run_until(is_done)
-        getcurrent().must_not_block = False
+        try:
+            while not self._stopping:
+                self._run_once()
+        finally:
+            asyncio._set_running_loop(None)
 
-    def _start_thread(self, run):
-        self.clock.spawn(run, self._process)
+    def select(self, timeout):
+        if timeout != 0:
+            asyncio._set_running_loop(None)
+            self._scheduler.wait(self._waiters, timeout)
+            asyncio._set_running_loop(self)
 
-    def _next_event(self, timeout):
-        if not self._posted:
-            self.clock.wait(self._waiters, timeout)
-        return self._posted.popleft() if self._posted else None
+    def discard(self):
+        """Drops what was under way when the process ended."""
+        for task in asyncio.all_tasks(self):
+            task._log_destroy_pending = False
+            tasks._tasks.discard(task)
+            task.get_coro().close()
+        self.set_exception_handler(lambda *_: None)
+        self.close()
+
+    def _write_to_self(self):
+        self._scheduler.wake(self._waiters)
+
+    def _process_events(self, events):
+        pass

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.backends.local.supervisor.monitor.run_monitor import STALL_WARNING_AFTER_S
 from launcher.runs.lifecycle import MAX_FREE_RETRIES
+from launcher.supervisor.monitor import STALL_WARNING_AFTER_S
 from tests.simulation.engine import CARD_MIB, Program
 from tests.simulation.host import SimulatedHost
 from tests.simulation.test_supervisor import ENDLESS, outcome, running

@@ -117,7 +117,7 @@ def check_host(host):
 
 def check_run(host, job, run):
     executions = host.executions(run.id)
-    asked_to_cancel = any(order.run_id in (job.id, run.id) for order in host.stop_requests[job.id])
+    asked_to_cancel = any(each.stop and each.run_id in (job.id, run.id) for each in host.requests.values())
     assert run.phase is Phase.FINISHED
     if not (run.job.preemptible and host.disk_full_until > 0):  # A full disk can lose the count of preemptions.
         assert len(executions) <= run.job.retries + run.preemptions + 1, "it ran too often"

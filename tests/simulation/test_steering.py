@@ -254,3 +254,25 @@ def test_our_own_stop_is_not_blamed_on_an_outsider_when_the_engine_notices_an_ex
         host.submit(Program(10))
         host.run_to_the_end()
         assert (outcome(host, job), host.record(job).preemptions) == (("succeeded", 0, None), 1)
+
+
+@pytest.mark.parametrize("has_successor", [False, True])
+def test_a_run_reserves_what_its_record_says_after_updates_of_itself_and_of_its_sweep(host, has_successor):
+    running(host, Program(20))
+    sweep = waiting(host, runs=2, mib=4000)
+    host.steer("update", f"{sweep}-1", gpus=Gpus(1, 38_000)), host.steer("update", sweep, ram_mib=200)
+    if has_successor:
+        host.kill(sweep)
+        host.recover()
+    host.run_to_the_end()
+    placements = [host.executions(run.id)[0].reservation.placement for run in host.record(sweep).runs]
+    assert [(each.share_mib, each.ram_mib) for each in placements] == [(38_000, 200), (4000, 200)]
+
+
+def test_a_forced_cancel_kills_one_run_of_a_sweep_at_once(host):
+    sweep = running(host, Program(DAY, code_on_sigterm=None), runs=2, stop_grace=600)
+    host.cancel(f"{sweep}-1")
+    host.run(5)
+    host.cancel(f"{sweep}-1", force=True)
+    host.run(1)
+    assert [run.state for run in host.record(sweep).runs] == ["cancelled", "running"]

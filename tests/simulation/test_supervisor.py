@@ -341,6 +341,6 @@ def test_a_waiting_notebook_is_cancelled_since_its_token_is_gone(host):
 def test_a_supervisor_that_is_told_to_leave_changes_nothing(host):
     job = running(host, Program(seconds=10))
     _, loop, supervisor = host.supervisors[job]
-    loop.post(supervisor.leave)
+    loop.call_soon_threadsafe(supervisor.leave)
     host.run_to_the_end(1)
     assert (host.record(job).state, len(host.engine.running())) == ("running", 1)

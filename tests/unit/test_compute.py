@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.backends.local.supervisor.monitor import GpuUsage
-from launcher.backends.local.supervisor.next_run import LiveCompute, observe
 from launcher.cli.chart import chart
 from launcher.cli.describe import closing_line
 from launcher.host import GpuProcess, Host
@@ -17,6 +15,8 @@ from launcher.placement.compute import load_as_read
 from launcher.placement.estimates import Observation, estimate_busy, estimate_memory
 from launcher.runs.record import Record
 from launcher.runs.samples import MAX_POINTS, SampleCollector, Samples
+from launcher.scheduling.next_run import LiveCompute, observe
+from launcher.shares.usage import GpuUsage
 from tests.bench import A100, card
 from tests.unit.test_placement import ALL, gpu, granted, held, occupancy, ticket
 

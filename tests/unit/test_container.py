@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from launcher.backends.local.supervisor.attempt_report import what_ended
 from launcher.guard.notes import parse_ending
 from launcher.runs.events import EndedBy
 from launcher.runtime.docker.client import ApiError
 from launcher.runtime.docker.container import DockerContainer, exit_of
 from launcher.runtime.errors import ContainerGoneError
 from launcher.runtime.interface import ContainerExit
+from launcher.supervisor.judging import what_ended
 
 NEVER, EARLY, LATE = "0001-01-01T00:00:00Z", "1970-01-01T00:00:01.5Z", "1970-01-01T00:00:09.000000001Z"
 

@@ -16,7 +16,7 @@ from launcher.job import Gpus, Job
 from launcher.placement import Demand
 from launcher.runs import events as ev
 from launcher.runs.events import EndedBy
-from launcher.runs.lifecycle import MAX_FALSE_STARTS, step
+from launcher.runs.lifecycle import MAX_FALSE_STARTS, grace_for, step
 from launcher.runs.record import ATTEMPT_PHASES, WAITING_PHASES, HoldReason, Phase, Record, StopReason, decode_record
 from launcher.runs.sweep import with_runs
 
@@ -37,43 +37,39 @@ def exited(code=0, by=EndedBy.PROGRAM, cause=None, at=20, **more):
 
 
 def after(events, require_gpu=False, **keys):
-    """The record after these events, and the actions of the last."""
-    run, actions = Record("a", "train", replace(JOB, **keys), 0, require_gpu=require_gpu), []
+    """The record after these events, and the messages of the last."""
+    run, messages = Record("a", "train", replace(JOB, **keys), 0, require_gpu=require_gpu), []
     for event in events:
-        run, actions = step(run, event, now=30)
-    return run, actions
+        run, messages = step(run, event, now=30)
+    return run, messages
 
 
 @pytest.mark.parametrize(
-    ("events", "phase", "actions"),
+    ("events", "phase", "grace"),
     [
-        ([], Phase.PREPARING, []),
-        (QUEUED, Phase.QUEUED, [ev.Enqueue()]),
-        (STARTING, Phase.STARTING, [ev.StartContainer()]),
-        (RUNNING, Phase.RUNNING, []),
-        ([*QUEUED, HOLD], Phase.HELD, []),
-        ([*QUEUED, HOLD, ev.Released()], Phase.QUEUED, [ev.Enqueue()]),
-        ([HOLD, ev.Released()], Phase.PREPARING, []),
-        ([*QUEUED, HOLD, ev.Allocated("c1")], Phase.HELD, [ev.RemoveContainer("c1")]),
-        ([*QUEUED, CANCEL, ev.Allocated("c1")], Phase.FINISHED, [ev.RemoveContainer("c1")]),
-        ([*STARTING, CANCEL], Phase.STOPPING, [ev.StopContainer(5)]),
-        ([*STARTING, CANCEL, ev.Started(10)], Phase.STOPPING, []),
-        ([*RUNNING, CANCEL, CANCEL], Phase.STOPPING, []),
-        (
-            [*RUNNING, CANCEL, ev.StopRequested(StopReason.CANCELLED, 16, force=True)],
-            Phase.STOPPING,
-            [ev.StopContainer(0)],
-        ),
-        ([*RUNNING, exited()], Phase.FINISHED, [ev.RemoveContainer("c1")]),
-        ([*RUNNING, ev.Adopted("c1", 1, 9)], Phase.RUNNING, [ev.FollowContainer()]),
-        ([*QUEUED, ev.Adopted("c1", 1, 9)], Phase.STARTING, [ev.FollowContainer()]),
-        ([*RUNNING, LIMIT, ev.Adopted("c1", 1, 9)], Phase.STOPPING, [ev.FollowContainer(), ev.StopContainer(5)]),
-        ([*RUNNING, OVER_SHARE, ev.Adopted("c2", 2, 25)], Phase.STARTING, [ev.FollowContainer()]),
+        ([], Phase.PREPARING, None),
+        (QUEUED, Phase.QUEUED, None),
+        (STARTING, Phase.STARTING, None),
+        (RUNNING, Phase.RUNNING, None),
+        ([*QUEUED, HOLD], Phase.HELD, None),
+        ([*QUEUED, HOLD, ev.Released()], Phase.QUEUED, None),
+        ([HOLD, ev.Released()], Phase.PREPARING, None),
+        ([*QUEUED, HOLD, ev.Allocated("c1")], Phase.HELD, None),
+        ([*QUEUED, CANCEL, ev.Allocated("c1")], Phase.FINISHED, None),
+        ([*STARTING, CANCEL], Phase.STOPPING, 5),
+        ([*STARTING, CANCEL, ev.Started(10)], Phase.STOPPING, 5),
+        ([*RUNNING, CANCEL, CANCEL], Phase.STOPPING, 5),
+        ([*RUNNING, ev.StopRequested(StopReason.CANCELLED, 16, force=True), CANCEL], Phase.STOPPING, 0),
+        ([*RUNNING, exited()], Phase.FINISHED, None),
+        ([*RUNNING, ev.Adopted("c1", 1, 9)], Phase.RUNNING, None),
+        ([*QUEUED, ev.Adopted("c1", 1, 9)], Phase.STARTING, None),
+        ([*RUNNING, LIMIT, ev.Adopted("c1", 1, 9)], Phase.STOPPING, 5),
+        ([*RUNNING, OVER_SHARE, ev.Adopted("c2", 2, 25)], Phase.STARTING, None),
     ],
 )
-def test_phases_and_actions(events, phase, actions):
-    run, done = after(events)
-    assert (run.phase, done) == (phase, actions)
+def test_phases_and_the_time_to_stop(events, phase, grace):
+    run, _ = after(events)
+    assert (run.phase, grace_for(run) if run.phase is Phase.STOPPING else None) == (phase, grace)
 
 
 @pytest.mark.parametrize(
@@ -123,8 +119,8 @@ def test_how_a_running_job_ends(events, keys, expected):
     ],
 )
 def test_what_is_tried_again(event, keys, is_retried):
-    run, actions = after([*RUNNING, event], **keys)
-    assert (run.phase is Phase.QUEUED, ev.Enqueue() in actions) == (is_retried, is_retried)
+    run, _ = after([*RUNNING, event], **keys)
+    assert (run.phase is Phase.QUEUED) == is_retried
     assert run.retry_demand == (event.larger_demand if is_retried else None)
 
 
@@ -186,8 +182,8 @@ any_job = st.fixed_dictionaries({"retries": st.integers(0, 2), "timeout": st.sam
 def steps_of(series, keys):
     run, _ = after([], **keys)
     for event in (event for events in series for event in events):
-        before, (run, actions) = run, step(run, event, now=50)
-        yield before, event, run, actions
+        before, (run, messages) = run, step(run, event, now=50)
+        yield before, event, run, messages
 
 
 def documented_transitions():
@@ -199,7 +195,7 @@ def documented_transitions():
 @given(any_series, any_job)
 def test_what_holds_for_any_series_of_events(series, keys):
     in_the_diagram = documented_transitions()
-    for before, event, run, actions in steps_of(series, keys):
+    for before, event, run, _ in steps_of(series, keys):
         if before.phase is Phase.FINISHED:
             assert run == before
         if run.phase is not before.phase and not isinstance(event, ev.Adopted):
@@ -214,9 +210,7 @@ def test_what_holds_for_any_series_of_events(series, keys):
         if run.state == "succeeded" and before.active:
             assert (event.code, event.ended_by) == (0, EndedBy.PROGRAM)
         if before.stopping:
-            assert not any(isinstance(action, ev.Enqueue | ev.StartContainer) for action in actions)
-        if before.phase in ATTEMPT_PHASES and run.phase not in ATTEMPT_PHASES:
-            assert ev.RemoveContainer(before.container) in actions
+            assert run.phase in (Phase.STOPPING, Phase.FINISHED)
         if before.phase is Phase.RUNNING and run.phase is Phase.QUEUED and isinstance(event, ev.Exited):
             assert run.attempts <= keys["retries"]
 

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.backends.local.supervisor.monitor import GpuUsage
-from launcher.backends.local.supervisor.monitor.share_watch import ShareWatch
 from launcher.guard import CardReport, ProcessReport
 from launcher.host import GpuProcess, Host
 from launcher.placement import Placement
 from launcher.placement.learning import share_for
 from launcher.placement.limits import limit_for
 from launcher.scheduling.giving_back import wanted_by_waiters
+from launcher.shares.limits import ShareWatch
+from launcher.shares.usage import GpuUsage
 from tests.unit.test_placement import gpu, held, occupancy, ticket
 
 OURS, OTHER = held("ours", 0, 4000), held("other", 0, 20_000)

@@ -12,7 +12,7 @@ from launcher.cli.misuse import explain
 from launcher.errors import LaunchError
 from launcher.job import Job
 from launcher.runs.record import Phase, Record
-from launcher.runs.steering import Change, affected
+from launcher.runs.requests import Request, affected
 from launcher.runs.store import History
 
 
@@ -117,7 +117,7 @@ def test_absent_settings_are_traced_to_their_variable(monkeypatch):
 )
 def test_a_change_in_the_wrong_phase_names_the_command_for_that_phase(sage, action, state, phase, said):
     with pytest.raises(LaunchError) as raised:
-        affected(Change(action, sage.id), replace(sage, state=state, phase=phase))
+        affected(Request(action, sage.id), replace(sage, state=state, phase=phase))
     assert said in raised.value.hint
 
 

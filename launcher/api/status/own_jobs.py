@@ -44,7 +44,7 @@ def _queued(record: Record, runs: int, is_held: bool) -> QueuedJob:
     waits_for = record.waiting_for
     if record.state == "running" and not waits_for:
         waits_for = "Slurm" if record.backend == "slurm" else "its own runs"
-    demand = record.updated_demand or (record.recovery and record.recovery.demand)
+    demand = record.recovery and record.recovery.demand
     return QueuedJob(
         id=record.id,
         name=record.name,

@@ -104,10 +104,6 @@ class Admission:
         demand = replace(demand, cpus=self.job.cpus or 0, ram_mib=self.job.ram_mib or 0)
         return replace(self, image=image, demand=demand, verdict=verdict)
 
-    def after_update(self, run: Record) -> Admission:
-        """Return the admission for a run whose demand `launch update` may have changed."""
-        return replace(self, job=run.job, demand=run.updated_demand) if run.updated_demand else self
-
     def demand_given(self, parameters: Parameters, observations: Sequence[Observation]) -> Demand:
         """Return a run's demand, given what other runs have needed. `memory: auto` takes whole cards until it knows."""
         demand = self.demand
@@ -138,6 +134,11 @@ def ticket_for(root: Record, demand: Demand, runs: int = 1, job: Job | None = No
     job = job or root.job
     ticket = Ticket(root.id, root.name, root.user, root.submitted_at, demand, job.priority, runs)
     return replace(ticket, limit_s=longest_reservation_s(job), give_way_s=job.stop_grace if job.preemptible else None)
+
+
+def resources_of(job: Job) -> tuple[object, ...]:
+    """Return the keys from which a job's demand follows."""
+    return job.gpus, job.cpus, job.ram_mib
 
 
 def gpu_reader_for(job: Job) -> GpuReader | None:

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from functools import partial
 
 from launcher.backends.interface import Watch
-from launcher.backends.local import cancel_files, change_files
+from launcher.backends.local import request_files
 from launcher.backends.local.link import Takeover, Task
 from launcher.backends.local.lock import is_supervised
-from launcher.backends.local.supervisors import SIGNAL_TIMEOUT_S, signal_supervisor, start_supervisor
+from launcher.backends.local.supervisors import signal_supervisor, start_supervisor
 from launcher.backends.local.takeover import Takeovers
 from launcher.backends.watch import LinkWatch
-from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
+from launcher.errors import Exit, LaunchError, folder_error, logger, suppress_and_log
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason
-from launcher.runs.steering import Change
+from launcher.runs.requests import Request
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission
 from launcher.scheduling.access import EngineAccess
@@ -66,36 +66,32 @@ class LocalBackend:
         """Leave a request that outlives any supervisor, and send the present one a signal."""
         if not record.active:
             return
-        folder = RunFolder(settings.state_dir, record.root)
-        if not cancel_files.write(folder, record.id, reason):
+        number = signal.SIGUSR1
+        try:
+            request_files.write(
+                RunFolder(settings.state_dir, record.root), Request.to_cancel(record.id, reason, 0, force)
+            )
+        except OSError as error:
+            logger.warning("cannot leave a request to cancel %s in its folder: %s", record.id, error)
             QueueDir(settings.host_dir, EngineAccess(None)).request_cancel(record.id)
-        if record.sweep and record.engine is None:  # Version 0.1 records no engine.
-            _cancel_through_queue_dir(record, settings)
-        elif record.sweep:
-            _signal_or_take_over(record, settings, signal.SIGUSR1)
-        else:
-            number = signal.SIGINT if reason is StopReason.INTERRUPTED else signal.SIGTERM
-            _signal_or_take_over(record, settings, signal.SIGQUIT if force else number)
+            number = signal.SIGUSR1 if record.sweep else signal.SIGQUIT if force else signal.SIGTERM
+        _signal_or_take_over(record, settings, number)
 
-    def change(self, record: Record, settings: Settings, change: Change) -> None:
+    def change(self, record: Record, settings: Settings, change: Request) -> None:
         """Leave a request for the job's supervisor, or for its successor, and wait for the answer."""
-        if record.engine is None:
-            message = f"{record.name} ({record.id}) was submitted with version 0.1, which cannot {change.action} a job"
-            hint = f"To submit it again with this version: `launch cancel {record.id}; launch rerun {record.id}`."
-            raise LaunchError(Exit.USAGE, "older_version", message, hint)
         folder, history = RunFolder(settings.state_dir, record.root), History(settings.state_dir)
         try:
-            name = change_files.write(folder, change)
+            name = request_files.write(folder, change)
         except OSError as error:
             raise folder_error(error) from None
         give_up, signal_at = time.monotonic() + _CHANGE_TIMEOUT_S, 0.0
         with notice_if_slow(f"the supervisor of {record.id} to {change.action} it", _CHANGE_NOTICE_AFTER_S):
-            while not change_files.take_answer(folder, name):
+            while not request_files.take_answer(folder, name):
                 if time.monotonic() >= signal_at:
                     signal_at = time.monotonic() + 1
                     root = history.get(record.root, with_runs=False)
                     if root.supervisor_pid is None:
-                        change_files.withdraw(folder, name)
+                        request_files.withdraw(folder, name)
                         raise LaunchError(Exit.USAGE, "ended", f"{record.name} ({record.id}) has ended meanwhile")
                     self.reconcile(root, settings)
                     signal_supervisor(root.supervisor_pid, folder, signal.SIGUSR1)
@@ -128,20 +124,3 @@ def _signal_or_take_over(record: Record, settings: Settings, number: signal.Sign
             raise LaunchError(error.exit_code, error.kind, message, f"The request stands. {error.hint}") from error
         root = history.get(record.root, with_runs=False)
     signal_supervisor(root.supervisor_pid, folder, number)
-
-
-def _cancel_through_queue_dir(run: Record, settings: Settings) -> None:
-    """Cancel one run of a sweep of version 0.1, whose supervisor looks for that only in the shared folder."""
-    queue_dir, history = QueueDir(settings.host_dir, EngineAccess(None)), History(settings.state_dir)
-    give_up = time.monotonic() + SIGNAL_TIMEOUT_S
-    queue_dir.request_cancel(run.id)
-    try:
-        while (run := history.get(run.id)).active and not run.stopping:
-            if time.monotonic() > give_up:
-                message = f"cannot cancel {run.id} alone: its sweep is not in the queue"
-                hint = f"Try again once it is, or cancel all of it: launch cancel {run.sweep}"
-                raise LaunchError(Exit.BUSY, "not_cancelled", message, hint)
-            _signal_or_take_over(run, settings, signal.SIGUSR1)
-            time.sleep(0.1)
-    finally:
-        queue_dir.withdraw_cancel(run.id)

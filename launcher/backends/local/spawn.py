@@ -18,7 +18,7 @@ _PROGRAM = (
     "gc.disable(); "  # Collecting among freshly imported modules would take a tenth of the start-up, and find nothing.
     f"signal.pthread_sigmask(signal.SIG_BLOCK, {[int(each) for each in SIGNALS]}); "
     f"sys.path[:0] = [] if {_PARENT!a} in sys.path else [{_PARENT!a}]; "
-    "from launcher.backends.local.supervisor.main import main; main()"
+    "from launcher.supervisor.main import main; main()"
 )
 
 _started_early: list[DetachedProcess] = []

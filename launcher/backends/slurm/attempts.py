@@ -33,7 +33,7 @@ _READ_METRICS_EVERY_S = 2.0
 
 
 class SlurmAttempts:
-    """Takes a run from `queued` to `finished`. A retry stays in the allocation, so no action needs a queue here."""
+    """Takes a run from `queued` to `finished`. A retry stays in the allocation."""
 
     def __init__(self, batch_job: BatchJob, steps: StepRunner, record: Record) -> None:
         self.record = record
@@ -144,12 +144,12 @@ class SlurmAttempts:
         return result
 
     def _apply(self, event: ev.Event) -> None:
-        self.record, actions = step_and_log(self.record, event, time.time())
-        for action in actions:
-            if isinstance(action, ev.Say):
-                self._log.say(action.text)
-            elif isinstance(action, ev.Warn):
-                self._warn([action.text])
+        self.record, said = step_and_log(self.record, event, time.time())
+        for message in said:
+            if message.is_warning:
+                self._warn([message.text])
+            else:
+                self._log.say(message.text)
 
     def _check_nodes(self) -> list[NodeReport]:
         job, printed = self.record.job, bytearray()

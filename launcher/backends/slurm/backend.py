@@ -8,7 +8,7 @@ from launcher.backends.slurm import steering, submit, tie
 from launcher.backends.slurm.tracking import Tracker
 from launcher.backends.watch import LinkWatch
 from launcher.runs.record import Record, StopReason
-from launcher.runs.steering import Change
+from launcher.runs.requests import Request
 from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 
@@ -39,7 +39,7 @@ class SlurmBackend:
         """Have Slurm drop what waits, and signal what runs."""
         self._tracker.cancel(record, settings, reason, force)
 
-    def change(self, record: Record, settings: Settings, change: Change) -> None:
+    def change(self, record: Record, settings: Settings, change: Request) -> None:
         """Have `scontrol` hold, release or update what waits."""
         steering.carry_out(change, record, settings)
         self._tracker.reconcile(record, settings, ask_now=True)

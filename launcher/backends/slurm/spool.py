@@ -20,7 +20,7 @@ from launcher.runs.log import LogWriter, Stream
 from launcher.runs.notify import notify
 from launcher.runs.paths import RunFolder, write_private
 from launcher.runs.record import STOP_EXIT_CODES, STOP_REASONS, Record, StopReason, decode_record
-from launcher.runs.steering import Change
+from launcher.runs.requests import Request
 from launcher.runs.store import unreadable
 from launcher.runs.submission import Submission
 from launcher.runs.sweep import with_runs
@@ -125,7 +125,7 @@ class SpoolDir:
             raise LaunchError(Exit.NO_RESULT, "lost", f"{self.path} is gone", hint)
         return replace(msgspec.convert(document, BatchJob), record=self.updated(self._decode(document["record"])))
 
-    def add_update(self, change: Change) -> Path:
+    def add_update(self, change: Request) -> Path:
         """Record a `launch update` for the runs that are yet to start, and return its file."""
         self.put(name := f"{_UPDATE}{time.time_ns():020}", change)
         return self.path / name
@@ -133,7 +133,7 @@ class SpoolDir:
     def updated(self, record: Record) -> Record:
         """Return a record as it was submitted with the updates of it, and of its sweep."""
         documents = (self._read(name) for name in sorted(self.names()) if name.startswith(_UPDATE))
-        for change in (msgspec.convert(document, Change) for document in documents if document):
+        for change in (msgspec.convert(document, Request) for document in documents if document):
             if change.run_id in (record.id, record.root):
                 record = replace(record, job=change.updated(record.job))
         return record

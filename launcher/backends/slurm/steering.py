@@ -10,14 +10,14 @@ from launcher.backends.slurm.tracking import history_lock
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log, usage_error
 from launcher.job import Job
 from launcher.runs.record import Record
-from launcher.runs.steering import Change, affected, resubmit_hint
+from launcher.runs.requests import Request, affected, resubmit_hint
 from launcher.runs.store import History
 from launcher.settings import Settings
 
 _PLACES = {"partition": "Partition", "qos": "QOS", "constraint": "Features", "account": "Account"}
 
 
-def carry_out(change: Change, target: Record, settings: Settings) -> None:
+def carry_out(change: Request, target: Record, settings: Settings) -> None:
     """Ask the controller for a change. The caller then has the history follow."""
     if change.action in ("suspend", "resume"):
         hint = "There, only the cluster's admin can: `scontrol suspend`."
@@ -43,7 +43,7 @@ def _release(runs: Sequence[Record]) -> None:
             _set(slurm_id, f"Nice={-priority}")
 
 
-def _update(change: Change, target: Record, pending: Sequence[QueueEntry], spool: SpoolDir) -> None:
+def _update(change: Request, target: Record, pending: Sequence[QueueEntry], spool: SpoolDir) -> None:
     job, history = change.updated(target.job), History(spool.state_dir)
     limits.check(replace(spool.batch_job().submission, job=job))
     _refuse_new_shape(target, job)
@@ -62,7 +62,7 @@ def _update(change: Change, target: Record, pending: Sequence[QueueEntry], spool
         raise folder_error(error) from None
 
 
-def _tell_controller(change: Change, job: Job, target: Record, pending: Sequence[QueueEntry]) -> None:
+def _tell_controller(change: Request, job: Job, target: Record, pending: Sequence[QueueEntry]) -> None:
     if "parallel" in change.keys and target.is_sweep:
         _set(target.slurm_id or "", f"ArrayTaskThrottle={job.parallel or 0}")
     if fields := list(_fields(change, job)):
@@ -93,7 +93,7 @@ def _refuse_new_shape(target: Record, after: Job) -> None:
         )
 
 
-def _fields(change: Change, job: Job) -> Iterator[str]:
+def _fields(change: Request, job: Job) -> Iterator[str]:
     """Yield the arguments of `scontrol update`. The other keys matter only to our own process on the allocation."""
     if {"timeout", "retries"} & set(change.keys) and job.timeout:
         yield f"TimeLimit={script.minutes(job)}"

@@ -13,10 +13,10 @@ from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import LaunchError, folder_error, suppress_and_log
 from launcher.host.locks import file_lock
 from launcher.results.reader import with_metrics
-from launcher.runs.events import Event, Failed, Held, Lost, Released, RunsChanged, StopRequested
+from launcher.runs.events import Event, Failed, Lost, Released, RunsChanged, StopRequested
 from launcher.runs.log import Stream
-from launcher.runs.record import HoldReason, Phase, Record, StopReason
-from launcher.runs.steering import WHILE_HELD
+from launcher.runs.record import Phase, Record, StopReason
+from launcher.runs.requests import HELD_BY_USER
 from launcher.runs.store import History
 from launcher.runs.submission import skip_error
 from launcher.runs.sweep import count_states
@@ -180,7 +180,7 @@ def _as_it_stands(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) 
         return replace(latest, slurm_id=latest.slurm_id or run.slurm_id)
     entry = entries.get(run.slurm_id or "")
     if entry and entry.is_held:
-        return advance(run, Held(HoldReason.USER, WHILE_HELD))
+        return advance(run, HELD_BY_USER)
     if entry and run.phase is Phase.HELD:
         run = advance(run, Released())
     if entry is None and run.phase is Phase.HELD:  # The controller does not answer.
