@@ -4,12 +4,12 @@ import math
 
 from msgspec import Struct, structs
 
-from launcher.shares.usage import GpuUsage
-from launcher.shares.conflicts import TOLERANCE_MIB
-from launcher.shares.limits import Neighbour, ShareWatch
 from launcher.diagnosis import Diagnosis, Oom
 from launcher.guard import CardReport
 from launcher.placement.learning import share_for
+from launcher.shares.conflicts import TOLERANCE_MIB
+from launcher.shares.limits import Neighbour, ShareWatch
+from launcher.shares.usage import GpuUsage
 from launcher.units import format_size
 
 _ROUNDING_MIB = 6

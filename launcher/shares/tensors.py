@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from launcher.shares.overhead import Overhead
 from launcher.guard import CardReport, ProcessReport
+from launcher.shares.overhead import Overhead
 
 _FRAGMENTATION = 1.15
 """What torch reserves for tensors of changing sizes when it has to be sparing: 2,544 MiB for 2,193 on an H100."""

@@ -98,7 +98,6 @@ class Disk:
             end_attempt=lambda run: self._pause(),
             finish=lambda runs: (self._pause(), {})[-1],
             remove_working_files=self._pause,
-            code_files=tuple,
         )
 
     def open_log(self, run_id):
