@@ -29,7 +29,10 @@ from launcher.host.folders import remove_tree
 from launcher.job import GUARD_DIR, Mount
 from launcher.plan import Plan
 
-_CODE = Path(exchange.__file__).parent
+_CODE = {
+    file.name: file.read_bytes() for file in Path(exchange.__file__).parent.iterdir() if file.suffix in (".py", ".sh")
+}
+"""Read at once: by a sweep's last run, the package may have been upgraded or removed."""
 _MAX_FILE_USE_BYTES = 4 * 2**20
 _FORGET_AFTER_S = 60.0
 """A process that has been silent for so long has ended. If not, it writes its report again."""
@@ -103,8 +106,8 @@ class GuardFolder:
         for folder, mode in ((self.path, 0o755), (self._reports, 0o1777 if ":" in user else 0o755)):
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(mode)
-        for file in (*_CODE.glob("*.py"), *_CODE.glob("*.sh")):
-            self._write(file.name, file.read_bytes())
+        for name, content in _CODE.items():
+            self._write(name, content)
         (self.path / exchange.LIMITS_FILE).unlink(missing_ok=True)
         for name in os.listdir(self._reports):
             self._remove(name)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -31,6 +32,8 @@ from launcher.supervisor.workspace import Workspace
 if TYPE_CHECKING:
     from launcher.job.env_file import FileVariables
 
+_AFTER_A_WAIT = "launcher.runtime.images.job_image", "launcher.runtime.images.store", "launcher.runtime.docker.sdk"
+
 
 class ProcessParts(Struct, frozen=True):
     """The parts of a supervisor's process that are there before it has a job."""
@@ -57,6 +60,7 @@ def for_new_job(submission: Submission, process: ProcessParts) -> Supervisor:
     except Exception:
         remove_tree(submission.folder.path)
         raise
+    _import_what_comes_later(record)
     logger.info("accepted %s: it needs %s, in %s", record.id, admission.demand, admission.image_name)
     session = None if submission.terminal is None else Session(submission.terminal, submission.idle)
     supervisor = Supervisor(record, admission, workspace, allocator, Watcher(allocator), record.boot_id, session)
@@ -96,8 +100,19 @@ def for_takeover(takeover: Takeover, process: ProcessParts) -> Supervisor | None
     if takeover.release_held:
         RunFolder(settings.state_dir, record.id).crashes.unlink(missing_ok=True)
     process.lock.reserve_space()
+    _import_what_comes_later(record)
     allocator = Allocator.on(runtime, gpu_reader_for(record.job), settings)
     return Supervisor(record, found, workspace, allocator, Watcher(allocator), boot_id())
+
+
+def _import_what_comes_later(record: Record) -> None:
+    """Load what most jobs never need, if this one will: by then, the package may have been upgraded or removed."""
+    if isinstance(record.job.metrics, dict):
+        import_module("re2")
+    for name in (
+        _AFTER_A_WAIT if record.after and (record.job.pip or record.job.build or not record.image_digest) else ()
+    ):
+        import_module(name)
 
 
 def _read_env_files(job: Job) -> "FileVariables | None":

@@ -257,6 +257,20 @@ def test_the_supervisor_loads_the_same_copy_of_the_package_as_the_command(box):
     assert box.launch(box.job("command: test -e loaded"), env={"PYTHONPATH": None}).returncode == 0
 
 
+def test_a_sweep_goes_on_although_the_package_is_removed(box):
+    package = shutil.copytree(Path(__file__).parents[2] / "launcher", box.root / "installed/launcher")
+    keys = "sweep: {n: [1, 2]}\nparallel: 1\nmetrics: {n: 'n={number}'}\ngpus: {memory: 1GiB}\nnotify: 'true'"
+    job = box.job(f"{keys}\ncommand: {HOLD}; echo n=${{{{ n }}}}")
+    sweep = box.launch(job, "--detach", env={"PYTHONPATH": str(package.parent)}).stdout.strip()
+    supervisor = box.launch("show", sweep, "--json").json["supervisor_pid"]
+    assert str(package.parent) in Path(f"/proc/{supervisor}/cmdline").read_text()
+    shutil.rmtree(package)
+    release(box)
+    ended = box.launch("wait", sweep, "--json").json
+    assert ([run["metrics"] for run in ended["runs"]], ended["warnings"]) == ([{"n": 1}, {"n": 2}], [])
+    assert "Error" not in (Path(ended["output_dir"]).parent / "debug.log").read_text()
+
+
 def test_the_python_api(box, monkeypatch):
     import launcher
 

@@ -27,6 +27,7 @@ from launcher.runtime.docker.endpoint import plain_endpoint
 from launcher.runtime.docker.events import DockerLedgerEvents
 from launcher.runtime.docker.gpu_methods import GpuMethods, possible_accesses
 from launcher.runtime.docker.info import engine_info, may_lock_memory
+from launcher.runtime.docker.process import DockerProcess
 from launcher.runtime.errors import UNRECOGNISED
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
 from launcher.runtime.interface import (
@@ -198,8 +199,6 @@ class DockerRuntime:
             self._client.call("DELETE", f"/images/{name}", timeout=CHANGE_TIMEOUT_S)
 
     def start_process(self, container_id: str, command: Sequence[str], terminal: bool) -> Process:
-        from launcher.runtime.docker.process import DockerProcess
-
         return DockerProcess(self._client, container_id, command, terminal)
 
     def _list(self, filters: dict[str, Any]) -> list[Reservation]:
