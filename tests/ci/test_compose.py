@@ -126,6 +126,8 @@ def test_the_notebook_answers_at_the_address_that_it_prints(box, tools):
         compose("up", "--detach", "notebook-cpu")
         address = rf"(http://127\.0\.0\.1:{port})/lab\?(token=\w+)"
         server, token = until(lambda: re.search(address, compose("logs").stdout), 90).groups()
+        with socket.socket() as client:  # Jupyter prints its address before it listens.
+            until(lambda: client.connect_ex(("127.0.0.1", port)) == 0)
         get = build_opener(ProxyHandler({})).open
         assert json.load(get(f"{server}/api/kernels?{token}")) == []
         with pytest.raises(OSError, match="403"):

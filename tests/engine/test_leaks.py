@@ -8,7 +8,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from docker.errors import ImageNotFound
+from docker.errors import ImageNotFound, NotFound
 
 from tests.bench import NGC_IMAGE, until
 from tests.engine.test_pip_index import PASSWORD, index  # noqa: F401
@@ -82,7 +82,11 @@ def files_with(box, image, *texts):
         return []
     try:
         for folder in ("/tmp", "/workspace", "/root"):
-            with tarfile.open(fileobj=io.BytesIO(b"".join(box.docker.get_archive(container, folder)[0]))) as archive:
+            try:
+                stream = box.docker.get_archive(container, folder)[0]
+            except NotFound:  # Another test's image may lack the folder.
+                continue
+            with tarfile.open(fileobj=io.BytesIO(b"".join(stream))) as archive:
                 contents = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
             found += [name for name, data in contents.items() if any(text.encode() in data for text in texts)]
     finally:

@@ -95,5 +95,6 @@ def test_a_cell_runs_in_a_notebook_that_then_ends_when_idle(box):
         listening = [line.split()[1] for line in sockets if line.split()[3] == "0A"]
     assert [address for address in listening if address.endswith(f":{int(port):04X}")] == [f"0100007F:{int(port):04X}"]
     reaches(box, recorded(box)[0].id, "succeeded")
+    assert viewer.wait(60) == 0
     stored = [file for file in (box.root / "home-0").rglob("*") if file.is_file()]
     assert not [file for file in stored if token.encode() in file.read_bytes()]
