@@ -116,7 +116,7 @@ def changing_keys(command: F) -> F:
 
 def overrides_from(flags: Mapping[str, Any]) -> list["Override"]:
     """Return the changes that the options of `changing_keys` ask for."""
-    from launcher.job.overrides import Option
+    from launcher.job.model import Option
 
     options = [
         # A count keeps what else the job says of its GPUs, unless it is 0.

@@ -17,8 +17,8 @@ from launcher.job import sbatch, sweep
 from launcher.job.checks import CHECKS
 from launcher.job.command import placeholders, program_name
 from launcher.job.keys import JOB
-from launcher.job.model import BUILT_IMAGE, Build, Job, Range
-from launcher.job.overrides import Option, Override, apply_override
+from launcher.job.model import BUILT_IMAGE, Build, Job, Option, Range
+from launcher.job.overrides import Override, apply_override
 from launcher.job.scripts import read_script
 from launcher.spelling import closest
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 MAX_RUNS = 10_000
 DEFAULT_IMAGE = "nvcr.io/nvidia/pyg:23.11-py3"
@@ -281,3 +281,11 @@ class Job:
 def sweep_key(parameter: str) -> str:
     """Return the key of `sweep` that a parameter comes from: `model` for `model.lr`."""
     return parameter.partition(".")[0]
+
+
+class Option(NamedTuple):
+    """An option such as `--name`, which sets one key to plain text."""
+
+    flag: str
+    key: str
+    text: str

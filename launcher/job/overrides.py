@@ -1,21 +1,12 @@
 """Changes a job's keys from the command line."""
 
-from typing import NamedTuple
-
 from launcher import document
 from launcher.document import Node
 from launcher.errors import usage_error
 from launcher.job.keys import JOB, env_as_mapping
+from launcher.job.model import Option
 
 _SHORT_FOR = {"gpus": "count", "prepare": "command"}
-
-
-class Option(NamedTuple):
-    """An option such as `--name`, which sets one key to plain text."""
-
-    flag: str
-    key: str
-    text: str
 
 
 Override = str | Option

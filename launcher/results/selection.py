@@ -1,6 +1,6 @@
 """Chooses the step that a run reports: its best by the objective, or else each metric's last value."""
 
-import statistics
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -117,7 +117,7 @@ def mean_of(measurements: Sequence[Measurement]) -> dict[str, Any]:
         for name, value in each.metrics.items():
             values.setdefault(name, []).append(value)
     return {
-        name: statistics.fmean(each)
+        name: math.fsum(each) / len(each)
         if each[1:] and all(map(is_number, each))
         else [v for v in each if not is_number(v) or not each[1:]][-1]
         for name, each in values.items()

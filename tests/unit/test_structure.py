@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import grimp
@@ -22,3 +24,11 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_a_packages_init_only_exports(file):
     kinds = {type(statement) for statement in ast.parse(file.read_text()).body}
     assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign}
+
+
+def test_a_supervisor_starts_without_the_libraries_that_most_jobs_do_not_need():
+    code = "import sys, launcher.supervisor.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"yaml", "click", "rich", "docker", "requests", "re2", "statistics", "matplotlib", "packaging"}.isdisjoint(
+        loaded
+    )
