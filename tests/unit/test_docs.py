@@ -57,7 +57,7 @@ def test_the_admins_settings_load(tmp_path, monkeypatch):
 
 def documented_settings():
     """Each key in the tables of settings, with the default that they give."""
-    rows = re.findall(r"(?m)^\| (`.*?`) \|(.*?)\|", page("sharing.md"))
+    rows = re.findall(r"(?m)^\| (`.*?`) \|(.*?)\|", page("settings.md"))
     return {key: default.strip() for keys, default in rows for key in re.findall(r"`(\w+)`", keys)}
 
 
@@ -86,14 +86,17 @@ def test_the_architecture_names_every_package():
 
 
 def test_nothing_public_is_left_out():
-    flags = {param.opts[-1] for command in launch.commands.values() for param in command.params}
+    flags = {name: {param.opts[-1] for param in command.params} for name, command in launch.commands.items()}
+    of_tables = flags.pop("results") | flags.pop("curves")
+    of_others = set().union(*flags.values())
     expected = {
         "job-files.md": [f"`{key}`" for key in JOB.schema["properties"]],
         "commands.md": [
             *(f"`launch {name}" for name in launch.commands),
-            *(f"`{flag}" for flag in flags if flag.startswith("--")),
+            *(f"`{flag}" for flag in of_others if flag.startswith("--")),
             *(f"`{key}`" for key in [*launcher.Record("", "", None, 0).to_json(), "error", "runs"]),
         ],
+        "results.md": [f"`{flag}" for flag in of_tables - of_others if flag.startswith("--")],
         "python-api.md": [f"`{name}" for name in launcher.__all__],
     }
     assert [(name, word) for name, words in expected.items() for word in words if word not in page(name)] == []
