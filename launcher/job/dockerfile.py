@@ -24,6 +24,9 @@ _KEYWORDS = {
     *("ONBUILD", "RUN", "SHELL", "STOPSIGNAL", "USER", "VOLUME", "WORKDIR"),
 }
 _CLASSIC_FLAGS = {"RUN": (), "COPY": ("--from", "--chown"), "ADD": ("--chown",)}
+_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+_HIDE_GPUS = f"ARG LAUNCH_DEVICES=${{{_DEVICES}}}\nENV {_DEVICES}=void\n"
+_SHOW_GPUS = f"ENV {_DEVICES}=${{LAUNCH_DEVICES}}\n"
 _BUILD_IT_YOURSELF = "Do without it, or run `docker build --tag NAME` yourself and write `image: NAME`."
 
 
@@ -67,6 +70,24 @@ def read(build: Build) -> Dockerfile:
     return Dockerfile(text, tuple(dict.fromkeys(filter(None, images))), base, tuple(dict.fromkeys(sources)))
 
 
+def without_gpus(text: str) -> str:
+    """Return a Dockerfile whose RUN steps ask for no card, and whose image asks for those that it would have.
+
+    Where NVIDIA's is the default runtime, a step gets the cards that its image's variable names, which is `all` in
+    NVIDIA's images. A build has no other way to refuse them.
+    """
+    lines, is_hidden = text.split("\n"), False
+    for number, keyword, _, rest in _instructions(text):
+        if keyword == "RUN" and not is_hidden:
+            lines[number - 1], is_hidden = _HIDE_GPUS + lines[number - 1], True
+        elif is_hidden and (keyword == "FROM" or (keyword == "ENV" and _DEVICES in rest)):
+            lines[number - 1], is_hidden = _SHOW_GPUS + lines[number - 1], False
+    if is_hidden:  # The last instruction must not go on into ours.
+        last = max(index for index, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#"))
+        lines[last:] = [lines[last].rstrip().removesuffix(_escape(text)), _SHOW_GPUS]
+    return "\n".join(lines)
+
+
 def ignore_lines(build: Build) -> list[str]:
     """Return the lines of the .dockerignore that holds for a build."""
     return dockerignore.read_lines(Path(f"{build.dockerfile}.dockerignore"), Path(build.context, ".dockerignore"))
@@ -81,9 +102,13 @@ def copied(context: Path, sources: Sequence[str], ignored: Sequence[str]) -> Ite
     return filter(named.__contains__, Ignored(["*", *(f"!{each}" for each in sources), *ignored]).others(context))
 
 
+def _escape(text: str) -> str:
+    return "`" if re.match(r"(?i)(?:#[^\n]*\n)*#\s*escape\s*=\s*`", text) else "\\"
+
+
 def _instructions(text: str) -> Iterator[tuple[int, str, dict[str, str], str]]:
     """Yield each instruction's first line, its keyword, its flags, and the rest."""
-    escape = "`" if re.match(r"(?i)(?:#[^\n]*\n)*#\s*escape\s*=\s*`", text) else "\\"
+    escape = _escape(text)
     numbered = enumerate((line.rstrip() for line in text.split("\n")), 1)
     lines = [(number, line) for number, line in numbered if line and not line.lstrip().startswith("#")]
     joined, first = "", 0

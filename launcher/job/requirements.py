@@ -15,7 +15,7 @@ from launcher.document import DocumentError
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 
-_MAX_LINES, _MAX_BYTES = 40_000, 4 * 2**20
+_MAX_LINES, _MAX_BYTES, _MAX_NAMED = 40_000, 4 * 2**20, 10
 _PATH_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links"}
 _OTHER_OPTIONS = (
     *("--index-url", "--extra-index-url", "--no-index", "--pypi-url", "--trusted-host", "--use-feature"),
@@ -31,6 +31,12 @@ _VERSION = r"(?:[<>]=?|[~=!]=|===)\s*[\w.*+!${}-]+"
 _REQUIREMENT = re.compile(
     rf"[A-Za-z0-9][\w.-]*\s*(?:\[[\w\s,.-]*\]\s*)?(?:\(?\s*{_VERSION}(?:\s*,\s*{_VERSION})*\s*,?\s*\)?)?\s*"
     r"(?:[;@].*|(?:--hash|--config-settings|--global-option|--install-option|-C)\b.*)?"
+)
+# `pip freeze` gives the place that a package was installed from: conda-build's `work` folder, a cache in somebody's
+# home, a temporary folder, a drive of Windows. Any other path may be one of the image.
+_OF_ANOTHER_MACHINE = re.compile(
+    r"""(?:(?:-e|--editable)[\s=]*|[\w.-]+(?:\[.*\])?\s*@\s*)?["']?(?:file:/*)?[A-Za-z](?::|%3A)[\\/]"""
+    r"|[\w.-]+(?:\[.*\])?\s*@\s*file://(?:/(?:home|Users|root|tmp|var|private|mnt|croot)/|\S*/work(?![\w.-]))"
 )
 _WITH_PATH = re.compile(
     r"""(?:(?P<option>-[rcef]|--(?:requirement|constraint|editable|find-links)\b)[\s=]*)?"""
@@ -79,6 +85,11 @@ def without_comment(line: str) -> str:
     return re.sub(r"(^|\s)#.*", "", line).strip()
 
 
+def logical_lines(lines: Iterable[str]) -> Iterator[str]:
+    """Return the lines as pip reads them: joined at a backslash, and without comments and empty ones."""
+    return filter(None, map(_joined, _continued(lines)))
+
+
 def masked(line: str) -> str:
     """Return a line without the password or token of any URL in it."""
     return _CREDENTIALS.sub("****", line)
@@ -114,6 +125,16 @@ def resolve(value: str | Sequence[str], folder: Path, code: Path) -> tuple[str, 
         result.append(line)
         if len(result) > _MAX_LINES:
             raise ValueError(f"expands to more than the limit of {_MAX_LINES:,} lines")
+    if reader.foreign:
+        more = len(reader.foreign) - _MAX_NAMED
+        listed = "".join(f"\n  {line}" for line in reader.foreign[:_MAX_NAMED]) + (
+            f"\n  and {more} more" if more > 0 else ""
+        )
+        raise ValueError(
+            f"these lines name paths of the machine where `pip freeze` ran, which a build does not have:{listed}\n"
+            "Write each as NAME==VERSION, as `pip list --format=freeze` does there, and your own project as `-e .`. "
+            "For a file that the image has, write its path alone"
+        )
     return tuple(result)
 
 
@@ -140,6 +161,8 @@ class _Reader:
     def __init__(self, folder: Path, code: Path) -> None:
         self._folder = folder
         self._code = code
+        self.foreign: list[str] = []
+        """The lines so far that name a path of another machine."""
 
     def find(self, path: str, including: Path | None, as_project: bool = False) -> Path:
         """Return where a path leads: from the first of its possible folders that has it, or else from the first."""
@@ -158,7 +181,12 @@ class _Reader:
 
     def lines(self, lines: Iterable[str], parents: tuple[Path, ...]) -> Iterator[str]:
         for parts in _continued(lines):
-            line = without_comment("".join(part.removesuffix("\\") for part in parts))
+            line = _joined(parts)
+            if _OF_ANOTHER_MACHINE.match(line) and not (
+                (local := local_line(line)) and self._is_in_code(Path(local.path))
+            ):
+                self.foreign.append(masked(line))
+                continue
             if line.startswith("-") and not line.startswith(("-e", "--editable")) and (options := _split(line))[1:]:
                 yield from self.lines(options, parents)
                 continue
@@ -206,6 +234,10 @@ def _continued(lines: Iterable[str]) -> Iterator[list[str]]:
             parts = []
     if parts:
         yield parts
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return without_comment("".join(part.removesuffix("\\") for part in parts))
 
 
 def _split(line: str) -> list[str]:

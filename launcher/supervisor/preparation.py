@@ -136,7 +136,7 @@ class Preparation:
         def build() -> LocalImage:
             with self._workspace.files.code_folder() as code_dir:
                 if base:
-                    recipe = job_image.pip_recipe(replace(root, code_dir=code_dir), base)
+                    recipe = job_image.pip_recipe(replace(root, code_dir=code_dir), base, admission.host)
                 else:
                     recipe = job_image.dockerfile_recipe(replace(root, code_dir=code_dir), id_of)
                 loop.call_soon_threadsafe(self._record_image, recipe.name, base is None)

@@ -135,7 +135,10 @@ def test_a_dockerfile_is_built_once_and_clean_offers_only_the_callers_unused_ima
     assert "would first build" in box.launch(job, "--dry-run").stderr
     viewers = [box.start(job) for _ in range(2)]
     outputs = [viewer.communicate(timeout=100) for viewer in viewers]
-    assert ([out for out, _ in outputs], sum(err.count("Step 3/3") for _, err in outputs)) == (["Dockerfile\n"] * 2, 1)
+    assert ([out for out, _ in outputs], sum(err.count(": RUN echo") for _, err in outputs)) == (
+        ["Dockerfile\n"] * 2,
+        1,
+    )
     theirs, first = (box.launch(job, "--json", user=user).json["image"] for user in (OTHER_USER, None))
     box.job("", "image/more")
     running_container(box, held := detach(box, job, "--set", f"command={HOLD}"))

@@ -2,27 +2,17 @@
 
 import base64
 import http.server
-import io
 import ssl
 import subprocess
 import threading
-import zipfile
 from uuid import uuid4
 
 import pytest
 
+from tests.bench.package_index import wheel
+
 pytestmark = [pytest.mark.usefixtures("cpu_image"), pytest.mark.xdist_group("pip")]
 PASSWORD = "hunter2"
-
-
-def wheel(name, version, requires=""):
-    info, content = f"{name}-{version}.dist-info", io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(f"{name}.py", f"print('{name} {version}')")
-        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}")
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr(f"{info}/RECORD", "")
-    return f"{name}-{version}-py3-none-any.whl", content.getvalue()
 
 
 WHEELS = dict([wheel("vision", "1"), wheel("vision", "2", "Requires-Dist: numpy>=9\n"), wheel("numpy", "9.0")])

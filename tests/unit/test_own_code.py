@@ -66,6 +66,29 @@ def test_pip_becomes_the_lines_of_one_file(project, pip, lines):
     assert list(job(pip=pip).pip) == (lines or pip)
 
 
+FROZEN = [
+    "certifi @ file:///croot/certifi_1690232220950/work/certifi",
+    "six @ file:///home/conda/feedstock_root/build_artifacts/six_1620240208055/work",
+    "torch-scatter @ file:///usr/share/miniconda/envs/test/conda-bld/pytorch-scatter_1656404263000/work",
+    "idna @ file:///C:/b/abs_bdhbebrioa/croot/idna_1666125572046/work",
+    "rich @ file:///Users/me/Library/Caches/pypoetry/artifacts/rich-13.0-py3-none-any.whl",
+    "-e d:\\code\\mine",
+]
+
+
+def test_the_paths_of_another_machine_in_a_freeze_are_all_named(project):
+    project(**{"r.txt": "\n".join(["ogb==1.3.6", *FROZEN])})
+    with pytest.raises(LaunchError) as refusal:
+        job(pip="r.txt")
+    assert [line.strip() for line in refusal.value.message.splitlines()[1:-1]] == FROZEN
+    assert "pip list --format=freeze" in refusal.value.message
+
+
+def test_a_file_url_may_name_the_code_or_a_path_of_the_image(project):
+    of_image = "a @ file:///opt/wheels/a-1-py3-none-any.whl"
+    assert job(pip=[f"mine @ file://{Path.cwd()}", of_image]).pip == ("./", of_image)
+
+
 def test_a_path_of_pip_counts_from_the_code_if_not_from_the_file(project):
     project(**{"jobs/a.yaml": "command: x\ncode: ..\npip: [-e ., -r pyproject.toml]"})
     assert load("jobs/a.yaml").pip[:2] == ("-e ./", "ogb>=1.3")

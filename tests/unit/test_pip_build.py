@@ -1,7 +1,7 @@
 """What a build of `pip` packages takes from the host, and what is said when it fails."""
 
+import json
 import os
-import subprocess
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +11,8 @@ import pytest
 from launcher.errors import Exit, LaunchError
 from launcher.job.requirements import masked, split_credentials
 from launcher.runtime.images import fetch, from_pip, pip_settings
+from launcher.runtime.images.installer import extensions
+from launcher.runtime.images.installer.pip_tool import forget_logins
 from launcher.runtime.images.pip_failures import hint_for
 from launcher.runtime.interface import BuildRequest
 
@@ -19,6 +21,10 @@ ERROR: Could not find a version that satisfies the requirement ogb (from version
 ERROR: No matching distribution found for ogb"""
 NO_ROUTE = "WARNING: Retrying after connection broken by 'NewConnectionError('Failed to establish a new connection')'"
 CONFLICT = "The conflict is caused by:\n    The user requested {}\nERROR: ResolutionImpossible: for help visit"
+
+
+def plan_in(request):
+    return json.loads(request.files["packages/plan.json"])
 
 
 @pytest.fixture
@@ -40,7 +46,12 @@ def home(tmp_path, monkeypatch):
         ("WARNING: 401 Error, Credentials not correct for https://h/simple/ogb/" + NONE_FOUND, "wants a login"),
         (NO_ROUTE + CONFLICT.format("(constraint) torch==2.1.0a0"), "another torch"),
         (CONFLICT.format("(constraint) numpy==1.*"), "major version of NumPy"),
+        (CONFLICT.format("(constraint) numpy==1.26.4"), "PIP_CONSTRAINT"),
+        (CONFLICT.format("(constraint) torch-scatter==2.1.2"), "Add torch-scatter to `pip` with a version"),
         (CONFLICT.format("ogb==1.3.6"), "conflict"),
+        ("No pyg-lib works with torch 2.4:\n  a: b\n  PyG's wheel: the server cannot be reached (x)", "-f FOLDER"),
+        ("No pyg-lib works with torch 2.4:\n  a build from source: error: x", "a version of pyg-lib that supports"),
+        ("due to an OSError: [Errno 2] No such file or directory: '/rapids/a.whl'", "NAME==VERSION"),
         ("ModuleNotFoundError: No module named 'torch'\nerror: subprocess-exited-with-error", "imports torch"),
         ("error: command 'gcc' failed: No such file or directory\nERROR: Failed building wheel for a", "has no gcc"),
         ("error: command '/usr/bin/gcc' failed with exit code 1\nERROR: Failed building wheel for a", "build of a"),
@@ -56,15 +67,15 @@ def test_a_failed_build_gets_the_hint_for_its_cause(output, said):
 @pytest.mark.parametrize(
     ("line", "majors"),
     [
-        ("numpy-stl>3", "1|2|3|"),
-        ("numpy>=1.20", "1|2|3|"),
-        ("numpy>=2", "2|3|"),
-        ("NumPy<2", "1)"),
-        ("numpy<2.1", "1|2)"),
+        ("numpy-stl>3", "123"),
+        ("numpy>=1.20", "123"),
+        ("numpy>=2", "234"),
+        ("NumPy<2", "1"),
+        ("numpy<2.1", "12"),
     ],
 )
 def test_numpys_major_version_is_kept_unless_the_job_asks_for_another(line, majors):
-    assert f"^numpy==({majors}" in from_pip.recipe_for([line], "base", Path).request().dockerfile
+    assert plan_in(from_pip.recipe_for([line], "base", Path).request())["numpy_majors"][:3] == list(majors)
 
 
 def test_the_hosts_settings_are_read_as_pip_reads_them(home, monkeypatch):
@@ -110,9 +121,9 @@ def test_each_login_in_a_file_that_stays_becomes_a_variable_of_its_own(home):
     Path("c.txt").write_text("# password: one\n-i https://me:first@h\na==1 \\\n  --hash=sha256:0")
     Path("pyproject.toml").write_text('[project]\ndependencies = ["b @ https://me:second@h/b.whl"]')
     lines = ["-f https://${LAUNCH_PIP_CREDENTIALS_1}@h", "-c ./c.txt", "-e ./"]
-    request = from_pip.recipe_for(lines, "base", Path, lambda: {"LAUNCH_PIP_CREDENTIALS_1": "me:typed"}).request()
-    assert request.files["packages/files/c.txt"] == "\n-i https://${LAUNCH_PIP_CREDENTIALS_2}@h\na==1   --hash=sha256:0"
-    assert request.files["packages/requirements.txt"].endswith("b @ https://${LAUNCH_PIP_CREDENTIALS_3}@h/b.whl")
+    request = from_pip.recipe_for(lines, "base", Path, lambda: {"LAUNCH_PIP_CREDENTIALS_1": "me:typed"}).base.request()
+    assert request.files["packages/files/c.txt"] == "-i https://${LAUNCH_PIP_CREDENTIALS_2}@h\na==1   --hash=sha256:0"
+    assert plan_in(request)["lines"][-1] == "b @ https://${LAUNCH_PIP_CREDENTIALS_3}@h/b.whl"
     assert {"typed", "first", "second"} <= set(request.secrets)
 
 
@@ -143,8 +154,7 @@ def test_an_ignored_requirements_file_is_sent_only_if_the_project_reads_it(home)
 def test_a_clone_keeps_no_login(home):
     (home / "src/x/.git").mkdir(parents=True)
     (config := home / "src/x/.git/config").write_text("url = https://me:hunter2@host/x.git\n")
-    dockerfile = from_pip.recipe_for(["a"], "base", Path).request().dockerfile
-    subprocess.run(["sh", "-c", "for config" + dockerfile.partition("for config")[2]], check=True)
+    forget_logins([home])
     assert config.read_text() == "url = https://host/x.git\n"
 
 
@@ -163,3 +173,50 @@ def test_a_build_whose_cached_layer_vanishes_is_repeated(errors, is_built):
     runtime, log = SimpleNamespace(build=build, find_image=str), SimpleNamespace(say=print)
     with nullcontext() if is_built else pytest.raises(LaunchError):
         assert fetch.build(runtime, BuildRequest("ours", "FROM x", {}), log, str) == "ours"
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("Torch_Scatter>=2 ; python_version > '3'", "torch-scatter"),
+        ("torch-spline-conv --hash=sha256:0", "torch-spline-conv"),
+        ("https://h/whl/torch-2.4.0%2Bcu121/pyg_lib-0.4.0%2Bpt24cu121-cp311-cp311-linux_x86_64.whl", "pyg-lib"),
+        ("git+https://h/rusty1s/pytorch_sparse.git@0.6.18", "torch-sparse"),
+        ("-e /workspace/project/pytorch_cluster", "torch-cluster"),
+        ("-e /workspace/project/pytorch_cluster/examples", ""),
+        ("git+https://h/a/torch-scatter-tools.git", ""),
+        ("other @ https://h/pytorch_scatter.zip", ""),
+        ("torch-sparse-solve", ""),
+        ("-f https://h/torch-scatter", ""),
+    ],
+)
+def test_an_extension_is_known_by_its_name_or_its_place(line, name):
+    assert extensions.named_in(line) == name
+
+
+@pytest.mark.parametrize(
+    ("cards", "listed"),
+    [
+        (["8.9", "8.6"], "8.6+PTX"),
+        (["7.5", "12.0"], "7.0;9.0+PTX"),
+        ([], "7.0;8.0;8.6;9.0+PTX"),
+        (["3.7", "8.0"], "8.0+PTX"),
+    ],
+)
+def test_each_card_gets_the_newest_architecture_of_torchs_that_it_runs(cards, listed):
+    assert extensions.architectures(cards, "sm_70 sm_80 sm_86 sm_90 sm_90a compute_90") == listed
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "line", "page", "tag"),
+    [
+        ("2.4.1+cu121", "12.1", "pyg-lib", "torch-2.4.0+cu121.html", "0.4.0"),
+        ("2.13.0", "", "pyg-lib", "torch-2.13.0+cpu.html", "0.8.0"),
+        ("2.1.0a0+32f93b1", "12.3", "pyg-lib==0.3.1", None, "0.3.1"),
+        ("2.9.0.dev20250701+cu128", "12.8", "pyg-lib", None, "0.6.0"),
+    ],
+)
+def test_the_wheel_and_the_source_are_those_for_the_images_torch(version, cuda, line, page, tag):
+    *_, wheel, source = extensions.ways("pyg-lib", [line], [], extensions.Torch(version, cuda, ""))
+    assert (None if wheel.obstacle else wheel.options[1].rpartition("/")[2]) == page
+    assert source.lines[-1].endswith(f"pyg-lib.git@{tag}")

@@ -90,7 +90,7 @@ def _image(admission: Admission, record: Record, runtime: Runtime) -> tuple[str,
     if found is None:
         steps.append(f"a run would first {'build' if admission.builds_image else 'fetch'} {name}")
     if record.job.pip:
-        if found and runtime.find_image(layer := pip_recipe(record, found).name):
+        if found and runtime.find_image(layer := pip_recipe(record, found, admission.host).name):
             return layer, steps
         steps.append("a run would first install the `pip` packages, and use that image")
     return name, steps

@@ -6,7 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from launcher.errors import Exit, LaunchError, logger
+from launcher.job import dockerfile
 from launcher.plan.fallback import CPU_IMAGE
 from launcher.runs.log import LogWriter, Stream
 from launcher.runtime.errors import UNRECOGNISED, engine_error
@@ -34,11 +37,16 @@ def obtain(runtime: Runtime, name: str, log: LogWriter) -> LocalImage:
 
 
 def build(
-    runtime: Runtime, request: BuildRequest, log: LogWriter, hint: Callable[[str], str], shown: str = "Step "
+    runtime: Runtime,
+    request: BuildRequest,
+    log: LogWriter,
+    hint: Callable[[str], str],
+    shown: str | tuple[str, ...] = "Step ",
 ) -> LocalImage:
     """Build an image. `hint` gets the output of a step that fails. Lines that start with `shown` stay on the screen."""
     last_lines: deque[str] = deque(maxlen=_BUILD_LINES_FOR_HINT)
     progress = _Progress(log)
+    request = replace(request, dockerfile=dockerfile.without_gpus(request.dockerfile))
     try:
         for line in (_masked(line, request.secrets) for line in _build_output(runtime, request)):
             logger.debug("build: %s", line[:500])

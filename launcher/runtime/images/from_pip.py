@@ -1,15 +1,17 @@
-"""The image that adds a job's `pip` packages to its base.
+"""The images that add a job's `pip` packages to its base.
 
-Packages from an index come first, so the engine's cache keeps them when only the job's own projects change. Those
-are installed from where the code is mounted later, so an editable one then runs the code as it is. That happens
-in a temporary stage, of which the image takes only what pip has installed.
+Packages from an index get an image of their own, which stays when only the job's own projects change. Those are
+installed from where the code is mounted later, so an editable one then runs the code as it is. That happens in a
+temporary stage, of which the image takes only what pip has installed.
 """
 
+import json
 import os
 import posixpath
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,48 +22,35 @@ from launcher.job import PROJECT_DIR, dockerignore, requirements
 from launcher.job.dockerignore import Ignored
 from launcher.job.requirements import LocalLine
 from launcher.project.git import ignored_by_git
-from launcher.runtime.images import files, pip_failures, pip_settings
-from launcher.runtime.images.recipe import Recipe, image_name
+from launcher.runtime.images import files, installer, pip_failures, pip_settings
+from launcher.runtime.images.installer.pip_tool import options_in
+from launcher.runtime.images.recipe import Addition, Recipe, image_name
 from launcher.runtime.interface import BuildRequest
 from launcher.runtime.labels import TEMPORARY_STAGE
 
 _WORK_DIR = "/tmp/pyg-launch"
 _EXPORT = Path(__file__).with_name("export_installed.py")
-# pip would replace NVIDIA's builds of these with PyPI's to satisfy some other package.
-_PINNED = "torch|torch[-_](geometric|scatter|sparse|cluster|spline[-_]conv)|torchvision|pyg[-_]lib|triton"
-_INSTALL = "python -m pip install --no-cache-dir --constraint pinned.txt"
-# pip keeps the clone of an editable URL, in the working folder or in a virtual environment.
-_FORGET_LOGINS = (
-    "for config in src/*/.git/config \"$(python -c 'import sys; print(sys.prefix)')\"/src/*/.git/config; "
-    'do test ! -f "$config" || sed -i -E \'s#(https?://)[^/ ]*@#\\1#\' "$config"; done'
-)
-# What is compiled against one major version of NumPy, as torch is, fails with another.
+_INSTALLER = "launch_installer"
+_INSTALL = f"python -B -m {_INSTALLER}"
 _PACKAGES = f"""\
+FROM {{base}}
 USER root
 COPY packages {_WORK_DIR}/
-RUN cd {_WORK_DIR} && {pip_settings.APPLY} && python -m pip list --format=freeze > all.txt \\
- && (grep -iE '^({_PINNED})==' all.txt || true) > pinned.txt \\
- && sed -nE 's/^numpy==(NUMPY_MAJORS)[.].*/numpy==\\1.*/p' all.txt >> pinned.txt \\
- && {_INSTALL} --requirement requirements.txt && {_FORGET_LOGINS}
+RUN cd {_WORK_DIR} && {{settings}} && {_INSTALL} packages
 """
-# The image's own build tools come first: they need no index, and an extension's setup.py imports the image's torch.
-# PEP 517 keeps the metadata out of the project's folder, which the mount hides. The copy has no .git to tell a version.
 _PROJECTS = f"""\
-FROM packages AS projects
-LABEL {TEMPORARY_STAGE}=IMAGE_NAME
+FROM {{base}} AS projects
+LABEL {TEMPORARY_STAGE}={{name}}
 COPY project {PROJECT_DIR}/
-COPY projects.txt {_EXPORT.name} {_WORK_DIR}/
-RUN cd {_WORK_DIR} && {pip_settings.APPLY} && export SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0 PIP_USE_PEP517=1 \\
- && python {_EXPORT.name} before \\
- && ({_INSTALL} --no-build-isolation --check-build-dependencies --requirement projects.txt 2>&1 && touch done) \\
-  | tee first.log && test -e done || {_INSTALL} --requirement projects.txt \\
- || (echo "Before that, with the build tools of the image:"; tail -n 14 first.log; false) \\
- && {_FORGET_LOGINS} && python {_EXPORT.name} after
-FROM packages
+COPY projects {_WORK_DIR}/
+RUN cd {_WORK_DIR} && {{settings}} && python {_EXPORT.name} before && {_INSTALL} projects && python {_EXPORT.name} after
+FROM {{base}}
 COPY --from=projects {_WORK_DIR}/removed {_WORK_DIR}/
 RUN xargs -0 rm -rf < {_WORK_DIR}/removed
 COPY --from=projects {_WORK_DIR}/installed/ /
 """
+_REPOSITORY = "pyg-launch-pip"
+_SHOWN = ("Successfully installed", "Extension ")
 _NEVER_SENT = ("**/.*", "**/__pycache__", "**/*.egg-info", "build", "dist", "venv", "wandb")
 _METADATA = ("pyproject.toml", "setup.py", "setup.cfg")
 _REQUIREMENTS_FILES = ("*requirements*", "requirements/*")
@@ -96,13 +85,15 @@ def recipe_for(
     locate: Callable[[str], Path],
     variables: Callable[[], Mapping[str, str]] = dict,
     secret_files: Collection[Path] = (),
+    capabilities: Sequence[str] = (),
 ) -> Recipe:
     """Return the recipe for these lines on that base. `locate` gives the place of a path that counts from the code.
 
     `variables` gives the secrets that the lines refer to. Neither they nor the `secret_files` stay in the image.
+    Extensions are compiled for cards of these compute `capabilities`, like 8.6.
     """
-    plain, projects, sent, logins = [], [], dict[str, str | Path](), _Logins(lines)
-    for line in filter(None, map(requirements.without_comment, lines)):
+    plain, projects, sent, logins = [], [], _installer(), _Logins(lines)
+    for line in requirements.logical_lines(lines):
         local = requirements.local_line(line)
         if local is None or not local.path.startswith("./"):
             plain.append(line)
@@ -115,29 +106,48 @@ def recipe_for(
                 found = {".": "\n".join(logins.take_from(_constraints(locate(local.path))))}
             sent |= _prefixed("packages/files", local.path, found)
     # Of several projects, one may depend on another, which no index has.
-    early = logins.take_from(_dependencies(locate(projects[0].path))) if len(projects) == 1 else ()
-    sent["packages/requirements.txt"] = "\n".join([*plain, *early])
-    if projects:
-        sent["projects.txt"] = "\n".join([*plain, *(_line(project, PROJECT_DIR) for project in projects)])
-        sent[_EXPORT.name] = _EXPORT.read_text()
-    packages = _PACKAGES.replace("NUMPY_MAJORS", "|".join(_numpy_majors([*plain, *early])) or "none")
-    dockerfile = f"FROM {base_id} AS packages\n{packages}{_PROJECTS if projects else ''}"
+    early = [*plain, *(logins.take_from(_dependencies(locate(projects[0].path))) if len(projects) == 1 else ())]
+    facts = {"base_id": base_id, "capabilities": capabilities, "numpy_majors": list(_numpy_majors(early))}
 
-    def with_projects(files_of: Callable[[LocalLine, Path], dict[str, str | Path]]) -> dict[str, str | Path]:
-        found = (_prefixed("project", each.path, files_of(each, locate(each.path))) for each in projects)
-        return sent | files.without({name: source for part in found for name, source in part.items()}, secret_files)
-
-    name = image_name("pyg-launch-pip", files.fingerprint([dockerfile], with_projects(_what_counts)))
-
-    def request() -> BuildRequest:
-        own, host, chosen = {**variables(), **logins.variables}, pip_settings.read(), with_projects(_sources)
-        chosen[f"packages/{pip_settings.CERTIFICATES}"] = host.certificates
+    def request(name: str, dockerfile: str, base: str, chosen: dict[str, str | Path], folder: str) -> BuildRequest:
+        own, host = {**variables(), **logins.variables}, pip_settings.read()
         passwords = (*own.values(), *(each.partition(":")[2] for each in own.values()), *host.passwords())
-        secrets = tuple(each for each in passwords if len(each) >= _SHORTEST_MASKED)
-        args = pip_settings.as_build_args({**host.variables, **own})
-        return BuildRequest(name, dockerfile.replace("IMAGE_NAME", name), chosen, args, secrets)
+        return BuildRequest(
+            name,
+            dockerfile.format(base=base, name=name, settings=pip_settings.APPLY),
+            {**chosen, f"{folder}/{pip_settings.CERTIFICATES}": host.certificates},
+            pip_settings.as_build_args({**host.variables, **own}),
+            tuple(each for each in passwords if len(each) >= _SHORTEST_MASKED),
+        )
 
-    return Recipe(name, request, "installing the job's packages", pip_failures.hint_for, "Successfully installed")
+    family = files.fingerprint([base_id, _PACKAGES, pip_settings.APPLY, *options_in(early)], sent)
+    plan = json.dumps({**facts, "lines": early})
+    name = image_name(_REPOSITORY, files.fingerprint([family, plan], {}))
+    request_on = partial(request, name, _PACKAGES, chosen={**sent, "packages/plan.json": plan}, folder="packages")
+    addition = Addition(family, frozenset(files.fingerprint([line], {}) for line in early), request_on)
+    doing = "installing the job's packages"
+    packages = Recipe(name, partial(request_on, base_id), doing, pip_failures.hint_for, _SHOWN, addition=addition)
+    if not projects:
+        return packages
+
+    def project_files(files_of: Callable[[LocalLine, Path], dict[str, str | Path]]) -> dict[str, str | Path]:
+        found = (_prefixed("project", each.path, files_of(each, locate(each.path))) for each in projects)
+        return {
+            **files.without({name: source for part in found for name, source in part.items()}, secret_files),
+            "projects/plan.json": json.dumps({**facts, "lines": [*plain, *(_line(p, PROJECT_DIR) for p in projects)]}),
+            f"projects/{_EXPORT.name}": _EXPORT.read_text(),
+        }
+
+    def whole() -> BuildRequest:
+        return request(name, _PROJECTS, packages.name, project_files(_sources), "projects")
+
+    name = image_name(_REPOSITORY, files.fingerprint([packages.name, _PROJECTS], project_files(_what_counts)))
+    return Recipe(name, whole, "installing the job's project", pip_failures.hint_for, _SHOWN, base=packages)
+
+
+def _installer() -> dict[str, str | Path]:
+    sources = Path(installer.__file__).parent.glob("*.py")
+    return {f"packages/{_INSTALLER}/{file.name}": file.read_text() for file in sources}
 
 
 def _numpy_majors(lines: Sequence[str]) -> Iterator[str]:
@@ -159,7 +169,7 @@ def _constraints(file: Path) -> Iterator[str]:
         text = document.read_text(file, _MAX_CONSTRAINTS_BYTES)
     except DocumentError as error:
         raise LaunchError(Exit.JOB_FILE, "job_file", f"pip: {error}", error.hint) from None
-    return map(requirements.without_comment, re.sub(r"(?m)^([^#\n]*)\\\r?\n", r"\1", text).splitlines())
+    return requirements.logical_lines(text.splitlines())
 
 
 def _line(local: LocalLine, folder: str) -> str:

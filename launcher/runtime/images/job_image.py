@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from launcher.errors import Exit, LaunchError
+from launcher.host import Host
 from launcher.job import Job, env_file, requirements
 from launcher.job.requirements import CREDENTIALS_VARIABLE
 from launcher.runs.record import Record
@@ -21,11 +22,12 @@ def dockerfile_recipe(run: Record, image_id: Callable[[str], str]) -> Recipe:
     return from_dockerfile.recipe_for(run.job.build, lambda path: str(_in_code(run, path)), image_id, _env_files(run))
 
 
-def pip_recipe(run: Record, base: LocalImage) -> Recipe:
-    """Return the recipe of a job's `pip` packages."""
+def pip_recipe(run: Record, base: LocalImage, host: Host) -> Recipe:
+    """Return the recipe of a job's `pip` packages. Extensions are compiled for all of the host's cards."""
     lines, typed = requirements.split_credentials(run.job.pip)
     variables = partial(_pip_variables, run.job, lines, typed)
-    return from_pip.recipe_for(lines, base.id, partial(_in_code, run), variables, _env_files(run))
+    capabilities = sorted({"{}.{}".format(*gpu.capability) for gpu in host.gpus if gpu.capability})
+    return from_pip.recipe_for(lines, base.id, partial(_in_code, run), variables, _env_files(run), capabilities)
 
 
 def _env_files(run: Record) -> list[Path]:

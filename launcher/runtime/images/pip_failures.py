@@ -6,21 +6,54 @@ _UNKNOWN = "pip's own words are above, and `launch show --verbose` has all of th
 
 _HINTS = (
     (r"No space left on device", "The engine's disk is full. `launch clean --images` frees some of it."),
+    (
+        r"No (\S+) works with torch.*\n  the file or URL that is named: (?!the image has no)",
+        "Write just {0} in its place, and launch finds or compiles the one for the image's torch.",
+    ),
+    (
+        r"No (\S+) works with torch(?:.*\n)*?  PyG's wheel: the server cannot be reached",
+        "Let this host reach data.pyg.org, as with HTTPS_PROXY, or put the wheel of {0} into a folder of the project "
+        "and add `-f FOLDER` to `pip`.",
+    ),
+    (
+        r"No (\S+) works with torch(?:.*\n)*?  .*: the image has no (.*)",
+        "To compile {0}, choose an image that has {1}, such as NGC's or a `-devel` one, or add that with "
+        "`image: {{build: .}}`. Or choose a torch and a version that https://data.pyg.org/whl/ has a wheel for.",
+    ),
+    (
+        r"No (\S+) works with torch",
+        "Ask for a version of {0} that supports this torch, or choose an image with a torch that "
+        "https://data.pyg.org/whl/ has a wheel for.",
+    ),
+    (r"(\S+) needs a torch that can be imported", "Choose an image with torch, or add torch to `pip`."),
     (r"No module named pip\b|python: (?:command )?not found", "The image has no `python` with pip. Choose another."),
     (
         r"externally-managed-environment",
         "The image's Python takes no packages from pip. Choose an image with a Python of its own.",
     ),
     (
-        r"The user requested \(constraint\) numpy",
+        r"The user requested \(constraint\) numpy==[0-9]+\.\*",
         "A package needs another major version of NumPy than the image's, which would break the image's torch. "
         "Ask for an older version of that package, or choose a newer image. To change NumPy all the same, "
         "add it to `pip`, like 'numpy>=2'.",
     ),
     (
-        r"The user requested \(constraint\) ((?:torch|pyg|triton)[\w-]*)",
+        r"The user requested \(constraint\) (torch-(?:scatter|sparse|cluster|spline-conv)|pyg-lib)",
+        "A package needs another {0} than the one that was chosen. Add {0} to `pip` with a version that suits all.",
+    ),
+    (
+        r"The user requested \(constraint\) (torch|torch-geometric|torchvision|triton)==",
         "A package needs another {0} than the image's, which cannot be replaced. "
         "Ask for another version of that package, or choose another image.",
+    ),
+    (
+        r"The user requested \(constraint\) (\S+)",
+        "A package does not fit {0}, which a file of -c or the image's PIP_CONSTRAINT demands. Ask for a version "
+        "that fits, or change that constraint: the image's with `image: {{build: .}}`.",
+    ),
+    (
+        r"OSError: \[Errno 2\] No such file or directory: '(/[^']+)'",
+        "The image has no {0}. If `pip freeze` wrote that line, write it as NAME==VERSION.",
     ),
     (
         r"ResolutionImpossible|have conflicting dependencies",
