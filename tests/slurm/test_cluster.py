@@ -288,7 +288,9 @@ def test_records_are_true_after_the_controller_has_forgotten_the_jobs(login):
     second = login.detach("job.yaml", "--after", first["id"])
     wait_until_up(killed)
     listed = login.cluster.run("ps", "-u", str(slurm.USER), "-ww", "-o", "pid=,args=").splitlines()
-    (batch,) = [line for line in listed if line.endswith(f"launcher.slurm run {login.home}/state {killed['id']}")]
+    (batch,) = [
+        line for line in listed if line.endswith(f"launcher.backends.slurm run {login.home}/state {killed['id']}")
+    ]
     os.kill(int(batch.split()[0]), signal.SIGKILL)
     login.cluster.forget_ended_jobs()
 

@@ -129,7 +129,8 @@ def test_a_key_that_cannot_be_honoured_is_refused_by_name(preview, job, key):
 
 
 def test_the_back_end_loads_neither_the_docker_sdk_nor_nvml():
-    code = "import sys, launcher.api.submit, launcher.slurm.__main__; print({'docker', 'pynvml'} & set(sys.modules))"
+    modules = "launcher.api.submit, launcher.backends.slurm.__main__"
+    code = f"import sys, {modules}; print({{'docker', 'pynvml'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from launcher.backends.slurm import messages
+from launcher.backends.slurm import step_output
 from launcher.backends.slurm.attempts import refuse_if_not_started
 from launcher.backends.slurm.steps import StepResult, StepRunner
 from launcher.diagnosis import Evidence, diagnose
@@ -40,7 +40,7 @@ each_release = pytest.mark.parametrize("stepd", STEPD.values(), ids=STEPD)
     ],
 )
 def test_the_first_failure_gives_the_exit_code(stderr, code):
-    assert messages.first_failure(stderr) == code
+    assert step_output.first_failure(stderr) == code
 
 
 def test_a_line_of_srun_that_arrives_in_two_pieces_is_read_whole(tmp_path, monkeypatch):
@@ -68,7 +68,7 @@ def test_a_line_of_srun_that_arrives_in_two_pieces_is_read_whole(tmp_path, monke
     ids=["22.05", "from 23.02"],
 )
 def test_a_kill_for_lack_of_ram_is_recognised(stepd, said):
-    assert messages.ran_out_of_memory(f"Epoch 3\n{stepd}{said}\n")
+    assert step_output.ran_out_of_memory(f"Epoch 3\n{stepd}{said}\n")
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_kill_for_lack_of_ram_is_recognised(stepd, said):
     [("srun: error: n1: tasks 0-1: Out Of Memory\n", True), ("RuntimeError: CUDA: Out Of Memory\n", False)],
 )
 def test_only_srun_is_believed_about_a_lack_of_ram(output, expected):
-    assert messages.ran_out_of_memory(output) is expected
+    assert step_output.ran_out_of_memory(output) is expected
 
 
 # Slurm: src/common/spank.c and src/slurmd/slurmstepd/task.c
@@ -129,7 +129,7 @@ def test_a_container_that_pyxis_did_not_start_is_the_clusters_failure_with_its_r
     ],
 )
 def test_other_failures_to_start_are_quoted(prefix, said, code):
-    assert messages.why_not_started(f"a prolog's line\n{prefix}{said}\n", code) == said
+    assert step_output.why_not_started(f"a prolog's line\n{prefix}{said}\n", code) == said
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_other_failures_to_start_are_quoted(prefix, said, code):
     ],
 )
 def test_a_job_that_ran_keeps_its_own_result(output, code):
-    assert messages.why_not_started(output, code) is None
+    assert step_output.why_not_started(output, code) is None
 
 
 @each_release

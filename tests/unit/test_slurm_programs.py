@@ -9,7 +9,7 @@ import pytest
 import launcher
 from launcher.backends.slurm import cluster, images
 from launcher.backends.slurm.images import ImageContents, ImageFile
-from launcher.backends.slurm.request import Rendezvous, plan_for, request_for
+from launcher.backends.slurm.srun import Rendezvous, plan_for, request_for
 from launcher.runs.record import Record
 from launcher.settings.load import load_settings
 

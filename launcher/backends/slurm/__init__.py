@@ -2,5 +2,5 @@
 
 On the login node, `submit` writes the job's description into a spool folder and hands a script to sbatch. On the
 allocation, `batch` runs the job and leaves its records in that folder. `tracking` brings those, and what the
-controller still knows, into the history.
+controller still knows, into the history. Scripts in a cluster's queue name this package and `task.py` by their paths.
 """

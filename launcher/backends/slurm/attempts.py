@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import structs
 
-from launcher.backends.slurm import images, messages, nodes, script
+from launcher.backends.slurm import images, nodes, script, step_output
 from launcher.backends.slurm.nodes import NodeReport
-from launcher.backends.slurm.request import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.spool import BatchJob
+from launcher.backends.slurm.srun import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.steps import StepResult, StepRunner
 from launcher.diagnosis import Evidence, describe_observed, diagnose, find_failure
 from launcher.errors import Exit, LaunchError, suppress_and_log
@@ -94,7 +94,7 @@ class SlurmAttempts:
         evidence = Evidence(
             output=result.output,
             exit_code=result.code,
-            oom_killed=messages.ran_out_of_memory(result.output),
+            oom_killed=step_output.ran_out_of_memory(result.output),
             gpus=tuple(replace(gpu, free_mib=None) for gpu in found[0].host.gpus),  # Read before the job began.
             job=self.record.job,
             ram_mib=self.record.job.ram_mib,
@@ -184,8 +184,8 @@ class SlurmAttempts:
 
 def refuse_if_not_started(result: StepResult, plan: Plan) -> None:
     """Raise if a step's output shows that its container never started, or if its command was not run."""
-    if reason := messages.why_not_started(result.output, result.code):
+    if reason := step_output.why_not_started(result.output, result.code):
         hint = "Check slurm.runtime, and that every node sees the image, the code and the mounts."
         raise LaunchError(Exit.UNAVAILABLE, "cluster", f"the container did not start: {reason}", hint)
-    if not result.code or messages.first_failure(result.output):
+    if not result.code or step_output.first_failure(result.output):
         check_started(plan)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from launcher.backends.interface import Watch
-from launcher.backends.slurm import steering, submit, tie
+from launcher.backends.slurm import changes, submit, tie
 from launcher.backends.slurm.tracking import Tracker
 from launcher.backends.watch import LinkWatch
 from launcher.runs.record import Record, StopReason
@@ -41,7 +41,7 @@ class SlurmBackend:
 
     def change(self, record: Record, settings: Settings, change: Request) -> None:
         """Have `scontrol` hold, release or update what waits."""
-        steering.carry_out(change, record, settings)
+        changes.carry_out(change, record, settings)
         self._tracker.reconcile(record, settings, ask_now=True)
 
     def watch(self, record: Record, settings: Settings) -> Watch:

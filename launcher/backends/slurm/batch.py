@@ -1,17 +1,15 @@
 """The processes that a batch script starts on the allocation: one sets a job up, and one runs each run."""
 
 import os
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from launcher.backends.slurm import images
 from launcher.backends.slurm.attempts import SlurmAttempts, refuse_if_not_started
-from launcher.backends.slurm.request import Rendezvous, on_one_cpu_node, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.spool import SETUP, SpoolDir
+from launcher.backends.slurm.srun import Rendezvous, on_one_cpu_node, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.steps import StepRunner, StoppedError
-from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import as_launch_error
 from launcher.job import Job
 from launcher.plan.cache import prepare_once
@@ -42,7 +40,7 @@ def run(spool: SpoolDir) -> int:
     attempts = SlurmAttempts(batch_job, steps, replace(record, slurm_id=steps.slurm_id))
 
     def work() -> None:
-        if error := overdue(batch_job, time.time()):
+        if error := batch_job.wait_error():
             raise error
         attempts.run()
 

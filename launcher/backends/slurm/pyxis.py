@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from launcher.backends.slurm import cluster, limits
+from launcher.backends.slurm import cluster, unsupported
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.job import Job
 
@@ -42,8 +42,8 @@ def check_mounted_paths(job: Job, paths: Iterable[str]) -> None:
     for path in paths:
         if odd := re.search(r"[$`]", path):
             why = f"pyxis cannot mount {path}, for the {odd[0]!r} in it"
-            raise limits.refusal(job, "mounts", why, "Rename that folder.")
+            raise unsupported.refusal(job, "mounts", why, "Rename that folder.")
         # pyxis prints no version. The release that escapes spaces is also the first with this option.
         if re.search(r"[ \t]", path) and (known := options()) and "--container-unshare" not in known:
             why = f"pyxis before 0.24 cannot mount {path}, for the space in it"
-            raise limits.refusal(job, "mounts", why, "Rename that folder.")
+            raise unsupported.refusal(job, "mounts", why, "Rename that folder.")

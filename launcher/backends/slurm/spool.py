@@ -19,12 +19,13 @@ from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogWriter, Stream
 from launcher.runs.notify import notify
 from launcher.runs.paths import RunFolder, write_private
-from launcher.runs.record import STOP_EXIT_CODES, STOP_REASONS, Record, StopReason, decode_record
+from launcher.runs.record import STOP_EXIT_CODES, STOP_REASONS, Record, StopReason, decode_record, root_of
 from launcher.runs.requests import Request
 from launcher.runs.store import unreadable
 from launcher.runs.submission import Submission
 from launcher.runs.sweep import with_runs
 from launcher.runs.transitions import advance
+from launcher.units import format_duration
 
 ContainerTool = Literal["pyxis", "apptainer"]
 
@@ -62,6 +63,21 @@ class BatchJob:
         numbers = numbers or self.submission.runs
         return (with_runs(self.record, numbers).runs or ()) if numbers else (self.record,)
 
+    def wait_error(self) -> LaunchError | None:
+        """Return the error if --wait is up. It counts from the end of whatever had to go first, to the first start."""
+        wait, spool = self.submission.wait, self.spool
+        if wait is None or any(name.endswith(".running") for name in spool.names()):
+            return None
+        before = [replace(spool, id=root_of(other)).path / f"{other}.ended" for other in self.submission.after]
+        if self.with_setup:
+            before.append(spool.path / f"{SETUP}.ended")
+        if not all(file.exists() for file in before):
+            return None
+        if time.time() <= max([self.record.submitted_at, *(file.stat().st_mtime for file in before)]) + wait:
+            return None
+        message = f"Slurm did not start the job within {format_duration(wait)}"
+        return LaunchError(Exit.BUSY, "busy", message, "Try later, or allow more time with --wait.")
+
 
 def job_name(record: Record) -> str:
     """Return the name of all a job's Slurm jobs. Unlike Slurm's own ids, it is known beforehand and never reused."""
@@ -90,7 +106,7 @@ class SpoolDir:
 
     def command(self, role: str) -> list[str]:
         """Return the command that runs one of this job's processes."""
-        return [sys.executable, "-m", "launcher.slurm", role, self.state_dir, self.id]
+        return [sys.executable, "-m", "launcher.backends.slurm", role, self.state_dir, self.id]
 
     def log(self, run_id: str, limit_mib: int | None = None) -> LogWriter:
         """Return a writer for a run's log."""

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from launcher.backends.slurm import cluster, messages
+from launcher.backends.slurm import cluster, step_output
 from launcher.backends.slurm.spool import BatchJob
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.runs.log import Excerpt, Stream
@@ -117,7 +117,7 @@ class StepRunner:
                     if key.data is Stream.STDERR and not first_failure:
                         # A read may end in the middle of srun's line.
                         stderr = stderr.rpartition(b"\n")[2][-_LONGEST_MESSAGE_BYTES:] + data
-                        first_failure = messages.first_failure(stderr.decode(errors="replace"))
+                        first_failure = step_output.first_failure(stderr.decode(errors="replace"))
                 on_tick()
                 now = time.monotonic()
                 if told_at > now and (self._signalled or now >= deadline):

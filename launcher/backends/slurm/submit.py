@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from launcher.backends.slurm import cluster, images, limits, script, tracking
+from launcher.backends.slurm import cluster, images, script, tracking, unsupported
 from launcher.backends.slurm.images import ImageContents, ImageFile
-from launcher.backends.slurm.request import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.script import Script
 from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
+from launcher.backends.slurm.srun import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
 from launcher.host.folders import remove_tree
 from launcher.job.env_file import read_for_run
@@ -27,7 +27,7 @@ _NO_RUNTIME = "found neither pyxis nor Apptainer here"
 
 def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[str, str]) -> None:
     """Record a job and hand it to sbatch. `earlier` holds the jobs of `--after`. A refused job leaves nothing."""
-    limits.check(submission)
+    unsupported.check(submission)
     runtime = images.tool_for(submission.job)
     if not shutil.which("sbatch") or runtime is None:
         message = _NO_RUNTIME if shutil.which("sbatch") else "this machine has no sbatch"
@@ -81,7 +81,7 @@ def _enqueue(batch_job: BatchJob, record: Record, earlier: Sequence[Record], sec
 
 def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
     """Return the script that `submit` would hand to sbatch."""
-    limits.check(submission)
+    unsupported.check(submission)
     job, runtime = submission.job, images.tool_for(submission.job)
     batch_job = _batch_job(submission, draft_record(submission), runtime or "pyxis")
     images.require(_image(batch_job))
@@ -127,11 +127,13 @@ def _request(batch_job: BatchJob) -> SrunRequest:
 def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
     image = _image(batch_job)
     notes = [] if image.file.exists() else [f"Converts the image: {shlex.join(images.conversion(image, image.file))}"]
-    return script.for_setup(batch_job, after, notes + ["Runs `prepare`."] * bool(batch_job.record.job.prepare))
+    if batch_job.record.job.prepare:
+        notes.append("Runs `prepare`.")
+    return script.for_setup(batch_job, after, notes)
 
 
 def _main_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
-    which = " (for the first run; each has its own values)" * bool(batch_job.submission.runs)
+    which = " (for the first run; each has its own values)" if batch_job.submission.runs else ""
     intro = f"Checks each node against {batch_job.record.job.image}, then runs, logs and records this{which}:"
     return script.for_runs(batch_job, after, [intro, str(_request(batch_job))])
 

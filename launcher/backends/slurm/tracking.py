@@ -9,7 +9,6 @@ from dataclasses import replace
 from launcher.backends.slurm import cluster
 from launcher.backends.slurm.cluster import QueueEntry
 from launcher.backends.slurm.spool import SETUP, SpoolDir, job_name
-from launcher.backends.slurm.wait_limit import overdue
 from launcher.errors import LaunchError, folder_error, suppress_and_log
 from launcher.host.locks import file_lock
 from launcher.results.reader import with_metrics
@@ -118,37 +117,39 @@ class Tracker:
             with history_lock(spool):  # Its submission may be under way.
                 root = history.get(spool.id)
             if not self._controller.error:
-                self._end_abandoned(root, spool, settings)  # Without the lock, since `notify` may call `launch`.
+                self._end_runs_without_process(
+                    root, spool, settings
+                )  # Without the lock, since `notify` may call `launch`.
             with history_lock(spool):
                 root = history.get(spool.id)
                 before, entries = root.runs_or_self, self._controller.about(root)
                 # The last run's end moves the files of all, which their records then show.
                 is_over = root.active and not _open_runs(root, spool)
-                runs = [_as_it_stands(run, spool, entries) if run.active or is_over else run for run in before]
+                runs = [_current_record(run, spool, entries) if run.active or is_over else run for run in before]
                 changed = [run for run, old in zip(runs, before, strict=True) if run != old]
                 history.save([*changed, _sweep_of(root, runs, spool)] if root.runs and changed else changed)
         except OSError as error:
             raise folder_error(error) from None
 
-    def _end_abandoned(self, root: Record, spool: SpoolDir, settings: Settings) -> None:
+    def _end_runs_without_process(self, root: Record, spool: SpoolDir, settings: Settings) -> None:
         """End the runs that no process of ours will end."""
         batch_job = spool.batch_job()
         earlier = []
         for other in batch_job.submission.after if root.state == "queued" else ():
             with suppress_and_log(f"look up {other}, which `launch clean` may have removed", LaunchError):
                 earlier.append(self.current(other, settings))
-        if error := skip_error(earlier) or overdue(batch_job, time.time()):
+        if error := skip_error(earlier) or batch_job.wait_error():
             spool.end(*(advance(run, Failed(error)) for run in _open_runs(root, spool)))
             with suppress_and_log("take the job out of Slurm's queue", LaunchError):
                 cluster.scancel(f"--name={job_name(root)}")
-        elif self._abandoned_runs(root, spool):
+        elif self._runs_without_process(root, spool):
             self._controller.ask(if_older_than=0)  # The last answer may be older than the job.
             entries = self._controller.about(root)
-            runs = [] if self._controller.error else self._abandoned_runs(root, spool)
+            runs = [] if self._controller.error else self._runs_without_process(root, spool)
             latest = (with_metrics(spool.latest(run.id) or run) for run in runs)
-            spool.end(*(advance(run, *_why_abandoned(run, spool, entries)) for run in latest))
+            spool.end(*(advance(run, *_why_no_result(run, spool, entries)) for run in latest))
 
-    def _abandoned_runs(self, root: Record, spool: SpoolDir) -> list[Record]:
+    def _runs_without_process(self, root: Record, spool: SpoolDir) -> list[Record]:
         alive = {entry.id for entry in self._controller.about(root).values() if not entry.ended}
         # Without an id, its submitter was killed, and the job is known by its name alone.
         return [run for run in _open_runs(root, spool) if (run.slurm_id not in alive if run.slurm_id else not alive)]
@@ -159,7 +160,7 @@ def _open_runs(root: Record, spool: SpoolDir) -> list[Record]:
     return [run for run in root.runs_or_self if run.active and f"{run.id}.ended" not in names]
 
 
-def _why_abandoned(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> list[Event]:
+def _why_no_result(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> list[Event]:
     """Return the events that end a run whose Slurm job is over and has left no result."""
     slurm_id = run.slurm_id or ""
     entry = entries.get(slurm_id) or entries.get(slurm_id.partition("_")[0])  # Waiting tasks end as one.
@@ -175,7 +176,7 @@ def _why_abandoned(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry])
     return [Lost(f"{why}; it was cancelled as it waited, or nodes do not see {spool.state_dir}")]
 
 
-def _as_it_stands(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> Record:
+def _current_record(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]) -> Record:
     if latest := spool.latest(run.id):
         return replace(latest, slurm_id=latest.slurm_id or run.slurm_id)
     entry = entries.get(run.slurm_id or "")
@@ -197,7 +198,7 @@ def _sweep_of(root: Record, runs: Sequence[Record], spool: SpoolDir) -> Record:
     if sweep.phase is Phase.QUEUED:
         return replace(sweep, waiting_for=next(run.waiting_for for run in runs if run.phase is Phase.QUEUED))
     is_set_up = not spool.batch_job().with_setup or f"{SETUP}.ended" in spool.names()
-    if sweep.active and is_set_up:  # A log has one writer at a time.
+    if is_set_up:  # A log has one writer at a time.
         with closing(spool.log(root.id)) as log:
             log.say(count_states(runs), Stream.PROGRESS)
     return sweep

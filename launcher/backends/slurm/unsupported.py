@@ -10,7 +10,7 @@ from launcher.runs.submission import Submission
 
 
 @dataclass(frozen=True)
-class _Limit:
+class _Key:
     key: str
     asked: Callable[[Job], object]
     why: str
@@ -20,46 +20,46 @@ class _Limit:
 _SLURM_CHOOSES = "Slurm chooses the cards"
 _CONSTRAIN = "Choose nodes with slurm.partition or slurm.constraint."
 _AS_THE_NODE = "a container there shares the node's namespaces"
-_LIMITS = (
-    _Limit("gpus", lambda job: job.gpus.count == "all", "Slurm needs a number", "Give the GPUs of each node."),
-    _Limit("gpus.ids", lambda job: job.gpus.ids, _SLURM_CHOOSES, _CONSTRAIN),
-    _Limit("gpus.model", lambda job: job.gpus.model, _SLURM_CHOOSES, _CONSTRAIN),
-    _Limit("gpus.order", lambda job: job.gpus.order == "fastest", "the cards keep Slurm's order"),
-    _Limit("pip", lambda job: job.pip, "no layer can be built there", "Push an image like docker/Dockerfile."),
-    _Limit("image.build", lambda job: job.build, "no image can be built there", "Push it, and name it as `image`."),
-    _Limit("ports", lambda job: job.ports, _AS_THE_NODE, "Drop it, and reach the node with `ssh -J`."),
-    _Limit("preemptible", lambda job: job.preemptible, "the site decides that", "Choose its slurm.qos for such jobs."),
-    _Limit("idle_timeout", lambda job: job.idle_timeout, "nothing samples a job's activity there", "Use `timeout`."),
-    _Limit("priority", lambda job: job.priority > 0, "Slurm lets you only lower it", "Lower your other jobs'."),
-    _Limit("shm_size", lambda job: job.shm_size_mib, _AS_THE_NODE, "Drop it and `ipc`."),
-    _Limit("ipc", lambda job: job.ipc != "host", _AS_THE_NODE),
-    _Limit("network", lambda job: job.network not in (None, "host"), _AS_THE_NODE),
-    _Limit("cap_add", lambda job: job.cap_add, "a container there has only your own rights"),
-    _Limit("ulimits", lambda job: job.ulimits, "the site sets a job's limits", "Drop it; most sites lift memlock."),
-    _Limit("tmpfs", lambda job: job.tmpfs, "a container there mounts only folders", "Drop it, and use /dev/shm."),
-    _Limit(
+_KEYS = (
+    _Key("gpus", lambda job: job.gpus.count == "all", "Slurm needs a number", "Give the GPUs of each node."),
+    _Key("gpus.ids", lambda job: job.gpus.ids, _SLURM_CHOOSES, _CONSTRAIN),
+    _Key("gpus.model", lambda job: job.gpus.model, _SLURM_CHOOSES, _CONSTRAIN),
+    _Key("gpus.order", lambda job: job.gpus.order == "fastest", "the cards keep Slurm's order"),
+    _Key("pip", lambda job: job.pip, "no layer can be built there", "Push an image like docker/Dockerfile."),
+    _Key("image.build", lambda job: job.build, "no image can be built there", "Push it, and name it as `image`."),
+    _Key("ports", lambda job: job.ports, _AS_THE_NODE, "Drop it, and reach the node with `ssh -J`."),
+    _Key("preemptible", lambda job: job.preemptible, "the site decides that", "Choose its slurm.qos for such jobs."),
+    _Key("idle_timeout", lambda job: job.idle_timeout, "nothing samples a job's activity there", "Use `timeout`."),
+    _Key("priority", lambda job: job.priority > 0, "Slurm lets you only lower it", "Lower your other jobs'."),
+    _Key("shm_size", lambda job: job.shm_size_mib, _AS_THE_NODE, "Drop it and `ipc`."),
+    _Key("ipc", lambda job: job.ipc != "host", _AS_THE_NODE),
+    _Key("network", lambda job: job.network not in (None, "host"), _AS_THE_NODE),
+    _Key("cap_add", lambda job: job.cap_add, "a container there has only your own rights"),
+    _Key("ulimits", lambda job: job.ulimits, "the site sets a job's limits", "Drop it; most sites lift memlock."),
+    _Key("tmpfs", lambda job: job.tmpfs, "a container there mounts only folders", "Drop it, and use /dev/shm."),
+    _Key(
         "devices",
         lambda job: any(each.target != each.source or not {"r", "w"} <= set(each.permissions) for each in job.devices),
         "a device there keeps its path and its permissions",
         "Write only its path.",
     ),
-    _Limit("user", lambda job: job.user != "caller", "a container there runs as you"),
-    _Limit(
+    _Key("user", lambda job: job.user != "caller", "a container there runs as you"),
+    _Key(
         "slurm.tasks",
         lambda job: job.slurm.tasks == "per-gpu" and job.torchrun,
         "torchrun starts a process per GPU itself",
         "Drop per-gpu or torchrun.",
     ),
-    _Limit("slurm.tasks", lambda job: job.slurm.tasks == "per-gpu" and not job.gpus.count, "the job has no GPU"),
+    _Key("slurm.tasks", lambda job: job.slurm.tasks == "per-gpu" and not job.gpus.count, "the job has no GPU"),
 )
 
 
 def check(submission: Submission) -> None:
     """Raise for the first key or option that Slurm cannot honour."""
     job = submission.job
-    for limit in _LIMITS:
-        if limit.asked(job):
-            raise refusal(job, limit.key, limit.why, limit.instead)
+    for row in _KEYS:
+        if row.asked(job):
+            raise refusal(job, row.key, row.why, row.instead)
     for key in ("partition", "account", "qos", "constraint", "setup_partition"):
         # These stand in #SBATCH lines, which have quoting rules of their own.
         if odd := re.search(r"""[\s"'#\\]""", getattr(job.slurm, key) or ""):

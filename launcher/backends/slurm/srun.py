@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from launcher.backends.slurm import limits, pyxis, script
+from launcher.backends.slurm import pyxis, script, unsupported
 from launcher.backends.slurm.images import ImageContents, ImageFile
 from launcher.backends.slurm.spool import BatchJob
 from launcher.errors import Exit, LaunchError
@@ -19,7 +19,7 @@ from launcher.runs.record import Record
 from launcher.runs.secrets import secret_values
 from launcher.settings import Settings
 
-_TASK_PROGRAM = str(Path(__file__).parents[2] / "slurm/task.py")
+_TASK_PROGRAM = str(Path(__file__).with_name("task.py"))
 # Only the task itself knows its rank.
 _WITH_RANK = 'export RANK="$SLURM_PROCID" LOCAL_RANK="$SLURM_LOCALID"; exec "$@"'
 _WITH_USER_BIN = f'PATH="$PATH:{CACHE_DIR}/.local/bin"; '
@@ -108,7 +108,7 @@ class SrunRequest:
                 "--silent",
                 "run" if self.entrypoint and self.plan.job.entrypoint is None else "exec",
                 *isolation,
-                *["--nv"] * self.with_gpus,
+                *(["--nv"] if self.with_gpus else []),
             ],
             *([f"--bind={bind}"] for bind in self._binds()),
             [f"--pwd={self.plan.job.workdir}", str(self.image.file)],
@@ -121,8 +121,8 @@ class SrunRequest:
         for path in (path for mount in mounts for path in (mount.source, mount.target)):
             if odd := re.search(r'[,:"\\\n]', path):
                 why = f"{self.image.tool} cannot mount {path}, for the {odd[0]!r} in it"
-                raise limits.refusal(self.plan.job, "mounts", why, "Rename that folder.")
-        return [f"{mount.source}:{mount.target}" + ":ro" * mount.read_only for mount in mounts]
+                raise unsupported.refusal(self.plan.job, "mounts", why, "Rename that folder.")
+        return [f"{mount.source}:{mount.target}" + (":ro" if mount.read_only else "") for mount in mounts]
 
 
 def plan_for(run: Record, settings: Settings, image: ImageFile, peers: Rendezvous) -> Plan:
@@ -187,7 +187,9 @@ def variables_of_env_files(batch_job: BatchJob, image: ImageFile) -> dict[str, s
         raise LaunchError(Exit.JOB_FILE, "job_file", message, hint)
     values = found.values
     if name := next((name for name in values if re.fullmatch(_NOT_FROM_ENV_FILE[image.tool], name)), None):
-        raise limits.refusal(job, "env_file", f"{image.tool} cannot take {name} from a file", "Set it under `env`.")
+        raise unsupported.refusal(
+            job, "env_file", f"{image.tool} cannot take {name} from a file", "Set it under `env`."
+        )
     # A file that is also used on one machine often has these, with which the tasks would not find each other.
     return {
         k: v for k, v in values.items() if k not in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "LOCAL_WORLD_SIZE")

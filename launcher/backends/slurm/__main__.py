@@ -1,4 +1,4 @@
-"""`python -m launcher.slurm ROLE STATE_DIR ID` runs one of the processes of the Slurm back end."""
+"""`python -m launcher.backends.slurm ROLE STATE_DIR ID` runs one of the processes of the Slurm back end."""
 
 import logging
 import sys

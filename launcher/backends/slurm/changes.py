@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from launcher.backends.slurm import cluster, limits, script
+from launcher.backends.slurm import cluster, script, unsupported
 from launcher.backends.slurm.cluster import QueueEntry
 from launcher.backends.slurm.spool import SpoolDir
 from launcher.backends.slurm.tracking import history_lock
@@ -45,7 +45,7 @@ def _release(runs: Sequence[Record]) -> None:
 
 def _update(change: Request, target: Record, pending: Sequence[QueueEntry], spool: SpoolDir) -> None:
     job, history = change.updated(target.job), History(spool.state_dir)
-    limits.check(replace(spool.batch_job().submission, job=job))
+    unsupported.check(replace(spool.batch_job().submission, job=job))
     _refuse_new_shape(target, job)
     try:
         with history_lock(spool):
@@ -88,7 +88,7 @@ def _refuse_new_shape(target: Record, after: Job) -> None:
         ),
     }
     if key := next((key for key, differs in differences.items() if differs), None):
-        raise limits.refusal(
+        raise unsupported.refusal(
             after, f"this change of {key}", "the job's request is fixed by now", resubmit_hint(target.id)
         )
 

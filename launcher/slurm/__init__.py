@@ -1,1 +1,0 @@
-"""The programs that Slurm jobs run. Scripts in a cluster's queue name these paths, so they never move."""
