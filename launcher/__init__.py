@@ -11,69 +11,53 @@ import sys
 TYPE_CHECKING = False  # Importing typing would delay every launch.
 
 if TYPE_CHECKING:
-    from launcher.api.curves import curves
-    from launcher.api.draining import drain, undrain
-    from launcher.api.handle import Handle, find
-    from launcher.api.records import records, recover
-    from launcher.api.rerun import rerun
-    from launcher.api.results import results
-    from launcher.api.status import Status, status
-    from launcher.api.submit import dry_run, submit
-    from launcher.api.usage import Usage, usage
-    from launcher.errors import LaunchError
-    from launcher.job import Job
-    from launcher.job.load import load
-    from launcher.results.rows import Mean, Result
-    from launcher.runs.log import Stream
-    from launcher.runs.record import Record
-    from launcher.runs.submission import Preview
+    from launcher.api.curves import curves as curves
+    from launcher.api.handle import Handle as Handle
+    from launcher.api.handle import find as find
+    from launcher.api.host import drain as drain
+    from launcher.api.host import undrain as undrain
+    from launcher.api.host import usage as usage
+    from launcher.api.records import records as records
+    from launcher.api.records import recover as recover
+    from launcher.api.rerun import rerun as rerun
+    from launcher.api.results import results as results
+    from launcher.api.status import status as status
+    from launcher.api.submit import dry_run as dry_run
+    from launcher.api.submit import submit as submit
+    from launcher.backends.machine import Usage as Usage
+    from launcher.backends.status import Status as Status
+    from launcher.errors import LaunchError as LaunchError
+    from launcher.job import Job as Job
+    from launcher.job.load import load as load
+    from launcher.results.rows import Mean as Mean
+    from launcher.results.rows import Result as Result
+    from launcher.runs.log import Stream as Stream
+    from launcher.runs.record import Record as Record
+    from launcher.runs.submission import Preview as Preview
 
 __version__ = "0.3.0"
-__all__ = [
-    "Handle",
-    "Job",
-    "LaunchError",
-    "Mean",
-    "Preview",
-    "Record",
-    "Result",
-    "Status",
-    "Stream",
-    "Usage",
-    "curves",
-    "drain",
-    "dry_run",
-    "find",
-    "load",
-    "records",
-    "recover",
-    "rerun",
-    "results",
-    "status",
-    "submit",
-    "undrain",
-    "usage",
-]
 
 # Imported on first use: `launch --help` passes through here too.
 _MODULES = {
     "api.curves": ("curves",),
-    "api.draining": ("drain", "undrain"),
-    "api.usage": ("Usage", "usage"),
     "api.handle": ("Handle", "find"),
+    "api.host": ("drain", "undrain", "usage"),
     "api.records": ("records", "recover"),
     "api.rerun": ("rerun",),
     "api.results": ("results",),
-    "api.status": ("Status", "status"),
+    "api.status": ("status",),
     "api.submit": ("dry_run", "submit"),
+    "backends.machine": ("Usage",),
+    "backends.status": ("Status",),
     "errors": ("LaunchError",),
-    "results.rows": ("Mean", "Result"),
-    "runs.record": ("Record",),
-    "runs.log": ("Stream",),
-    "runs.submission": ("Preview",),
     "job": ("Job",),
     "job.load": ("load",),
+    "results.rows": ("Mean", "Result"),
+    "runs.log": ("Stream",),
+    "runs.record": ("Record",),
+    "runs.submission": ("Preview",),
 }
+__all__ = sorted(name for names in _MODULES.values() for name in names)
 
 
 class _Package(type(sys)):  # type: ignore[misc]

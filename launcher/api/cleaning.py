@@ -6,17 +6,17 @@ import shutil
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from launcher.api.records import stream_records
+from launcher.backends.machine import BuiltImage
+from launcher.backends.registry import get_machine
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.project.code import CodeStore
 from launcher.runs import pending
 from launcher.runs.paths import RunFolder, job_owning
 from launcher.runs.record import Record, root_of
 from launcher.runs.store import History
-from launcher.runtime.docker import DockerRuntime
-from launcher.runtime.images.store import BuiltImages
 from launcher.settings.load import load_settings
 
 BATCH_S = 2.0
@@ -42,15 +42,6 @@ class OldRuns:
     needs: Mapping[str, set[str]]
     """By job, the jobs that must stay if it stays."""
     listed_at: float
-
-
-@dataclass(frozen=True)
-class OldImage:
-    """An image that was built for the caller and can be removed. Its size includes that of its base."""
-
-    name: str
-    used_at: float
-    bytes: int
 
 
 def old_runs(age: float) -> OldRuns:
@@ -120,23 +111,23 @@ def remove(old: OldRuns, on_progress: Callable[[int], None] = lambda count: None
     return removed
 
 
-def old_images(age: float) -> list[OldImage]:
+def old_images(age: float) -> list[BuiltImage]:
     """Return the images that were built for the caller, and that no job has used for `age` seconds."""
-    runtime, cutoff = DockerRuntime(), time.time() - age
-    used_at = dict(BuiltImages(runtime, load_settings().state_dir).last_asked())
+    cutoff = time.time() - age
+    images = {image.name: image for image in get_machine().built_images(load_settings())}
     for record, _ in stream_records():
-        for name in used_at.keys() & record.built_images:
-            used_at[name] = max(used_at[name], math.inf if record.active else record.finished_at or 0)
-    found = ((name, at, runtime.find_image(name)) for name, at in used_at.items() if at <= cutoff)
-    return [OldImage(name, at, image.bytes) for name, at, image in found if image]
+        used_at = math.inf if record.active else record.finished_at or 0
+        for name in images.keys() & record.built_images:
+            images[name] = replace(images[name], used_at=max(images[name].used_at, used_at))
+    return [image for image in images.values() if image.used_at <= cutoff]
 
 
-def remove_images(images: Sequence[OldImage]) -> None:
+def remove_images(images: Sequence[BuiltImage]) -> None:
     """Remove these images. If the engine refuses one, the others still go, and its error is raised."""
-    built, failure = BuiltImages(DockerRuntime(), load_settings().state_dir), None
+    machine, settings, failure = get_machine(), load_settings(), None
     for image in images:
         try:
-            built.remove(image.name, unless_asked_after=image.used_at)
+            machine.remove_image(image, settings)
         except LaunchError as error:
             logger.warning("%s", error)
             failure = failure or LaunchError(
@@ -199,7 +190,7 @@ def _owners(paths: Iterable[str], state_dir: str) -> list[str]:
 def _mounted_jobs(state_dir: str) -> list[str]:
     """Return the jobs of whose folders a running container mounts something."""
     with suppress_and_log("see what running containers mount", LaunchError):
-        return _owners(DockerRuntime().mounted_paths(), state_dir)
+        return _owners(get_machine().mounted_paths(), state_dir)
     return []
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from launcher.api.changes import change_job
 from launcher.api.records import reconcile
-from launcher.api.steering import steer
 from launcher.backends.interface import Watch
 from launcher.backends.registry import get_backend
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
@@ -78,23 +78,23 @@ class Handle:
 
     def hold(self) -> Record:
         """Keep a waiting job from starting. It keeps its place, and lets others go first."""
-        return steer(self.id, self._settings, "hold")
+        return change_job(self.id, self._settings, "hold")
 
     def release(self) -> Record:
         """Let a held job wait on, in its old place."""
-        return steer(self.id, self._settings, "release")
+        return change_job(self.id, self._settings, "release")
 
     def update(self, *overrides: str) -> Record:
         """Change keys of a waiting job, each given as `KEY=VALUE`. It keeps its id and its place."""
-        return steer(self.id, self._settings, "update", overrides)
+        return change_job(self.id, self._settings, "update", overrides)
 
     def suspend(self) -> Record:
         """Move a running job's GPU memory to RAM, and pause it. If this raises, the job runs on."""
-        return steer(self.id, self._settings, "suspend")
+        return change_job(self.id, self._settings, "suspend")
 
     def resume(self) -> Record:
         """Let a suspended job go on. Return once it runs, or waits for its own GPUs."""
-        return steer(self.id, self._settings, "resume")
+        return change_job(self.id, self._settings, "resume")
 
     def interrupt(self, number: signal.Signals) -> None:
         """Cancel without waiting: SIGINT gives exit 130, SIGTERM 143, and SIGQUIT allows no grace."""

@@ -1,18 +1,24 @@
-"""Shells and notebooks: jobs whose command is ours, with a reservation like any other."""
+"""Shells and notebooks, which are jobs with a command of ours, and further processes in a job that runs."""
 
 import math
 import os
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from launcher.api.handle import Handle
 from launcher.api.submit import Options, submission_for, submit_to_backend
-from launcher.errors import Exit, LaunchError
+from launcher.backends.registry import get_backend
+from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.job.command import entrypoint_for_other_commands
+from launcher.runs.record import Record
 
-SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+if TYPE_CHECKING:
+    from launcher.runtime.interface import Process
+
+_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
 _TOKEN = "JUPYTER_TOKEN"
 
@@ -34,7 +40,7 @@ class Notebook:
 
 def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Handle:
     """Submit a shell, which takes the terminal over until it exits, and ends with this process."""
-    job = replace(_session(job, "shell", SHELL), stop_grace=0)  # An interactive shell ignores SIGTERM.
+    job = replace(_session(job, "shell", _SHELL), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
     options = options | {"tied": True, "on": "docker"}
     return submit_to_backend(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
@@ -56,6 +62,16 @@ def notebook(job: Job, port: int | None, idle: float | None, options: Options) -
     options = options | {"on": "docker"}
     handle = submit_to_backend(replace(submission_for(job, options, secrets), runs=()), secrets)
     return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={secrets[_TOKEN]}")
+
+
+def start_process(record: Record, command: Sequence[str], terminal: bool) -> "Process":
+    """Start a command, or without one a shell, in a running job's container. It ends with the job at the latest."""
+    if record.is_sweep:
+        running = ", ".join([run.id for run in record.runs_or_self if run.state == "running"][:8])
+        hint = f"Name one of its runs that is under way: {running}" if running else "None of its runs is under way."
+        raise usage_error(f"{record.name} ({record.id}) is a sweep", hint)
+    # Through `env`, a program that is missing gives 127 and a message on stderr, as in a shell.
+    return get_backend(record.backend).start_process(record, ("env", *command) if command else _SHELL, terminal)
 
 
 def _session(job: Job, kind: Literal["shell", "notebook"], command: tuple[str, ...]) -> Job:

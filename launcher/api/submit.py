@@ -17,7 +17,6 @@ from launcher.errors import Exit, LaunchError, folder_error, usage_error
 from launcher.host.folders import remove_tree
 from launcher.job import Job
 from launcher.job.load import check_again
-from launcher.placement.pool import with_time_limit
 from launcher.plan import with_defaults
 from launcher.runs import pending
 from launcher.runs.files.submitted import with_frozen_code
@@ -92,7 +91,7 @@ def submission_for(
         named = [history.get(other, with_runs=False) for other in recorded_after if history.count_records(other)]
     earlier = [resolve(other, history) for other in named]
     awaited = [other for each in earlier for other in each.awaited if other.backend == on or other.state != "succeeded"]
-    job, warnings = with_inputs(with_time_limit(job, settings) if on == "docker" else job, earlier)
+    job, warnings = with_inputs(get_backend(on).with_time_limit(job, settings), earlier)
     return Submission(
         id=new_id(),
         job=job,

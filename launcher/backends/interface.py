@@ -1,12 +1,16 @@
 """What the API needs of a back end. Each writes a run's log, and keeps its record in the history."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
+from launcher.job import Job
 from launcher.runs.record import Record, StopReason
 from launcher.runs.requests import Request
 from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
+
+if TYPE_CHECKING:
+    from launcher.runtime.interface import Process
 
 
 class Watch(Protocol):
@@ -31,6 +35,9 @@ class Watch(Protocol):
 class Backend(Protocol):
     """A place where jobs run."""
 
+    def with_time_limit(self, job: Job, settings: Settings) -> Job:
+        """Return the job with the site's longest time limit if it has none. Raise if it asks for more."""
+
     def prepare(self, submission: Submission) -> Preview:
         """Return the request that `submit` would make now. This is the dry run: it starts and records nothing."""
 
@@ -52,3 +59,6 @@ class Backend(Protocol):
 
     def watch(self, record: Record, settings: Settings) -> Watch:
         """Return a watch on a job that was submitted earlier."""
+
+    def start_process(self, record: Record, command: Sequence[str], terminal: bool) -> "Process":
+        """Start a command in the container of a job or a run. Raise unless that is running."""

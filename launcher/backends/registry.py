@@ -2,8 +2,12 @@
 
 from functools import cache
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from launcher.backends.interface import Backend
+
+if TYPE_CHECKING:
+    from launcher.backends.machine import Machine
 
 _BACKENDS = {
     "docker": ("launcher.backends.local.backend", "LocalBackend"),
@@ -17,3 +21,10 @@ def get_backend(name: str) -> Backend:
     module, class_name = _BACKENDS[name]
     backend: Backend = getattr(import_module(module), class_name)()
     return backend
+
+
+def get_machine() -> "Machine":
+    """Return this machine. Only this call loads the engine's client and pynvml."""
+    from launcher.backends.local.machine import LocalMachine
+
+    return LocalMachine()

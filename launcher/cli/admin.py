@@ -32,11 +32,11 @@ def drain(gpus: tuple[str, ...], reason: str, for_user: str | None, until: float
       launch drain --reason "driver update" --until 18:00
       launch drain 2 3 --for ann --until 3d
     """
-    from launcher.api import draining
+    from launcher.api import host
     from launcher.settings.load import load_settings
 
     before = load_settings().drains
-    drains = draining.drain(*gpus, reason=reason, for_user=for_user, until=until)
+    drains = host.drain(*gpus, reason=reason, for_user=for_user, until=until)
     for replaced in dict.fromkeys(str(each) for each in before if each not in drains and each.holds_at(time.time())):
         warn(f"this replaces the earlier drain ({replaced})")
     say(f"{_named(gpus)} {drains[-1]}\n  Jobs that run there go on; `launch status` shows them.")
@@ -56,9 +56,9 @@ def undrain(gpus: tuple[str, ...], as_json: bool) -> None:
     Example:
       launch undrain 2 3
     """
-    from launcher.api import draining
+    from launcher.api import host
 
-    drains = draining.undrain(*gpus)
+    drains = host.undrain(*gpus)
     say(f"{_named(gpus)} open to all jobs")
     _print(drains, as_json)
 
@@ -80,7 +80,7 @@ def usage(since: float, as_json: bool) -> None:
     Example:
       launch usage --since 7d
     """
-    from launcher.api.usage import usage
+    from launcher.api.host import usage
     from launcher.cli.describe import clock
 
     found = usage(since)

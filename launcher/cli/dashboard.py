@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from launcher.api.status import GpuStatus, QueuedJob, RunningJob, Status
+from launcher.backends.status import GpuStatus, QueuedJob, RunningJob, Status
 from launcher.cli.describe import brief_metrics
 from launcher.cli.output import printable
 from launcher.placement.capacity import describe_process

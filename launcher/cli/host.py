@@ -66,7 +66,7 @@ def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) 
       launch check 24.07
       launch check --driver 470.57.02 --gpu "Tesla T4"
     """
-    from launcher.api.check import verdict_for
+    from launcher.api.host import verdict_for
 
     if bool(driver) != bool(gpus):
         raise click.UsageError("to describe another host, give both --driver and --gpu")

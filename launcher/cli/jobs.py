@@ -90,7 +90,7 @@ def exec_(name: str, words: list[str], as_json: bool) -> int:
       launch exec sage -- nvidia-smi
     """
     from launcher.api.handle import find
-    from launcher.api.processes import start_process
+    from launcher.api.sessions import start_process
     from launcher.cli.relay import has_terminal, relay
     from launcher.cli.screen import Screen
 
@@ -116,7 +116,8 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, reason: str
       launch cancel --all
       launch cancel 87ef7611 --any-user --reason "driver update"
     """
-    from launcher.api.cancel import HostJob, all_to_cancel, await_cancel, find_to_cancel, request_cancel
+    from launcher.api.cancel import all_to_cancel, await_cancel, find_to_cancel, request_cancel
+    from launcher.backends.machine import HostJob
     from launcher.settings.model import MAX_REASON
     from launcher.timing import notice_if_slow
 

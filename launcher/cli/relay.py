@@ -7,11 +7,14 @@ import threading
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from launcher.cli.screen import Screen
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.runs.log import Stream
-from launcher.runtime.interface import Process
+
+if TYPE_CHECKING:
+    from launcher.runtime.interface import Process
 
 
 def has_terminal() -> bool:
@@ -19,14 +22,14 @@ def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1)
 
 
-def relay(process: Process, screen: Screen, terminal: bool) -> int:
+def relay(process: "Process", screen: Screen, terminal: bool) -> int:
     """Pass bytes both ways until the process exits, and return its exit code. Nothing is logged."""
     with _raw_terminal(process) if terminal else nullcontext():
         threading.Thread(target=_send_input, args=[process], daemon=True).start()
         return process.follow(lambda stream, data: screen.show(Stream(stream), data))
 
 
-def _send_input(process: Process) -> None:
+def _send_input(process: "Process") -> None:
     with suppress_and_log("pass on stdin", LaunchError, OSError):
         # Reading the terminal from the background would stop this whole process.
         while not (os.isatty(0) and _is_in_background()) and (data := os.read(0, 65536)):
@@ -42,7 +45,7 @@ def _is_in_background() -> bool:
 
 
 @contextmanager
-def _raw_terminal(process: Process) -> Iterator[None]:
+def _raw_terminal(process: "Process") -> Iterator[None]:
     def resize(*_: object) -> None:
         with suppress_and_log("resize the terminal", LaunchError, OSError):
             process.resize(*os.get_terminal_size(0))

@@ -3,8 +3,9 @@
 import signal
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from launcher.backends.interface import Watch
 from launcher.backends.local import request_files
@@ -14,6 +15,7 @@ from launcher.backends.local.supervisors import signal_supervisor, start_supervi
 from launcher.backends.local.takeover import Takeovers
 from launcher.backends.watch import LinkWatch
 from launcher.errors import Exit, LaunchError, folder_error, logger, suppress_and_log
+from launcher.job import Job
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason
 from launcher.runs.requests import Request
@@ -23,6 +25,9 @@ from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.settings import Settings
 from launcher.timing import notice_if_slow
+
+if TYPE_CHECKING:
+    from launcher.runtime.interface import Process
 
 _GIVE_UP_AFTER_S = 60.0
 _IMPORT_TIMEOUT_S = 0.2
@@ -34,6 +39,12 @@ class LocalBackend:
 
     def __init__(self) -> None:
         self._takeovers = Takeovers()
+
+    def with_time_limit(self, job: Job, settings: Settings) -> Job:
+        """Apply the site's `max_timeout`."""
+        from launcher.placement.pool import with_time_limit  # Following a job needs no tables of releases.
+
+        return with_time_limit(job, settings)
 
     def prepare(self, submission: Submission) -> Preview:
         """Return the request as a `docker run` line. It makes the empty folders that the line mounts."""
@@ -101,6 +112,12 @@ class LocalBackend:
                         Exit.UNAVAILABLE, "no_answer", message, "The request stands. See `launch doctor`."
                     )
                 time.sleep(0.02)
+
+    def start_process(self, record: Record, command: Sequence[str], terminal: bool) -> "Process":
+        """Start a command through the engine. It ends with the job at the latest."""
+        from launcher.backends.local.machine import start_process  # It loads the engine's client.
+
+        return start_process(record, command, terminal)
 
 
 def _tie_again(job_id: str, settings: Settings) -> socket.socket | None:

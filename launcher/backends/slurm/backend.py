@@ -1,16 +1,22 @@
 """The Slurm back end as commands see it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from launcher.backends.interface import Watch
 from launcher.backends.slurm import changes, submit, tie
 from launcher.backends.slurm.tracking import Tracker
 from launcher.backends.watch import LinkWatch
+from launcher.errors import usage_error
+from launcher.job import Job
 from launcher.runs.record import Record, StopReason
 from launcher.runs.requests import Request
 from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
+
+if TYPE_CHECKING:
+    from launcher.runtime.interface import Process
 
 
 class SlurmBackend:
@@ -18,6 +24,10 @@ class SlurmBackend:
 
     def __init__(self) -> None:
         self._tracker = Tracker()
+
+    def with_time_limit(self, job: Job, settings: Settings) -> Job:
+        """Return the job as it is: the cluster has limits of its own."""
+        return job
 
     def prepare(self, submission: Submission) -> Preview:
         """Return the batch script."""
@@ -47,6 +57,11 @@ class SlurmBackend:
     def watch(self, record: Record, settings: Settings) -> Watch:
         """Return a watch that polls."""
         return LinkWatch()
+
+    def start_process(self, record: Record, command: Sequence[str], terminal: bool) -> "Process":
+        """Refuse, and say how Slurm gives a shell."""
+        hint = f"`srun --overlap --jobid {record.slurm_id} --pty bash` gives a shell on its node."
+        raise usage_error("exec cannot be honoured on Slurm", hint)
 
     def _earlier(self, submission: Submission) -> list[Record]:
         return [self._tracker.current(other, submission.settings) for other in submission.after]

@@ -1,17 +1,34 @@
-"""Takes cards out of service, and puts them back."""
+"""The host as a whole: which images suit its GPUs, who has used them, and which are closed to new jobs."""
 
 import pwd
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from launcher.errors import usage_error
-from launcher.host.gpu_reader import GpuReader
+from launcher.backends.machine import Usage
+from launcher.backends.registry import get_machine
+from launcher.compat import Verdict, described_host, judge
+from launcher.errors import LaunchError, suppress_and_log, usage_error
+from launcher.host import Host
 from launcher.host.users import caller, user_name
 from launcher.placement.pool import by_names
 from launcher.settings.drains import change_drains
 from launcher.settings.load import load_settings
 from launcher.settings.model import ALL_GPUS, MAX_REASON, Drain
+
+
+def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:
+    """Judge an image on this host, or on one that is described by its driver and the names of its GPUs."""
+    machine, image_env = get_machine(), None
+    host = described_host(driver, gpus) if driver else machine.hardware()
+    with suppress_and_log("look at the image, so it is judged by its name", LaunchError):
+        image_env = machine.image_env(image)
+    return host, judge(image, image_env, host)
+
+
+def usage(since: float = 0.0) -> list[Usage]:
+    """Return the usage from that Unix time on, as each user's launchers have reported it. The largest is first."""
+    return sorted(get_machine().usage(since, load_settings()), key=lambda each: (-each.gpu_hours, each.user))
 
 
 def drain(*gpus: str | int, reason: str = "", for_user: str | None = None, until: float | None = None) -> list[Drain]:
@@ -24,10 +41,8 @@ def drain(*gpus: str | int, reason: str = "", for_user: str | None = None, until
         raise usage_error("the drain's end is in the past", "Give a later time, or a duration such as 2h.")
     if len(reason) > MAX_REASON:
         raise usage_error(f"the reason has {len(reason)} characters, and the limit is {MAX_REASON}", "Shorten it.")
-    reason, user = (
-        " ".join(reason.encode(errors="replace").decode().split()),
-        None if for_user is None else _user(for_user),
-    )
+    reason = " ".join(reason.encode(errors="replace").decode().split())
+    user = None if for_user is None else _user(for_user)
     new = [Drain(uuid, reason, user, until, caller()) for uuid in _uuids(gpus)]
     replaced = {each.gpu for each in new}
     return change_drains(load_settings().site_file, lambda old: [*(d for d in old if d.gpu not in replaced), *new])
@@ -41,7 +56,7 @@ def undrain(*gpus: str | int) -> list[Drain]:
         yield from (each for each in drains if each.gpu not in (ALL_GPUS, *uuids))
         if any(each.gpu == ALL_GPUS for each in drains):  # It goes on as a drain of each of the other cards.
             before = replace(settings, drains=tuple(drains))
-            for gpu in GpuReader().read().gpus:
+            for gpu in get_machine().hardware().gpus:
                 drain = before.drain_of(gpu.uuid, time.time())
                 if drain and drain.gpu == ALL_GPUS and gpu.uuid not in uuids:
                     yield replace(drain, gpu=gpu.uuid)
@@ -55,7 +70,7 @@ def _uuids(gpus: Sequence[str | int]) -> list[str]:
     if not names or ALL_GPUS in names:
         return [ALL_GPUS]
     try:
-        return [gpu.uuid for gpu in by_names(names, GpuReader().read())]
+        return [gpu.uuid for gpu in by_names(names, get_machine().hardware())]
     except ValueError as error:
         raise usage_error(f"there is no GPU {error}", "`launch status` shows the cards.") from None
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from launcher.api.status.model import GpuStatus, QueuedJob, RunningJob, Status
+from launcher.backends.status import GpuStatus, QueuedJob, RunningJob, Status
 from launcher.host import Gpu
 from launcher.host.users import caller
 from launcher.placement import Reservation

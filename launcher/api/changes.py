@@ -17,7 +17,7 @@ _RESTORE_TIMEOUT_S = 300.0
 _POLL_S = 0.05
 
 
-def steer(run_id: str, settings: Settings, action: Action, overrides: Sequence[str] = ()) -> Record:
+def change_job(run_id: str, settings: Settings, action: Action, overrides: Sequence[str] = ()) -> Record:
     """Carry out an action on a job, a sweep or a run, and return its record. `overrides` are those of an update."""
     record = reconcile(run_id, settings, with_runs=True)[0]
     change = Request(action, run_id)
@@ -30,11 +30,8 @@ def steer(run_id: str, settings: Settings, action: Action, overrides: Sequence[s
     with notice_if_slow(f"{record.name} ({run_id}) to be restored"):
         while True:
             record = reconcile(run_id, settings, with_runs=True)[0]
-            if (
-                action != "resume"
-                or not any(map(_is_being_restored, record.runs_or_self))
-                or time.monotonic() > give_up
-            ):
+            is_restoring = action == "resume" and any(map(_is_being_restored, record.runs_or_self))
+            if not is_restoring or time.monotonic() > give_up:
                 return record
             time.sleep(_POLL_S)
 
@@ -52,7 +49,6 @@ def _updated_job(record: Record, overrides: Sequence[str]) -> Job:
     # Imported here: following a job needs neither YAML nor the tables of releases.
     from launcher.job.keys import JOB
     from launcher.job.load import with_overrides
-    from launcher.placement.pool import with_time_limit
     from launcher.plan import with_defaults
 
     if not overrides or not all(isinstance(each, str) for each in overrides):
@@ -65,4 +61,4 @@ def _updated_job(record: Record, overrides: Sequence[str]) -> Job:
             raise usage_error(f"`{key}` cannot change once a job is submitted", hint)
     settings = load_settings()
     job = with_defaults(with_overrides(record.job, overrides), settings)
-    return with_time_limit(job, settings) if record.backend == "docker" and "timeout" in _keys_of(overrides) else job
+    return get_backend(record.backend).with_time_limit(job, settings) if "timeout" in _keys_of(overrides) else job

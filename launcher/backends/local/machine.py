@@ -1,0 +1,107 @@
+"""This machine as commands see it: its driver, its engine and its queue folder."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from launcher.backends.local.cancel import cancel_job, list_jobs
+from launcher.backends.local.status import host_status
+from launcher.backends.machine import BuiltImage, HostJob, Usage
+from launcher.backends.status import Status
+from launcher.errors import Exit, LaunchError
+from launcher.host import Host
+from launcher.host.gpu_reader import GpuReader
+from launcher.host.users import user_name
+from launcher.runs.record import Phase, Record
+from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.images.store import BuiltImages
+from launcher.runtime.interface import Process, Runtime
+from launcher.scheduling.allocator import Allocator, open_queue_dir
+from launcher.scheduling.usage import Amount
+from launcher.settings import Settings
+
+_HOUR_S = 3600
+
+
+class LocalMachine:
+    """Implements `Machine`. It connects on first use and stays connected, since NVML can take seconds to start."""
+
+    def __init__(self) -> None:
+        self._allocator: Allocator | None = None
+
+    @cached_property
+    def _engine(self) -> Runtime:
+        return DockerRuntime()
+
+    def hardware(self) -> Host:
+        """Ask NVML."""
+        return GpuReader().read()
+
+    def image_env(self, image: str) -> dict[str, str] | None:
+        """Ask the engine."""
+        found = self._engine.find_image(image)
+        return found.env if found else None
+
+    def status(self, settings: Settings) -> Status:
+        """Read the status. Where the driver fails, the jobs are shown without the cards."""
+        self._allocator = self._allocator or Allocator.on(DockerRuntime.on_this_host(), GpuReader(), settings)
+        try:
+            return host_status(self._allocator)
+        except LaunchError as error:
+            if error.kind != "driver":
+                raise
+            found = host_status(Allocator.on(self._allocator.runtime, None, settings))
+            found.warnings.insert(0, f"{error.message} {error.hint}")
+            return found
+
+    def usage(self, since: float, settings: Settings) -> list[Usage]:
+        """Sum up what each user's supervisors have reported in the queue folder."""
+        files = list(open_queue_dir(DockerRuntime.on_this_host(), settings).usage.totals(since))
+        since = max(since, min((file.since for file in files), default=0))
+        by_user: dict[str, Amount] = defaultdict(Amount)
+        for file in files:
+            by_user[user_name(file.uid)] = by_user[user_name(file.uid)].plus(file.amount)
+        return [
+            Usage(user, round(runs), round(gpu_s / _HOUR_S, 6), round(min(idle_gpu_s, gpu_s) / _HOUR_S, 6), since)
+            for user, (runs, gpu_s, idle_gpu_s) in by_user.items()
+            if runs or gpu_s
+        ]
+
+    def jobs(self, settings: Settings) -> list[HostJob]:
+        """List the containers and the tickets."""
+        return list_jobs(self._engine, open_queue_dir(self._engine, settings))
+
+    def cancel(self, job: HostJob, reason: str, settings: Settings) -> None:
+        """Ask the job's supervisor through the queue folder, or else stop its containers."""
+        cancel_job(job, reason, self._engine, open_queue_dir(self._engine, settings))
+
+    def mounted_paths(self) -> Collection[str]:
+        """Ask the engine."""
+        return self._engine.mounted_paths()
+
+    def built_images(self, settings: Settings) -> list[BuiltImage]:
+        """List those that the engine still has."""
+        asked = dict(BuiltImages(self._engine, settings.state_dir).last_asked())
+        return [
+            BuiltImage(name, at, found.bytes) for name, at in asked.items() if (found := self._engine.find_image(name))
+        ]
+
+    def remove_image(self, image: BuiltImage, settings: Settings) -> None:
+        """Have the engine remove it."""
+        BuiltImages(self._engine, settings.state_dir).remove(image.name, unless_asked_after=image.used_at)
+
+
+def start_process(record: Record, command: Sequence[str], terminal: bool) -> Process:
+    """Start a command in a job's container, or raise if that is not running."""
+    if record.phase not in (Phase.RUNNING, Phase.STOPPING):
+        now = f"it is {record.phase}" if record.active else f"it has ended ({record.state})"
+        hint = "Try again once it has started." if record.active else "`launch shell JOB.yaml` starts a new container."
+        if record.phase is Phase.SUSPENDED:
+            hint = f"`launch resume {record.id}` lets it go on."
+        raise LaunchError(Exit.USAGE, "not_running", f"{record.name} ({record.id}) is not running: {now}", hint)
+    runtime = DockerRuntime()
+    found = [each for each in runtime.reservations() if (each.id, each.state) == (record.id, "running")]
+    if not found:
+        hint = "It may just have ended, or be paused. Otherwise check DOCKER_HOST."
+        raise LaunchError(Exit.UNAVAILABLE, "not_running", f"the engine has no running container of {record.id}", hint)
+    return runtime.start_process(found[0].container, command, terminal)
