@@ -39,7 +39,7 @@ def _may_succeed(record: Record) -> bool:
 
 def _complete_runs(sweep: Record, family: Sequence[Record]) -> list[Record]:
     """Return a run for each point of a sweep's grid, in order; or none, unless all have succeeded or still may."""
-    from launcher.results.points import points_of
+    from launcher.results.points import points_of  # A launch without --after does not need it.
 
     own = {run.number: run for run in sweep.runs or ()} if _may_succeed(sweep) else {}
     counted = (own.get(number, point.run) for number, point in enumerate(points_of([sweep], family, True), 1))

@@ -101,7 +101,8 @@ class Handle:
         if number not in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
             raise ValueError("a job is interrupted by SIGINT, SIGTERM or SIGQUIT")
         force = number == signal.SIGQUIT
-        self._should_stop_by = min(self._should_stop_by, time.time() + (not force) * self._record.job.stop_grace)
+        grace = 0 if force else self._record.job.stop_grace
+        self._should_stop_by = min(self._should_stop_by, time.time() + grace)
         reason = StopReason.INTERRUPTED if number == signal.SIGINT else StopReason.CANCELLED
         self._backend.cancel(self._record, self._settings, reason, force)
 

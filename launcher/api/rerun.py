@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from launcher.api.handle import Handle
+from launcher.api.results import query_for, results_table
 from launcher.api.submit import Options, submission_for, submit_to_backend
 from launcher.errors import usage_error
 from launcher.job import Job, Objective
@@ -78,8 +79,6 @@ def _best_numbers(
     record: Record, job: Job, per: str | Sequence[str], highest: str | None, lowest: str | None
 ) -> tuple[tuple[int, ...], list[str]]:
     """Return the points of the job's grid that have a sweep's best settings, and what is in doubt about those."""
-    from launcher.api.results import query_for, results_table
-
     if not record.is_sweep or record.active:
         why = f"is still {record.state}" if record.is_sweep else "is not a sweep"
         raise usage_error(f"{record.id} {why}", "The best settings are chosen among the runs of a finished sweep.")
@@ -135,5 +134,5 @@ def _stored_code(record: Record) -> StoredCode:
         return StoredCode(record.root, record.git_commit, record.git_dirty)
     hint = "Drop --same-code to run the code as it is now."
     if record.git_commit:
-        hint += f" It ran commit {record.git_commit}{', with changes' * bool(record.git_dirty)}."
+        hint += f" It ran commit {record.git_commit}{', with changes' if record.git_dirty else ''}."
     raise usage_error(f"the code of {record.id} is not stored", hint)

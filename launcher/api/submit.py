@@ -122,7 +122,7 @@ def submit_to_backend(submission: Submission, secrets: Mapping[str, str] = {}) -
     settings, backend = submission.settings, get_backend(submission.backend)
     history = History(settings.state_dir)
     if submission.job.pip:
-        from launcher.job.requirements import split_credentials
+        from launcher.job.requirements import split_credentials  # Only jobs with `pip` need its parser.
 
         lines, credentials = split_credentials(submission.job.pip)  # No record may hold them.
         submission, secrets = replace(submission, job=replace(submission.job, pip=lines)), {**secrets, **credentials}

@@ -2,22 +2,21 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
-from launcher.cli import options, value_types
+from launcher.api import cleaning
+from launcher.cli import options
+from launcher.cli.describe import clock
 from launcher.cli.output import print_json, say, table
+from launcher.timing import notice_if_slow
 from launcher.units import format_duration, format_size
-
-if TYPE_CHECKING:
-    from launcher.api.cleaning import OldRun
 
 
 @click.command()
 @click.option(
     "--older-than",
-    type=value_types.duration,
+    type=options.duration,
     default="30d",
     metavar="DURATION",
     show_default=True,
@@ -38,9 +37,6 @@ def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> None:
 
 
 def _clean_runs(older_than: float, yes: bool, as_json: bool) -> None:
-    from launcher.api import cleaning
-    from launcher.cli.describe import clock
-    from launcher.timing import notice_if_slow
 
     with notice_if_slow("the list of old jobs and their sizes"):
         old = cleaning.old_runs(older_than)
@@ -58,16 +54,14 @@ def _clean_runs(older_than: float, yes: bool, as_json: bool) -> None:
         print_json({"removed": yes, "runs": [vars(run) for run in runs]})
 
 
-def _summary(runs: Sequence["OldRun"]) -> str:
-    return f"{len(runs)} job{'s' * (len(runs) != 1)}, {format_size(sum(run.bytes for run in runs) / 2**20)}"
+def _summary(runs: Sequence[cleaning.OldRun]) -> str:
+    return f"{_counted(len(runs), 'job')}, {format_size(sum(run.bytes for run in runs) / 2**20)}"
 
 
 def _clean_images(older_than: float, yes: bool, as_json: bool) -> None:
-    from launcher.api import cleaning
-    from launcher.cli.describe import clock
 
     old = cleaning.old_images(older_than)
-    summary = f"{len(old)} image{'s' * (len(old) != 1)}"
+    summary = _counted(len(old), "image")
     if old and not as_json:
         rows = [(image.name, clock(image.used_at), format_size(image.bytes / 2**20)) for image in old]
         click.echo(table(["image", "last used", "size with its base"], rows))
@@ -77,6 +71,10 @@ def _clean_images(older_than: float, yes: bool, as_json: bool) -> None:
     say(f"removed {summary}" if yes else _kept(summary) if old else _none_older("image", older_than))
     if as_json:
         print_json({"removed": yes, "runs": [], "images": [vars(image) for image in old]})
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _kept(summary: str) -> str:

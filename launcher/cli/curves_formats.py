@@ -17,27 +17,16 @@ def as_lines(curves: Sequence[Curve]) -> str:
     """Return a table with a line for each curve. All curves of one metric have the same scale."""
     names, rows = _telling_names(curves), []
     numbers = [[point.mean for point in each.common_points if point.mean is not None] for each in curves]
+    by_metric: dict[str, list[float]] = {}
     for curve, own in zip(curves, numbers, strict=True):
-        alike = [
-            value
-            for other, values in zip(curves, numbers, strict=True)
-            if other.metric == curve.metric
-            for value in values
-        ]
-        points = curve.common_points
+        by_metric.setdefault(curve.metric, []).extend(own)
+    for curve, own in zip(curves, numbers, strict=True):
+        points, alike = curve.common_points, by_metric[curve.metric]
         figures = [f"{pick(own):.4g}" if own else "nan" for pick in (min, max)]
         last = "nan" if curve.points[-1].mean is None or not own else f"{own[-1]:.4g}"
         steps = f"{curve.step_name} {points[0].step:g} to {points[-1].step:g}"
-        rows.append(
-            [
-                curve.metric,
-                label_of(curve, names),
-                _blocks(own, min(alike, default=0), max(alike, default=0)),
-                steps,
-                *figures,
-                last,
-            ]
-        )
+        blocks = _blocks(own, min(alike, default=0), max(alike, default=0))
+        rows.append([curve.metric, label_of(curve, names), blocks, steps, *figures, last])
     return table(["metric", "runs", "curve", "steps", "lowest", "highest", "last"], rows)
 
 

@@ -1,9 +1,10 @@
 """The screen of `launch status`."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
@@ -17,9 +18,20 @@ _BAR = 20
 _IDLE_WORTH_SHOWING_S = 5
 
 
-def dashboard(status: Status) -> Group:
-    """Lay out a status for the terminal."""
-    return Group(*_parts(status))
+def show(read: Callable[[], Status], watch: bool) -> None:
+    """Print the status that `read` returns; with `watch`, again and again."""
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    if watch and console.is_terminal:
+        with Live(console=console, auto_refresh=False, screen=True) as live:
+            while True:
+                live.update(Group(*_parts(read())), refresh=True)
+                time.sleep(1)
+    console.print(Group(*_parts(read())))
+    while watch:
+        time.sleep(2)
+        console.print("", Group(*_parts(read())))
 
 
 def _parts(status: Status) -> Iterator[RenderableType]:
@@ -71,19 +83,14 @@ def _heading(gpu: GpuStatus, name_width: int) -> Text:
 
 
 def _job(job: RunningJob) -> Text:
+    whole, age = "whole GPUs" if len(job.gpus) > 1 else "whole GPU", format_duration(time.time() - job.since)
     facts = [
-        job.gpus
-        and (
-            f"{format_size(job.gpu_memory_mib)} share"
-            if job.gpu_memory_mib
-            else "whole GPU" + "s" * (len(job.gpus) > 1)
-        ),
+        job.gpus and (f"{format_size(job.gpu_memory_mib)} share" if job.gpu_memory_mib else whole),
         job.used_mib and f"uses {format_size(job.used_mib)}",
         job.cpus and f"{job.cpus} cores",
         job.ram_mib and f"{format_size(job.ram_mib)} RAM",
         job.preemptible and "preemptible",
-        f"{'started' if job.suspended_on else 'running for'} {format_duration(time.time() - job.since)}"
-        + " ago" * bool(job.suspended_on),
+        f"started {age} ago" if job.suspended_on else f"running for {age}",
         job.expected_end and f"about {_from_now(job.expected_end)} to go",
         job.ends_by and f"{_from_now(job.ends_by)} left",
         (job.idle_seconds or 0) >= _IDLE_WORTH_SHOWING_S and f"idle for {format_duration(job.idle_seconds or 0)}",
@@ -101,12 +108,12 @@ def _queue(jobs: Sequence[QueuedJob]) -> Table:
             "queued": job.id,
             "name": job.name,
             "user": job.user,
-            "priority": str(job.priority) * any(each.priority for each in jobs),
+            "priority": str(job.priority) if any(each.priority for each in jobs) else "",
             "needs": f"{job.runs} x {job.needs or 'a run'}" if job.runs > 1 else job.needs,
             "for": format_duration(time.time() - job.since),
             "expected start": f"in {_from_now(job.expected_start)}" if job.expected_start else "",
             "latest start": f"in {_from_now(job.starts_by)}" if job.starts_by else "",
-            "why": "to resume: " * (job.phase == "suspended") + job.reason,
+            "why": f"to resume: {job.reason}" if job.phase == "suspended" else job.reason,
         }
         for job in jobs
     ]

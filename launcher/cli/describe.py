@@ -121,7 +121,8 @@ def sweep_table(sweep: Record) -> str:
     def row(run: Record) -> Iterator[object]:
         yield from (run.id, *run.parameters.values())
         notes = [run.diagnosis.cause] if run.diagnosis else []
-        notes += [run.phase] * (run.phase in (Phase.HELD, Phase.SUSPENDED))
+        if run.phase in (Phase.HELD, Phase.SUSPENDED):
+            notes.append(run.phase)
         notes += [f"attempt {each.number}: {_outcome(each)}" for each in _earlier_attempts(run)]
         yield f"{run.state} ({'; '.join(notes)})" if notes else run.state
         yield from (run_time(run), peak(run))
@@ -145,11 +146,9 @@ def _arguments(job: Job, parameters: Mapping[str, str]) -> str:
     """Format what tells a job from others of its name: its arguments, or all of a command that was typed."""
     typed = () if job.has_file or job.session else [job.command] if isinstance(job.command, str) else job.command
     text = " ".join([*(f"{name}={value}" for name, value in parameters.items()), *map(quote, (*typed, *job.args))])
-    return (
-        text
-        if len(text) <= _BRIEF_ARGUMENTS
-        else f"{text[: _BRIEF_ARGUMENTS // 3]}…{text[-2 * _BRIEF_ARGUMENTS // 3 :]}"
-    )
+    if len(text) <= _BRIEF_ARGUMENTS:
+        return text
+    return f"{text[: _BRIEF_ARGUMENTS // 3]}…{text[-2 * _BRIEF_ARGUMENTS // 3 :]}"
 
 
 def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
@@ -211,7 +210,7 @@ def details(record: Record) -> str:
         "parameters": " ".join(f"{name}={value}" for name, value in record.parameters.items()),
         "image": f"{record.image} {record.image_digest or ''}".strip(),
         "packages": len(record.built_images) > bool(job.build) and record.built_images[-1],
-        "commit": record.git_commit and record.git_commit + " (dirty)" * bool(record.git_dirty),
+        "commit": f"{record.git_commit} (dirty)" if record.git_commit and record.git_dirty else record.git_commit,
         "code": record.code_hash,
         "Slurm job": record.slurm_id,
         "driver": record.driver,
@@ -244,12 +243,12 @@ def _environment(job: Job, values: Mapping[str, str]) -> Iterator[str]:
 
 
 def _command_line(record: Record) -> str:
-    from launcher.job.export import as_command_line
+    from launcher.job.export import as_command_line  # A launch does not need it.
 
     if record.runs and len(record.runs) < record.job.grid_size:
         return f"launch rerun {record.id}"  # No key picks some points of a grid.
     after = record.requested_after or record.after
-    options = [*(f"--after={other}" for other in after), *["--on=slurm"] * (record.backend == "slurm")]
+    options = [f"--after={other}" for other in after] + (["--on=slurm"] if record.backend == "slurm" else [])
     job = record.job if after else replace(record.job, mounts=(*record.job.mounts, *record.job.inputs))
     return as_command_line(job, options)
 
@@ -275,9 +274,8 @@ def _outcome(attempt: AttemptResult) -> str:
 
 def _attempt(attempt: AttemptResult) -> str:
     took = format_duration(attempt.finished_at - (attempt.started_at or attempt.finished_at))
-    return f"attempt {attempt.number}: {_outcome(attempt)}, after {took}" + (
-        f": {attempt.failure}" if attempt.failure else ""
-    )
+    line = f"attempt {attempt.number}: {_outcome(attempt)}, after {took}"
+    return f"{line}: {attempt.failure}" if attempt.failure else line
 
 
 def clock(moment: float) -> str:

@@ -1,9 +1,12 @@
 """Commands about job files and set-up. They need no GPU and no Docker."""
 
+import json
 import os
 import re
+import shlex
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +14,10 @@ from launcher.cli import options
 from launcher.cli.errors import show_error
 from launcher.cli.output import print_json, printable, say, warn
 from launcher.errors import Exit, LaunchError
-
-if TYPE_CHECKING:
-    from launcher.job.overrides import Override
+from launcher.job.advice import file_warnings
+from launcher.job.keys import json_schema
+from launcher.job.load import JobFileError, from_command_line, load
+from launcher.job.overrides import Override
 
 
 @click.command()
@@ -27,9 +31,6 @@ def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) 
     Example:
       launch validate job.yaml sweep.yaml
     """
-    from launcher.job.advice import file_warnings
-    from launcher.job.load import JobFileError, load
-
     results: list[dict[str, object]] = []
     errors: list[LaunchError] = []
     for file in files:
@@ -60,8 +61,6 @@ def schema(as_json: bool) -> None:
     Example:
       launch schema > job.schema.json
     """
-    from launcher.job.keys import json_schema
-
     print_json(json_schema())
 
 
@@ -77,11 +76,6 @@ def init(folder: str | None, words: list[str], as_json: bool, **flags: Any) -> N
       launch init my-project
       launch init --gpu-memory 10GiB -- python train.py
     """
-    import json
-    import shlex
-
-    from launcher.job.keys import json_schema
-
     overrides = options.overrides_from(flags)
     if folder is None and not overrides and len(words) == 1 and not _is_command(words[0]):
         folder, words = words[0], []  # `--` also ends the options before a folder.
@@ -122,12 +116,9 @@ def _starter_project(folder: str) -> dict[Path, bytes]:
     return {Path(folder, "job.yaml"): job, Path(folder, "train.py"): (starter / "train.py").read_bytes()}
 
 
-def _job_file(folder: str, words: list[str], overrides: list["Override"]) -> bytes:
+def _job_file(folder: str, words: list[str], overrides: list[Override]) -> bytes:
     """Return a file for that folder which runs what `launch -- WORDS` would run here."""
-    from dataclasses import replace
-
-    from launcher.job.export import as_file
-    from launcher.job.load import from_command_line
+    from launcher.job.export import as_file  # `launch validate` does not need it.
 
     job = from_command_line(words, overrides)
     if job.args:
@@ -155,4 +146,7 @@ def completion(ctx: click.Context, shell: str, as_json: bool) -> None:
     completer = get_completion_class(shell)
     assert completer
     script = completer(ctx.find_root().command, {}, "launch", "_LAUNCH_COMPLETE").source()
-    print_json({"script": script}) if as_json else click.echo(script)
+    if as_json:
+        print_json({"script": script})
+    else:
+        click.echo(script)

@@ -1,14 +1,25 @@
-"""Commands about the host."""
+"""Commands about the host: its status, its drains and its usage."""
 
 import time
 
 import click
+import msgspec
 
-from launcher.cli import options, value_types
-from launcher.cli.output import fail, print_json, printable, say, table, warn
-from launcher.errors import Exit
+from launcher.api import host
+from launcher.api.status import StatusReader
+from launcher.cli import options
+from launcher.cli.describe import clock
+from launcher.cli.output import print_json, say, table, warn
+from launcher.settings.load import load_settings
+from launcher.settings.model import Drain
+from launcher.units import parse_end
 
-_MARKS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+_gpus = click.argument("gpus", metavar="[GPU…]", nargs=-1)
+
+
+def _end(text: str) -> float:
+    """Parse a date, a time of day, or a duration from now."""
+    return parse_end(text, time.time())
 
 
 @click.command()
@@ -21,120 +32,95 @@ def status(watch: bool, as_json: bool) -> None:
     Example:
       launch status --watch
     """
-    import msgspec
-
-    from launcher.api.status import StatusReader
-
     if watch and as_json:
         raise click.UsageError("--json prints one document; it cannot be combined with --watch")
-    overview = StatusReader()
+    reader = StatusReader()
     if as_json:
-        print_json(msgspec.to_builtins(overview.read()))
-        return
+        print_json(msgspec.to_builtins(reader.read()))
+    else:
+        from launcher.cli import dashboard  # Scripts that poll the JSON need not wait for rich.
 
-    from rich.console import Console
-    from rich.live import Live
-
-    from launcher.cli.dashboard import dashboard
-
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 160
-    if watch and console.is_terminal:
-        with Live(console=console, auto_refresh=False, screen=True) as live:
-            while True:
-                live.update(dashboard(overview.read()), refresh=True)
-                time.sleep(1)
-    console.print(dashboard(overview.read()))
-    while watch:
-        time.sleep(2)
-        console.print("", dashboard(overview.read()))
+        dashboard.show(reader.read, watch)
 
 
 @click.command()
-@click.argument("image", type=value_types.image, default="23.11")
-@click.option("--driver", metavar="VERSION", help="Ask about another host, with this driver. Needs --gpu.")
-@click.option("--gpu", "gpus", metavar="NAME", multiple=True, help='A card of that host, like "Tesla T4". Repeatable.')
+@_gpus
+@click.option("--reason", metavar="TEXT", default="", help="Shown in `launch status`, and to the jobs that wait.")
+@click.option("--for", "for_user", metavar="USER", help="Keep the cards for this user's jobs.")
+@click.option("--until", type=_end, metavar="TIME", help="When the drain ends, like 18:00, 2024-03-01 or 2h.")
 @options.as_json
-def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) -> int:
-    """Say whether IMAGE (default 23.11) can use each GPU.
+def drain(gpus: tuple[str, ...], reason: str, for_user: str | None, until: float | None, as_json: bool) -> None:
+    """Close GPUs to new jobs. Running jobs go on, and others wait.
 
-    IMAGE may also be a job file. Nothing is pulled.
+    Without a GPU's number, it is all of them. This takes write access to the site's settings.
 
     \b
     Examples:
-      launch check 24.07
-      launch check --driver 470.57.02 --gpu "Tesla T4"
+      launch drain --reason "driver update" --until 18:00
+      launch drain 2 3 --for ann --until 3d
     """
-    from launcher.api.host import verdict_for
-
-    if bool(driver) != bool(gpus):
-        raise click.UsageError("to describe another host, give both --driver and --gpu")
-    host, verdict = verdict_for(image, driver, gpus)
-    refusal = None if verdict.usable else verdict.refusal()
-    warnings = [*verdict.warnings, *(each.warning for each in verdict.gpus if each.warning)]
-    if as_json:
-        cards = [
-            {
-                "index": v.gpu.index,
-                "uuid": v.gpu.uuid,
-                "name": v.gpu.name,
-                "ok": v.ok,
-                "reason": v.reason,
-                "hint": v.hint,
-            }
-            for v in verdict.gpus
-        ]
-        document = {
-            "image": image,
-            "driver": host.driver,
-            "ok": not refusal,
-            "gpus": cards,
-            "warnings": warnings,
-        }
-        print_json(document | ({"error": refusal.to_json()} if refusal else {}))
-    elif verdict.gpus:
-        click.echo(f"{image} on driver {host.driver}")
-        rows = [
-            (
-                v.gpu.number,
-                v.gpu.name,
-                "no" if not v.ok else "yes" if v.checked else "unknown",
-                v.reason,
-            )
-            for v in verdict.gpus
-        ]
-        click.echo(table(["GPU", "name", "runs", "why"], rows))
-    for warning in warnings:
-        warn(warning)
-    if not driver and any(each.ok and not each.checked for each in verdict.gpus):
-        say(f"to find out, run a CUDA kernel in it: launch doctor {image} --probe")
-    if refusal:
-        fail(refusal.message, refusal.hint)
-    return Exit.UNFIT if refusal else 0
+    before = load_settings().drains
+    drains = host.drain(*gpus, reason=reason, for_user=for_user, until=until)
+    for replaced in dict.fromkeys(str(each) for each in before if each not in drains and each.holds_at(time.time())):
+        warn(f"this replaces the earlier drain ({replaced})")
+    say(f"{_named(gpus)} {drains[-1]}\n  Jobs that run there go on; `launch status` shows them.")
+    say("version 0.1 of launch ignores drains; only `exclude_gpus` in the site's settings keeps its jobs off a GPU")
+    _print(drains, as_json)
 
 
 @click.command()
-@click.argument("image", type=value_types.image, default="23.11")
-@click.option("--probe", is_flag=True, help="Also run a CUDA kernel in the image, pulling it if need be.")
+@_gpus
 @options.as_json
-def doctor(image: str, probe: bool, as_json: bool) -> int:
-    """Check engine, toolkit, driver, GPUs and disk, with remedies.
+def undrain(gpus: tuple[str, ...], as_json: bool) -> None:
+    """Open drained GPUs to jobs again.
+
+    Without a GPU's number, it is all of them.
 
     \b
-    Examples:
-      launch doctor
-      launch doctor 24.07 --probe
+    Example:
+      launch undrain 2 3
     """
-    from launcher.api.doctor import examine
+    drains = host.undrain(*gpus)
+    say(f"{_named(gpus)} open to all jobs")
+    _print(drains, as_json)
 
-    checks = examine(image, probe)
-    code = max(each.exit_code for each in checks)
+
+@click.command()
+@click.option(
+    "--since",
+    type=options.moment,
+    default="30d",
+    metavar="WHEN",
+    show_default=True,
+    help="The start of the period, like 7d or 2024-03-01.",
+)
+@options.as_json
+def usage(since: float, as_json: bool) -> None:
+    """Show each user's GPU-hours, and how many of them were idle.
+
+    \b
+    Example:
+      launch usage --since 7d
+    """
+    found = host.usage(since)
     if as_json:
-        print_json({"ok": not code, "checks": [vars(each) for each in checks]})
-        return code
-    for each in checks:
-        text = each.detail if each.status == "ok" else f"{each.detail}\n{each.hint}".strip()
-        mark = click.style(f"{each.status:8}", fg=_MARKS[each.status])
-        click.echo(f"{mark} {each.name:13} " + printable(text).replace("\n", "\n" + " " * 23))
-    return code
+        print_json([vars(each) for each in found])
+    elif found:
+        rows = [(each.user, each.jobs, f"{each.gpu_hours:.2f}", f"{each.idle_gpu_hours:.2f}") for each in found]
+        click.echo(table(["user", "jobs", "GPU-hours", "idle"], rows))
+    if not found:
+        say(f"no job has been reported since {clock(since)}")
+    else:
+        begin = ", when this host's data begin" if found[0].since > since else ""
+        say(f"since {clock(found[0].since)}{begin}; jobs of version 0.1 are not counted")
+
+
+def _named(gpus: tuple[str, ...]) -> str:
+    if not gpus or "all" in gpus:
+        return "all GPUs are"
+    return f"GPU {', '.join(gpus)} {'are' if gpus[1:] or ',' in gpus[0] else 'is'}"
+
+
+def _print(drains: list[Drain], as_json: bool) -> None:
+    if as_json:
+        print_json([vars(each) for each in drains])

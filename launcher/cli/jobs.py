@@ -1,19 +1,48 @@
 """Commands about jobs that have been submitted. ID is an id, the start of one, or a job's name."""
 
 import time
+from typing import get_args
 
 import click
 
-from launcher.cli import options, value_types
+from launcher.api import records
+from launcher.api.cancel import all_to_cancel, await_cancel, find_to_cancel, request_cancel
+from launcher.api.handle import find, find_active
+from launcher.backends.machine import HostJob
+from launcher.cli import options
+from launcher.cli.describe import details, history_table, recovery_table
 from launcher.cli.output import is_terminal, print_json, say, warn
+from launcher.cli.report import ended, load_reporters
+from launcher.cli.screen import Screen, show_log
 from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
+from launcher.runs.record import State
+from launcher.settings.model import MAX_REASON
+from launcher.timing import notice_if_slow
+from launcher.units import format_duration
+
+_MAX_COUNT = 10**9
+
+
+def _count(text: str) -> int:
+    """Parse a number of things. Unlike `click.IntRange`, it puts no range into the help."""
+    if not 0 <= (number := click.INT(text)) <= _MAX_COUNT:
+        raise ValueError(f"{text} is not between 0 and {_MAX_COUNT:,}")
+    return int(number)
+
+
+def _states(text: str) -> list[str]:
+    """Parse states of jobs, with commas between them."""
+    found = [each.strip().lower().replace("-", "_") for each in text.split(",")]
+    if unknown := [each for each in found if each not in get_args(State)]:
+        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(get_args(State))}")
+    return found
 
 
 @click.command()
 @options.job_id
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends. Ctrl-C leaves it running.")
-@click.option("-n", "--tail", type=value_types.count, metavar="N", help="Begin with the last N lines.")
+@click.option("-n", "--tail", type=_count, metavar="N", help="Begin with the last N lines.")
 @options.as_json
 def logs(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
     """Print a job's output.
@@ -22,9 +51,6 @@ def logs(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
     Example:
       launch logs sage --follow --tail 20
     """
-    from launcher.api.handle import find
-    from launcher.cli.screen import Screen, show_log
-
     handle = find(name)
     runs = handle.record().runs
     show_log(handle, Screen(as_json, owner=False), follow, tail)
@@ -39,7 +65,7 @@ def logs(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
 @click.option("--all", "everything", is_flag=True, help="All of your jobs on this host that wait or run now.")
 @click.option(
     "--timeout",
-    type=value_types.duration,
+    type=options.duration,
     metavar="DURATION",
     help="Give up after this long, with exit 75. The jobs go on.",
 )
@@ -53,10 +79,6 @@ def wait(names: tuple[str, ...], everything: bool, timeout: float | None, junit:
       launch wait sage
       launch wait --all --timeout 2h
     """
-    from launcher.api.handle import find, find_active
-    from launcher.cli.report import ended, load_reporters
-    from launcher.units import format_duration
-
     if bool(names) == everything:
         raise click.UsageError("give either the jobs' ids or --all")
     load_reporters(junit)
@@ -66,39 +88,14 @@ def wait(names: tuple[str, ...], everything: bool, timeout: float | None, junit:
         say("you have no job that waits or runs")
     try:
         with showing(*(handle.debug_log for handle in handles)):
-            records = [handle.wait(give_up and max(give_up - time.monotonic(), 0)) for handle in handles]
+            finished = [handle.wait(give_up and max(give_up - time.monotonic(), 0)) for handle in handles]
     except TimeoutError:
         left = [handle for handle in handles if handle.record().active] or handles
         named = ", ".join(f"{each.name} ({each.id})" for each in left)
         message = f"{named} did not end within {format_duration(timeout or 0)}"
         hint = f"Nothing was stopped. Wait again, or `launch cancel {' '.join(each.id for each in left)}`."
         raise LaunchError(Exit.BUSY, "wait_timeout", message, hint) from None
-    return ended(records, junit, as_json, as_list=len(names) != 1)
-
-
-@click.command("exec", cls=options.TakesWords, usages=["ID [OPTIONS] [-- COMMAND…]"])
-@options.job_id
-@options.as_json
-def exec_(name: str, words: list[str], as_json: bool) -> int:
-    """Run a command, or a shell, in a job that runs.
-
-    It shares the job's GPUs and their memory, and ends with the job. Its exit code is this command's.
-
-    \b
-    Examples:
-      launch exec sage
-      launch exec sage -- nvidia-smi
-    """
-    from launcher.api.handle import find
-    from launcher.api.sessions import start_process
-    from launcher.cli.relay import has_terminal, relay
-    from launcher.cli.screen import Screen
-
-    record, terminal = find(name).record(), has_terminal() and not as_json
-    code = relay(start_process(record, words, terminal), Screen(as_json, owner=False), terminal)
-    if as_json:
-        print_json({"id": record.id, "exit_code": code})
-    return code
+    return ended(finished, junit, as_json, as_list=len(names) != 1)
 
 
 @click.command()
@@ -116,11 +113,6 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, reason: str
       launch cancel --all
       launch cancel 87ef7611 --any-user --reason "driver update"
     """
-    from launcher.api.cancel import all_to_cancel, await_cancel, find_to_cancel, request_cancel
-    from launcher.backends.machine import HostJob
-    from launcher.settings.model import MAX_REASON
-    from launcher.timing import notice_if_slow
-
     if bool(names) == everything:
         raise click.UsageError("give either the jobs' ids or --all")
     if reason and not any_user:
@@ -155,9 +147,6 @@ def show(name: str, as_json: bool) -> None:
       launch show sage
       launch show 87ef7611 --verbose
     """
-    from launcher.api.handle import find
-    from launcher.cli.describe import details
-
     handle = find(name)
     with showing(handle.debug_log):
         record = handle.record()
@@ -168,7 +157,7 @@ def show(name: str, as_json: bool) -> None:
 @click.option(
     "-n",
     "--limit",
-    type=value_types.count,
+    type=_count,
     metavar="N",
     help="How many jobs; 0 for all. Default: 20, or all with --since, --quiet or --json.",
 )
@@ -176,13 +165,13 @@ def show(name: str, as_json: bool) -> None:
 @click.option(
     "--state",
     "states",
-    type=value_types.states,
+    type=_states,
     metavar="STATE",
     multiple=True,
     help="Only jobs in these states, like failed,timed_out.",
 )
 @click.option(
-    "--since", type=value_types.moment, metavar="WHEN", help="Only jobs submitted since then, like 2d or 2024-03-01."
+    "--since", type=options.moment, metavar="WHEN", help="Only jobs submitted since then, like 2d or 2024-03-01."
 )
 @click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
 @options.as_json
@@ -196,11 +185,8 @@ def history(
       launch history --state failed --since 2d
       launch history --name 'sage-*' --quiet
     """
-    from launcher.api.records import OUT_OF_DATE, stream_records
-    from launcher.cli.describe import history_table
-
     limit = 20 if limit is None and not (as_json or quiet or since) else limit
-    found = stream_records(limit, name, [state for each in states for state in each], since or 0)
+    found = records.stream_records(limit, name, [state for each in states for state in each], since or 0)
     if as_json:
         print_json(job.to_json() | ({"runs": (run.to_json() for run in runs)} if runs else {}) for job, runs in found)
     elif quiet:
@@ -211,14 +197,14 @@ def history(
         if not jobs:
             say("none of your jobs matches" if name or states or since else "you have no job on this host yet")
         for job in (job for job, _ in jobs if job.active):
-            for warning in (warning for warning in job.warnings if warning.startswith(OUT_OF_DATE)):
+            for warning in (warning for warning in job.warnings if warning.startswith(records.OUT_OF_DATE)):
                 warn(f"{job.id}: {warning}")
 
 
 @click.command()
 @click.option(
     "--wait",
-    type=value_types.duration,
+    type=options.duration,
     default="1m",
     metavar="DURATION",
     show_default=True,
@@ -236,9 +222,6 @@ def recover(wait: float, as_json: bool) -> None:
       launch recover
       @reboot $HOME/.local/bin/launch recover --wait 10m
     """
-    from launcher.api import records
-    from launcher.cli.describe import recovery_table
-
     jobs = records.recover(wait)
     if as_json:
         print_json([job.to_json() for job in jobs])

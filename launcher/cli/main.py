@@ -1,35 +1,80 @@
-"""The `launch` command. Each subcommand imports what it needs only when it runs."""
+"""The `launch` command. The module of a subcommand is imported only when that is used, to keep start-up short."""
 
 import io
 import os
 import sys
+from collections import UserDict
+from functools import cache
+from importlib import import_module
 from itertools import takewhile
+from typing import Any
 
 import click
 
 from launcher import __version__
-from launcher.cli import admin, clean, files, host, jobs, options, results, run, steering, verbose
-from launcher.cli.errors import show_error
-from launcher.cli.misuse import advice_for_command, explain
+from launcher.cli import verbose
+from launcher.cli.errors import advice_for_command, explain, show_error
 from launcher.errors import Exit, LaunchError, as_launch_error, logger, suppress_and_log
 
 _SECTIONS = {
-    "Set up": (host.doctor, host.check, files.init, files.validate, files.schema, files.completion),
-    "Run a job": (run.run, run.rerun, run.shell, run.notebook),
-    "See how jobs are doing": (host.status, jobs.logs, jobs.exec_, jobs.wait),
-    "Stop or change jobs": (
-        jobs.cancel,
-        steering.hold,
-        steering.release,
-        steering.update,
-        steering.suspend,
-        steering.resume,
-        jobs.recover,
-    ),
-    "Work with past jobs": (results.results, results.curves, jobs.history, jobs.show, clean.clean),
-    "Administer the host": (admin.drain, admin.undrain, admin.usage),
+    "Set up": {
+        "doctor": ("doctor", "Check engine, toolkit, driver, GPUs and disk, with remedies."),
+        "check": ("doctor", "Say whether IMAGE (default 23.11) can use each GPU."),
+        "init": ("files", "Write a starter project, or the job file for a command."),
+        "validate": ("files", "Check job files."),
+        "schema": ("files", "Print the JSON Schema of job files, for editors."),
+        "completion": ("files", "Print the script that completes commands and job ids."),
+    },
+    "Run a job": {
+        "run": ("run", "Run a job file, a shell script or a command."),
+        "rerun": ("run", "Run a recorded job again."),
+        "shell": ("sessions", "Open a shell in the job's container, with its GPUs reserved."),
+        "notebook": ("sessions", "Serve JupyterLab from the job's container and GPUs."),
+    },
+    "See how jobs are doing": {
+        "status": ("host", "Show the GPUs, who holds what, and why each queued job waits."),
+        "logs": ("jobs", "Print a job's output."),
+        "exec": ("exec", "Run a command, or a shell, in a job that runs."),
+        "wait": ("jobs", "Wait for jobs to end."),
+    },
+    "Stop or change jobs": {
+        "cancel": ("jobs", "Stop jobs, and return when they are gone."),
+        "hold": ("changes", "Keep waiting jobs from starting, and let others go first."),
+        "release": ("changes", "Put held jobs back in their places in the queue."),
+        "update": ("changes", "Change waiting jobs."),
+        "suspend": ("changes", "Pause running jobs, and move their GPU memory to RAM."),
+        "resume": ("changes", "Let suspended jobs go on, as soon as their own GPUs have room."),
+        "recover": ("jobs", "Restart the supervision of your jobs, as after a reboot."),
+    },
+    "Work with past jobs": {
+        "results": ("results", "Print one table of the metrics of jobs and sweeps."),
+        "curves": ("results", "Show how the metrics of jobs and sweeps went from step to step."),
+        "history": ("jobs", "List your jobs on this host, newest first."),
+        "show": ("jobs", "Print all that is recorded of a job."),
+        "clean": ("clean", "Remove old runs with their logs and outputs, after a preview."),
+    },
+    "Administer the host": {
+        "drain": ("host", "Close GPUs to new jobs."),
+        "undrain": ("host", "Open drained GPUs to jobs again."),
+        "usage": ("host", "Show each user's GPU-hours, and how many of them were idle."),
+    },
 }
+"""The commands as `launch --help` lists them, each with its module and the first sentence of its own help."""
+_MODULES = {name: module for commands in _SECTIONS.values() for name, (module, _) in commands.items()}
 _FOR_ANY_COMMAND = ("--json", "--verbose", "-v")
+
+
+class _Commands(UserDict[str, Any]):
+    """Gives the commands by their names. Its `data` has the names of their modules."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        return _load(self.data[name], name)
+
+
+@cache
+def _load(module: str, name: str) -> click.Command:
+    members = vars(import_module(f"launcher.cli.{module}")).values()
+    return verbose.option(next(each for each in members if isinstance(each, click.Command) and each.name == name))
 
 
 class _Launch(click.Group):
@@ -50,7 +95,7 @@ class _Launch(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(66)) for each in commands])
+                formatter.write_dl([(f"{name:10}", summary) for name, (_, summary) in commands.items()])
 
 
 def _begins_a_run(word: str) -> bool:
@@ -61,7 +106,7 @@ def _begins_a_run(word: str) -> bool:
 
 @click.group(
     cls=_Launch,
-    commands=[options.verbose(command) for commands in _SECTIONS.values() for command in commands],
+    commands=_Commands(_MODULES),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     subcommand_metavar="JOB.yaml | -- PROGRAM … | COMMAND …",
     invoke_without_command=True,

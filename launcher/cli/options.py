@@ -1,20 +1,29 @@
 """The options and arguments that several commands share."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from launcher.cli import value_types
-from launcher.cli.verbose import be_verbose
 from launcher.errors import LaunchError, suppress_and_log
-
-if TYPE_CHECKING:
-    from launcher.job.overrides import Override
+from launcher.job.model import Option
+from launcher.job.overrides import Override
+from launcher.units import parse_duration, parse_moment
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FOR_ACTIVE_JOBS = ("cancel", "exec", "hold", "release", "update", "suspend", "resume")
+
+
+def duration(text: str) -> float:
+    """Parse a duration. Click reports a ValueError of such a function together with the option's name."""
+    return parse_duration(text)
+
+
+def moment(text: str) -> float:
+    """Parse a date, or a duration before now."""
+    return parse_moment(text, time.time())
 
 
 class TakesWords(click.Command):
@@ -63,22 +72,14 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+optional_file = click.argument("file", metavar="[JOB.yaml]", required=False, type=click.Path(readable=False))
 job_id = click.argument("name", metavar="ID", shell_complete=complete_ids)
-verbose = click.option(
-    "-v",
-    "--verbose",
-    is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=lambda ctx, param, given: be_verbose() if given else None,
-    help="Show the launcher's own log, and the job's debug log, on stderr.",
-)
 overrides = click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a key, like gpus.memory=10GiB."
 )
 detach = click.option("-d", "--detach", is_flag=True, help="Print the job's id and leave it running.")
 junit = click.option("--junit", type=click.Path(dir_okay=False), help="Write a JUnit report, with a case for each run.")
-idle = click.option("--idle", type=value_types.duration, metavar="DURATION", help="End it after this long without use.")
+idle = click.option("--idle", type=duration, metavar="DURATION", help="End it after this long without use.")
 
 
 def job_ids(required: bool) -> Callable[[F], F]:
@@ -114,10 +115,8 @@ def changing_keys(command: F) -> F:
     )(command)
 
 
-def overrides_from(flags: Mapping[str, Any]) -> list["Override"]:
+def overrides_from(flags: Mapping[str, Any]) -> list[Override]:
     """Return the changes that the options of `changing_keys` ask for."""
-    from launcher.job.model import Option
-
     options = [
         # A count keeps what else the job says of its GPUs, unless it is 0.
         Option("--gpus", "gpus" if flags["gpus"] == "0" else "gpus.count", flags["gpus"]),
@@ -141,9 +140,7 @@ def check_command(words: list[str], flags: Mapping[str, Any], if_missing: str) -
 def placing(command: F) -> F:
     """Add the options that decide whether and where a job starts."""
     return together(
-        click.option(
-            "--wait", type=value_types.duration, metavar="DURATION", help="Give up if no GPU is free within, say, 2h."
-        ),
+        click.option("--wait", type=duration, metavar="DURATION", help="Give up if no GPU is free within, say, 2h."),
         click.option("--no-wait", is_flag=True, help="Give up at once if no GPU is free."),
         click.option("--require-gpu", is_flag=True, help="Never run on the CPU instead."),
         click.option("--skip-compat", is_flag=True, help="Start even if driver or GPU do not suit the image."),

@@ -1,16 +1,19 @@
 """The commands that print a table of results, and their curves."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import msgspec
 
-from launcher.cli import options
+from launcher.api.curves import curves_of
+from launcher.api.results import Query, query_for, results_table
+from launcher.cli import curves_formats, options, results_formats
 from launcher.cli.output import print_json, printable, say
 from launcher.errors import suppress_and_log
-
-if TYPE_CHECKING:
-    from launcher.api.results import Query
+from launcher.results.curves import as_rows
+from launcher.results.layout import Layout, lay_out, relabel_curves
+from launcher.results.rows import sorted_by
 
 _FORMATS = ("table", "csv", "markdown", "latex", "booktabs", "json")
 _PICTURES = (".pdf", ".png", ".svg")
@@ -51,13 +54,6 @@ def results(sort: str | None, ascending: bool, columns: str | None, form: str, a
       launch results sage gat --columns lr,test
       launch results tune --mean-over seed --max val --best-per model
     """
-    import msgspec
-
-    from launcher.api.results import results_table
-    from launcher.cli import results_formats
-    from launcher.results.layout import Layout, lay_out
-    from launcher.results.rows import sorted_by
-
     if ascending and not sort:
         raise click.UsageError("--ascending needs --sort METRIC")
     if as_json and form not in ("table", "json"):
@@ -96,11 +92,6 @@ def curves(metric: tuple[str, ...], output: str | None, form: str, as_json: bool
       launch curves sage --metric loss
       launch curves tune --mean-over seed --metric val --output val.pdf
     """
-    from launcher.api.curves import curves_of
-    from launcher.cli import curves_formats
-    from launcher.results.curves import as_rows
-    from launcher.results.layout import relabel_curves
-
     form = "json" if as_json else form
     if output and (form != "table" or not output.lower().endswith(_PICTURES)):
         raise click.UsageError(f"--output takes a picture: {', '.join(_PICTURES)}; for data, use --format csv > FILE")
@@ -120,8 +111,7 @@ def curves(metric: tuple[str, ...], output: str | None, form: str, as_json: bool
         say(note)
 
 
-def _query(flags: Mapping[str, Any], patterns: Mapping[str, str]) -> "Query":
-    from launcher.api.results import query_for
+def _query(flags: Mapping[str, Any], patterns: Mapping[str, str]) -> Query:
 
     where, best_per = _pairs(flags["where"], "--where KEY=VALUE"), options.split_names(flags["best_per"])
     choice = {name: flags[name] for name in ("mean_over", "max", "min", "best")}

@@ -55,11 +55,8 @@ def render(sheet: Sheet, form: str, mean_over: Sequence[str], digits: int | None
     metrics = [name for name in metric_names(rows) if name not in mean_over and not _repeats_parameter(rows, name)]
     if form == "csv":
         figures = [column for name in metrics for column in _raw_columns(rows, name, digits, has_means)]
-        return _csv(
-            _with_unique_titles(
-                [*settings, *figures, *_counts(rows, bool(mean_over) or sheet.is_pivoted), _ids(rows, "runs")]
-            )
-        )
+        columns = [*settings, *figures, *_counts(rows, bool(mean_over) or sheet.is_pivoted), _ids(rows, "runs")]
+        return csv_text(_lines(_with_unique_titles(columns), str, ""))
     columns = [*settings, *(_figures(sheet, name, digits) for name in metrics)]
     if sheet.is_pivoted:
         return _LAYOUTS[form](_with_unique_titles(columns))
@@ -175,10 +172,6 @@ def _plain(columns: Sequence[_Column]) -> str:
     return table(header, rows)
 
 
-def _csv(columns: Sequence[_Column]) -> str:
-    return csv_text(_lines(columns, str, ""))
-
-
 def csv_text(lines: Sequence[Sequence[str]]) -> str:
     """Return lines of cells as CSV."""
 
@@ -197,7 +190,8 @@ def _markdown(columns: Sequence[_Column]) -> str:
         _lines(columns, lambda cell: _MARKDOWN_MARKS.sub(r"\\\g<0>", " ".join(cell.split())), "-", "**%s**")
     )
     rule = [
-        "-" * max(len(title) - 1, 2) + "-:"[column.is_metric] for title, column in zip(header, columns, strict=True)
+        "-" * max(len(title) - 1, 2) + (":" if column.is_metric else "-")
+        for title, column in zip(header, columns, strict=True)
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
 
@@ -208,7 +202,7 @@ def _latex(columns: Sequence[_Column], rules: Sequence[str] = (r"\hline",) * 3) 
         return re.sub(r"([-',])(?=\1)", r"\1{}", text)  # Two of these would become one sign.
 
     header, *rows = (" & ".join(line) + r" \\" for line in _aligned(_lines(columns, escape, "--", r"\textbf{%s}")))
-    alignment = "".join("lr"[column.is_metric] for column in columns)
+    alignment = "".join("r" if column.is_metric else "l" for column in columns)
     return "\n".join(
         [rf"\begin{{tabular}}{{{alignment}}}", rules[0], header, rules[1], *rows, rules[2], r"\end{tabular}"]
     )

@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
+import click
+
 from launcher.api.handle import Handle
+from launcher.api.submit import Options, under_ci
 from launcher.backends.local import spawn
 from launcher.cli import report
 from launcher.cli.output import is_terminal, print_json, under_actions, warn
@@ -14,6 +17,23 @@ from launcher.cli.screen import Screen, show_log
 from launcher.errors import Exit, LaunchError, suppress_and_log
 
 _STUCK_READER_TIMEOUT_S = 2.0
+
+
+def submit_options(flags: Mapping[str, Any]) -> Options:
+    """Turn a command's flags into the options of `submit`."""
+    if flags["no_wait"] and flags["wait"] is not None:
+        raise click.UsageError("give --wait or --no-wait, not both")
+    if flags.get("detach") and flags.get("junit"):
+        raise click.UsageError("a detached job has no result yet; use `launch wait ID --junit FILE`")
+    return {
+        "wait": 0 if flags["no_wait"] else flags["wait"],
+        "after": flags.get("after", ()),
+        "output": flags["output"],
+        "require_gpu": flags["require_gpu"],
+        "skip_compat": flags["skip_compat"],
+        "on": flags.get("on"),
+        "tied": under_ci() and not flags.get("detach"),
+    }
 
 
 def submit_and_follow(

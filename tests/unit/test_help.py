@@ -36,7 +36,7 @@ def test_no_summary_of_a_command_is_cut_short():
 def test_every_page_has_examples_that_parse(name, monkeypatch):
     reached = []
     monkeypatch.setattr(click.Command, "invoke", lambda command, context: reached.append(command.name))
-    monkeypatch.setattr("launcher.cli.options.be_verbose", lambda: None)  # It would outlast the test.
+    monkeypatch.setattr("launcher.cli.verbose.be_verbose", lambda: None)  # It would outlast the test.
     examples = examples_of(name)
     assert examples
     for args in examples:
@@ -56,3 +56,9 @@ def test_each_way_to_call_run_has_a_line():
         "   or: launch run SCRIPT.sh [OPTIONS] [-- ARGS…]",
         "   or: launch run [OPTIONS] -- COMMAND…",
     ]
+
+
+@pytest.mark.parametrize("name", launch.commands)
+def test_the_list_of_commands_has_the_first_sentence_of_each_commands_help(name):
+    listed = launch.get_help(click.Context(launch, max_content_width=100, terminal_width=100))
+    assert f"  {name:10}  {launch.commands[name].get_short_help_str(66)}\n" in listed

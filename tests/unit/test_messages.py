@@ -7,8 +7,8 @@ import click
 import pytest
 
 from launcher.api.handle import Handle
+from launcher.cli.errors import explain
 from launcher.cli.main import launch
-from launcher.cli.misuse import explain
 from launcher.errors import LaunchError
 from launcher.job import Job
 from launcher.runs.record import Phase, Record

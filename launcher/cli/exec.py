@@ -1,4 +1,4 @@
-"""Joins our stdin, stdout and stderr to a process in a job's container."""
+"""`launch exec`: joins our stdin, stdout and stderr to a further process in a job's container."""
 
 import os
 import signal
@@ -9,6 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
+import click
+
+from launcher.api.handle import find
+from launcher.api.sessions import start_process
+from launcher.cli import options
+from launcher.cli.output import print_json
 from launcher.cli.screen import Screen
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.runs.log import Stream
@@ -17,12 +23,27 @@ if TYPE_CHECKING:
     from launcher.runtime.interface import Process
 
 
-def has_terminal() -> bool:
-    """Tell whether both stdin and stdout are a terminal."""
-    return os.isatty(0) and os.isatty(1)
+@click.command("exec", cls=options.TakesWords, usages=["ID [OPTIONS] [-- COMMAND…]"])
+@options.job_id
+@options.as_json
+def exec_(name: str, words: list[str], as_json: bool) -> int:
+    """Run a command, or a shell, in a job that runs.
+
+    It shares the job's GPUs and their memory, and ends with the job. Its exit code is this command's.
+
+    \b
+    Examples:
+      launch exec sage
+      launch exec sage -- nvidia-smi
+    """
+    record, terminal = find(name).record(), os.isatty(0) and os.isatty(1) and not as_json
+    code = _relay(start_process(record, words, terminal), Screen(as_json, owner=False), terminal)
+    if as_json:
+        print_json({"id": record.id, "exit_code": code})
+    return code
 
 
-def relay(process: "Process", screen: Screen, terminal: bool) -> int:
+def _relay(process: "Process", screen: Screen, terminal: bool) -> int:
     """Pass bytes both ways until the process exits, and return its exit code. Nothing is logged."""
     with _raw_terminal(process) if terminal else nullcontext():
         threading.Thread(target=_send_input, args=[process], daemon=True).start()

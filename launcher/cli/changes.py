@@ -1,17 +1,14 @@
 """Commands that change a job which waits or runs."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+from launcher.api.handle import Handle, find
 from launcher.cli import options
 from launcher.cli.output import print_json, say
 from launcher.errors import Exit, LaunchError
-
-if TYPE_CHECKING:
-    from launcher.api.handle import Handle
-    from launcher.runs.record import Record
+from launcher.runs.record import Record
 
 
 @click.command()
@@ -26,7 +23,7 @@ def hold(names: tuple[str, ...], as_json: bool) -> None:
     Example:
       launch hold sage
     """
-    _steer(names, lambda job: (job.hold(), f"is held; `launch release {job.id}` lets it go on"), as_json)
+    _change_each(names, lambda job: (job.hold(), f"is held; `launch release {job.id}` lets it go on"), as_json)
 
 
 @click.command()
@@ -39,7 +36,7 @@ def release(names: tuple[str, ...], as_json: bool) -> None:
     Example:
       launch release sage
     """
-    _steer(names, _release, as_json)
+    _change_each(names, _release, as_json)
 
 
 @click.command()
@@ -57,7 +54,7 @@ def update(names: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) ->
     """
     if not overrides:
         raise click.UsageError("say what is to change, like --set priority=5")
-    _steer(names, lambda job: (job.update(*overrides), "is updated"), as_json)
+    _change_each(names, lambda job: (job.update(*overrides), "is updated"), as_json)
 
 
 @click.command()
@@ -73,7 +70,7 @@ def suspend(names: tuple[str, ...], as_json: bool) -> None:
     Example:
       launch suspend sage
     """
-    _steer(names, lambda job: (job.suspend(), f"is suspended; `launch resume {job.id}` lets it go on"), as_json)
+    _change_each(names, lambda job: (job.suspend(), f"is suspended; `launch resume {job.id}` lets it go on"), as_json)
 
 
 @click.command()
@@ -86,10 +83,10 @@ def resume(names: tuple[str, ...], as_json: bool) -> None:
     Example:
       launch resume sage
     """
-    _steer(names, _resume, as_json)
+    _change_each(names, _resume, as_json)
 
 
-def _resume(handle: "Handle") -> tuple["Record", str]:
+def _resume(handle: Handle) -> tuple[Record, str]:
     record = handle.resume()
     if not record.is_sweep and record.diagnosis and record.diagnosis.cause == "checkpoint_failed":
         message = f"the driver could not restore {record.name} ({record.id}), so it has failed"
@@ -98,15 +95,13 @@ def _resume(handle: "Handle") -> tuple["Record", str]:
     return record, f"waits for {waits}" if waits else f"is {record.phase}" if record.active else "has ended"
 
 
-def _release(handle: "Handle") -> tuple["Record", str]:
+def _release(handle: Handle) -> tuple[Record, str]:
     was_held = any(run.phase == "held" or run.is_held_by_user for run in handle.record().self_and_runs)
     return handle.release(), "is released" if was_held else "was not held"
 
 
-def _steer(names: Sequence[str], action: "Callable[[Handle], tuple[Record, str]]", as_json: bool) -> None:
+def _change_each(names: Sequence[str], action: Callable[[Handle], tuple[Record, str]], as_json: bool) -> None:
     """Apply an action to each job. It returns the job's new record, and what to say of it."""
-    from launcher.api.handle import find
-
     records = []
     for handle in [find(name) for name in names]:
         record, outcome = action(handle)
