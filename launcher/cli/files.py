@@ -1,6 +1,5 @@
 """Commands about job files and set-up. They need no GPU and no Docker."""
 
-import json
 import os
 import re
 import shlex
@@ -76,6 +75,8 @@ def init(folder: str | None, words: list[str], as_json: bool, **flags: Any) -> N
       launch init my-project
       launch init --gpu-memory 10GiB -- python train.py
     """
+    import json  # `launch validate` does not need it.
+
     overrides = options.overrides_from(flags)
     if folder is None and not overrides and len(words) == 1 and not _is_command(words[0]):
         folder, words = words[0], []  # `--` also ends the options before a folder.

@@ -107,7 +107,7 @@ PYXIS = {
 def test_a_container_that_pyxis_did_not_start_is_the_clusters_failure_with_its_reason_once(stepd, lines, reason):
     output = "".join(f"{stepd}{line}\n" for line in [*lines, *SPANK] * 2)
     with pytest.raises(LaunchError) as refusal:
-        refuse_if_not_started(StepResult(1, f"{output}srun: error: n1: tasks 0-1: Exited with exit code 1\n"))
+        refuse_if_not_started(StepResult(1, f"{output}srun: error: n1: tasks 0-1: Exited with exit code 1\n"), None)
     assert refusal.value.exit_code == 69
     assert refusal.value.message.count(reason) == 1, refusal.value.message
 
