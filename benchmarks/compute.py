@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from benchmarks.figures import Figure, duration
 from benchmarks.stage import LAUNCH, stage
-from tests.bench import released
+from tests.bench import releases
 
 SEEDS = (1, 2, 3)
 TARGET = 0.8
@@ -63,7 +63,7 @@ def _mix(seed: int, jobs: list[tuple[str, int]], most_mib: int) -> list[Load]:
 
 def _compare(name: str, mixes: list[list[Load]], target: float | None = None) -> Figure:
     """Both versions play each mix at the same time, on cards of their own."""
-    versions = LAUNCH, released.install()
+    versions = LAUNCH, releases.install(releases.FIRST)
     with ThreadPoolExecutor(len(versions)) as pool:
         ours, theirs = zip(*[list(pool.map(_mean_time, versions, [mix, mix])) for mix in mixes], strict=True)
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]

@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          fetch-depth: 0 # The tests install version 0.1 from the history.
+          fetch-depth: 0 # The tests install the last release from the history.
       - uses: actions/setup-python@v6
         with:
           python-version: '3.11'

@@ -88,7 +88,7 @@ class Reservation:
 
     @property
     def ends_by(self) -> float | None:
-        """When its time limit is up. A container of version 0.1 tells only the end of the grace after that."""
+        """When its time limit is up. Without `timeout_s`, only the end of the grace after that is known."""
         if self.deadline is None:
             return None
         return self.created + self.timeout_s if self.timeout_s else self.deadline - DEADLINE_SLACK_S

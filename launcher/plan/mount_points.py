@@ -28,7 +28,7 @@ def claim(job: Job, job_id: str) -> None:
 def release(job: Job, job_id: str, mounted: set[str]) -> None:
     """Take the job's marks away, and remove the mount points that were made for jobs and that none uses now.
 
-    `mounted` holds what running containers mount, since those of version 0.1 and of `docker run` leave no marks.
+    `mounted` holds what running containers mount, since those of `docker run` leave no marks.
     """
     for point in job.workspace_mount_points():
         for mark in point.glob(f"{_IN_USE}{job_id}*"):

@@ -19,7 +19,7 @@ from launcher.runs.samples import Samples
 from launcher.settings import Settings
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out", "skipped", "lost"]
-"""Scripts and older launchers know these eight values and no others. `Phase` is finer."""
+"""Scripts know these eight values and no others. `Phase` is finer."""
 EDITED = "-edited"
 """Ends the `code_hash` of a run that worked in its project, and may have read an edit."""
 

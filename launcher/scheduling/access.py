@@ -8,8 +8,6 @@ import pwd
 import stat
 import struct
 import time
-from collections.abc import Iterator
-from pathlib import Path
 
 from launcher.errors import suppress_and_log
 
@@ -47,10 +45,10 @@ class EngineAccess:
             return True
         if file.st_gid in self._gids and not folder.st_mode & stat.S_ISGID:
             return True
-        # Version 0.1 does not mark its files.
+        # A folder with the setgid bit gives its group to anybody's file, so there the user database decides.
         members = self._members
         if file.st_uid not in members:
-            members[file.st_uid] = any(self._gids & groups for groups in _groups_of(file.st_uid))
+            members[file.st_uid] = bool(self._gids & _groups_of(file.st_uid))
         return members[file.st_uid]
 
     def _refresh(self) -> None:
@@ -75,17 +73,8 @@ def _acl_writers(path: str) -> list[tuple[int, int]]:
     return [(tag, number) for tag, permissions, number in entries if tag in tags and permissions & _ACL_WRITE]
 
 
-def _groups_of(uid: int) -> Iterator[set[int]]:
-    """Yield a user's groups by the user database, and then by each of their processes."""
+def _groups_of(uid: int) -> set[int]:
     with suppress_and_log(f"look up user {uid}", KeyError):
         user = pwd.getpwuid(uid)
-        yield set(os.getgrouplist(user.pw_name, user.pw_gid))
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        try:
-            if os.stat(f"/proc/{pid}").st_uid != uid:
-                continue
-            lines = Path(f"/proc/{pid}/status").read_text("latin-1").split("\n")
-        except OSError:  # It has just ended, or /proc hides it.
-            continue
-        fields = {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
-        yield set(map(int, [*fields["Gid"][:1], *fields["Groups"]]))
+        return set(os.getgrouplist(user.pw_name, user.pw_gid))
+    return set()

@@ -65,9 +65,9 @@ class Assignment:
         return Assignment(tickets, self._occupancy, ordinary=self)
 
     def gpus_of(self, ticket: Ticket) -> float:
-        """Return how many GPUs count against a ticket's user. Version 0.1 counts the preemptible ones too."""
-        counts_all = ticket.is_preemptible or ticket.is_legacy
-        return self._gpus[ticket.user, False] + self._gpus[ticket.user, True] * counts_all
+        """Return how many GPUs count against a ticket's user. Preemptible jobs count only against their own kind."""
+        preemptible = self._gpus[ticket.user, True] if ticket.is_preemptible else 0
+        return self._gpus[ticket.user, False] + preemptible
 
     def serve(self, decision: Decision) -> bool:
         """Add one more of the ticket's runs to its decision, or else the reason why not, and tell which."""
@@ -109,9 +109,7 @@ class Assignment:
     def _usable(self, ticket: Ticket) -> Demand:
         """Return the ticket's demand without the cards that it is denied now."""
         occupancy, denied = self._occupancy, set[str]()
-        if ticket.is_legacy:  # It knows no drains, and takes a paused container to hold its share.
-            denied.update(uuid for each in occupancy.reservations for uuid in each.suspended_on)
-        elif occupancy.settings.drains:
+        if occupancy.settings.drains:
             drains = ((uuid, occupancy.settings.drain_of(uuid, occupancy.at)) for uuid in ticket.demand.pool)
             denied.update(uuid for uuid, drain in drains if drain and drain.for_user != ticket.user)
         if self._ordinary and self._ordinary._guarantee and late_by(ticket.give_way_s or 0):
@@ -150,9 +148,8 @@ class Assignment:
         return placement
 
     def _displace(self, ticket: Ticket, demand: Demand) -> tuple[Placement, list[Reservation]] | None:
-        """Place a ticket in the room of preemptible jobs, and of idle ones. Nothing is suspended for version 0.1."""
-        room = self._firm if ticket.is_legacy else self._utmost
-        may_borrow = self._may_borrow(ticket, after_victims=True)
+        """Place a ticket in the room of preemptible jobs, and of idle ones."""
+        room, may_borrow = self._utmost, self._may_borrow(ticket, after_victims=True)
         if not room.gone or place(demand, room.lent if may_borrow else room.free) is None:
             return None
         candidates = [each for each in room.gone if each not in self._victims]

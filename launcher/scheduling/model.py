@@ -1,6 +1,6 @@
 """What a waiting job tells the others, and what the policy decides for it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from msgspec import Struct
 
@@ -37,8 +37,6 @@ class Ticket:
     """All of a sweep's queued runs, where that is more than `runs`."""
     waiting_for: str = ""
     """Why none of them would start now, if none would."""
-    is_legacy: bool = field(default=False, compare=False)
-    """It is from version 0.1, whose policy knows no time limits, no preemption and no suspension."""
 
     @property
     def resumes(self) -> bool:
@@ -94,7 +92,7 @@ class Decision(Struct):
         ticket = self.ticket
         decided = self.next_in_line, self.is_front, self.starts_by is not None
         posted = tuple(each is not None for each in (ticket.next_in_line_since, ticket.front_since, ticket.starts_by))
-        return bool(self.placements) or (decided != posted and not self.awaited and not ticket.is_legacy)
+        return bool(self.placements) or (decided != posted and not self.awaited)
 
     def renewed_ticket(self, now: float) -> Ticket:
         """Return the ticket with the standing that this decision gives it. While it awaits victims, that stays."""

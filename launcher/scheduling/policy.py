@@ -60,9 +60,7 @@ class _Line:
 
     def __init__(self, tickets: Sequence[Ticket], occupancy: Occupancy) -> None:
         self.tickets = deque(tickets)
-        # Version 0.1 would not know that its own ticket has gone ahead, and the two would wait for each other.
-        marked = (each for each in tickets if not each.is_legacy and (each.front_since or each.next_in_line_since))
-        self._front = next(marked, None)
+        self._front = next((each for each in tickets if each.front_since or each.next_in_line_since), None)
         self._precedence, self._in_gaps = (math.inf, math.inf), 0.0
         if front := self._front:
             since = front.front_since or front.next_in_line_since or 0

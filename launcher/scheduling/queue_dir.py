@@ -2,17 +2,16 @@
 
     ./              locked while a launcher places a job
     watch-2/        locked by the one waiter that watches the host; its mtime is that waiter's heartbeat
-    watch/          the same for the waiters of version 0.1, whose watcher would wake nobody for a backfill
-    tickets/ID      a ticket, valid while it is locked and its mtime is fresh; see `tickets` for ID.2
+    tickets/ID      a ticket, valid while it is locked and its mtime is fresh
     bells/ID        a FIFO that wakes the job's supervisor
-    cancel/ID       asks the job's supervisor to cancel it; the name may go on after a dot
+    cancel/ID       asks the job's supervisor to cancel it
     activity/ID     how a running job is doing; see `activity`
     suspended/ID    says that a run's paused container holds no GPU
     usage-UID-…     what a user's jobs have used; see `usage`
 
-Folders serve as the locks, so no lock file has an owner or a umask. What other users put here is only data, and
-counts only if they may use the engine. Nothing here is needed for safety, so where the folder cannot be used, each
-method logs that and does without.
+The name of a ticket or a request may go on after a dot. Folders serve as the locks, so no lock file has an owner or a
+umask. What other users put here is only data, and counts only if they may use the engine. Nothing here is needed for
+safety, so where the folder cannot be used, each method logs that and does without.
 """
 
 import fcntl
@@ -114,9 +113,9 @@ class QueueDir:
             os.fchmod(file, 0o644)
             self._shared.access.mark(file)
             os.write(file, tickets.encode(ticket))
-            os.rename(draft, name := tickets.file_name(ticket), src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(draft, ticket.id, src_dir_fd=folder, dst_dir_fd=folder)
             undo.pop_all()
-            self._forget_ticket(ticket.id, but=name)
+            self._close_ticket(ticket.id)
             self._ticket_files[ticket.id] = file
             return True
         self.withdraw(ticket.id)
@@ -125,14 +124,14 @@ class QueueDir:
     def withdraw(self, ticket_id: str) -> None:
         """Remove a ticket of ours, if it is there."""
         with self._lock:
-            self._forget_ticket(ticket_id)
+            self._shared.unlink(_TICKETS, ticket_id)
+            self._close_ticket(ticket_id)
 
     def tickets(self) -> list[Ticket]:
         """Return the valid tickets of all users."""
         with suppress_and_log("read the tickets", OSError), self._shared.open(_TICKETS) as folder:
-            names = (name for name in os.listdir(folder) if ID.fullmatch(name.removesuffix(tickets.NEWER_SUFFIX)))
-            found = filter(None, (self._read_ticket(name, folder) for name in names))
-            return list({ticket.id: ticket for ticket in found}.values())  # One may just be changing its name.
+            names = (name for name in os.listdir(folder) if ID.fullmatch(name.partition(".")[0]))
+            return list(filter(None, (self._read_ticket(name, folder) for name in names)))
         return []
 
     def listen(self, job_id: str, on_wake: Callable[[], object]) -> bool:
@@ -175,8 +174,7 @@ class QueueDir:
     def request_cancel(self, run_id: str, reason: str = "") -> None:
         """Ask a job's supervisor to cancel it. The caller wakes that supervisor."""
         with suppress_and_log(f"ask for {run_id} to be cancelled", OSError), self._shared.open(_CANCEL) as folder:
-            # Version 0.1 reads only the plain name. Anybody can have taken that.
-            name = f"{run_id}.{os.urandom(8).hex()}" if run_id in os.listdir(folder) else run_id
+            name = f"{run_id}.{os.urandom(8).hex()}"  # Anybody can have taken the plain name.
             if reason:  # A request is an empty file.
                 with suppress_and_log("give the reason for a cancel", OSError):
                     self._shared.write(_CANCEL, name + _REASON_SUFFIX, reason.encode(errors="replace"))
@@ -208,7 +206,7 @@ class QueueDir:
         with self._lock:
             self._has_left = True
             for ticket_id in list(self._ticket_files):
-                self._forget_ticket(ticket_id)
+                self._close_ticket(ticket_id)
         self._shared.unlink_all(_TICKETS, job_id)
         self._shared.unlink(_WAKE_FIFOS, job_id)
         self.activity.withdraw_all(job_id)
@@ -237,7 +235,7 @@ class QueueDir:
             ):
                 return None
             ticket = tickets.decode(os.read(file, _MAX_TICKET_BYTES))
-            return ticket if ticket.id == name.removesuffix(tickets.NEWER_SUFFIX) else None
+            return ticket if ticket.id == name.partition(".")[0] else None
         return None
 
     def _read_wake_fifo(self, fifo: int, on_wake: Callable[[], None]) -> None:
@@ -246,9 +244,7 @@ class QueueDir:
         with self._lock:
             os.close(fifo)
 
-    def _forget_ticket(self, ticket_id: str, but: str = "") -> None:
-        for name in {ticket_id, ticket_id + tickets.NEWER_SUFFIX} - {but}:
-            self._shared.unlink(_TICKETS, name)
+    def _close_ticket(self, ticket_id: str) -> None:
         if ticket_id in self._ticket_files:
             os.close(self._ticket_files.pop(ticket_id))
 

@@ -15,11 +15,8 @@ def why_never(ticket: Ticket, usable: Demand, occupancy: Occupancy) -> str:
         found.append(f"{lost} of the GPUs that it could use cannot be found any more")
     denied: dict[str, list[str]] = {}
     for gpu in (gpu for gpu in pool if gpu.uuid not in usable.pool and not gpu.fault):
-        drain = None if ticket.is_legacy else occupancy.settings.drain_of(gpu.uuid, occupancy.at)
-        otherwise = (
-            "taken by a suspended job, as version 0.1 sees it" if ticket.is_legacy else "kept for the first in line"
-        )
-        denied.setdefault(str(drain or otherwise), []).append(gpu.number)
+        why = occupancy.settings.drain_of(gpu.uuid, occupancy.at) or "kept for the first in line"
+        denied.setdefault(str(why), []).append(gpu.number)
     found += (f"GPU {', '.join(numbers)} {'are' if numbers[1:] else 'is'} {why}" for why, numbers in denied.items())
     enough_work = sum(not gpu.fault and gpu.uuid in usable.pool for gpu in pool) >= usable.count
     keepers = [r for r in occupancy.reservations if r.suspended_on and (r.placement.cores or r.placement.ram_mib)]

@@ -8,17 +8,10 @@ import msgspec
 from launcher.job import MAX_RUNS
 from launcher.scheduling.model import Ticket
 
-NEWER_SUFFIX = ".2"
-
 _STORED_AS = {"next_in_line_since": "earmarked_at"}
 """Other versions use this name."""
 _LARGEST_NUMBER = 2**40
 """Beyond any size in MiB and any Unix time, and small enough for the policy's arithmetic."""
-
-
-def file_name(ticket: Ticket) -> str:
-    """Return the name of a ticket's file. Version 0.1 skips names with a dot, and so those that it would misread."""
-    return ticket.id + NEWER_SUFFIX * (ticket.is_preemptible or ticket.resumes or not ticket.runs)
 
 
 def encode(ticket: Ticket) -> bytes:
@@ -32,7 +25,6 @@ def decode(data: bytes) -> Ticket:
     try:
         document = json.loads(data)
         document |= {field: document.get(key) for field, key in _STORED_AS.items()}
-        document["is_legacy"] = "backlog" not in document
         ticket = msgspec.convert(document, Ticket)
     except (RecursionError, OverflowError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise ValueError(str(error)) from error

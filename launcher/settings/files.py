@@ -31,10 +31,7 @@ def unreadable(error: OSError) -> LaunchError:
 
 
 def with_drop_ins(file: Path) -> list[Path]:
-    """Return the file, if it exists, and then those in `config.d` beside it. Raise LaunchError if they are hidden.
-
-    Version 0.1 refuses a key that it does not know, and does not read `config.d`. So newer keys go there.
-    """
+    """Return the file, if it exists, and then those in `config.d` beside it. Raise LaunchError if they are hidden."""
     try:
         found = [file] if exists(file) else []
         names = os.listdir(folder) if exists(folder := _drop_in_folder(file)) else []

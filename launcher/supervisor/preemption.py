@@ -67,8 +67,7 @@ class Preemption:
             for victim in decision.victims:
                 # A suspended job keeps its cores and RAM.
                 keeps_too_much = bool(victim.placement.cores or victim.placement.ram_mib) and not is_enough
-                must_end = keeps_too_much or bool(victim.suspended_on) or decision.ticket.is_legacy
-                found.append((victim, decision.ticket, must_end))
+                found.append((victim, decision.ticket, keeps_too_much or bool(victim.suspended_on)))
         return found
 
     async def _make_room(self, victim: Reservation, waiter: Ticket, must_end: bool) -> None:

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from tests.bench import OTHER_USER, released, until
+from tests.bench import OTHER_USER, until
 from tests.bench.runs import HOLD, detach, release, running_container
 
 KEYS = """
@@ -43,12 +43,6 @@ def test_the_docker_line_the_line_to_repeat_and_a_rerun_have_the_keys(box):
     line = f'launch() {{ {sys.executable} -m launcher "$@"; }}; ' + re.search("to repeat +(.*)", shown)[1]
     assert box.run(["bash", "-c", line], cwd="/").stdout == SEEN
     assert box.launch("rerun", "job", "--set", "ulimits.nofile=50").stdout == SEEN.replace("100 200", "50 50")
-
-
-def test_version_0_1_opens_a_record_with_the_keys(box):
-    record = box.launch(job_with_keys(box), "--json").json
-    shown = box.run([released.install(), "show", record["id"], "--json"], env={"PYTHONPATH": None})
-    assert shown.json["state"] == "succeeded"
 
 
 def test_an_empty_entrypoint_drops_the_images(box):

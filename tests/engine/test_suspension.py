@@ -7,9 +7,8 @@ import pytest
 
 from launcher.suspension import program
 from tests.bench import A100, OTHER_USER, until
-from tests.bench.runs import HOLD, detach, history, kill_supervisor, queued, reaches, release, running_container
+from tests.bench.runs import HOLD, detach, history, kill_supervisor, reaches, release, running_container
 from tests.bench.torch_jobs import STAND_IN_TORCH, script
-from tests.engine.test_released import Old
 
 DRIVER, WHOLE_HOSTS_ONLY = "580.178.04", "575.51.03"
 TRAINS = f"command: echo begun; gpu-alloc 1000; {HOLD}; gpu-alloc 1001; echo ended\n"
@@ -188,26 +187,6 @@ def test_the_site_suspends_an_idle_job_for_a_waiter_and_tells_its_owner(box):
     record = history(box, OTHER_USER).get(job)
     assert (record.phase, f"launch resume {job}" in record.warnings[0]) == ("suspended", True)
     assert box.launch("resume", job, "--json", user=OTHER_USER).json["phase"] == "running"
-
-
-def test_version_0_1_never_gets_a_suspended_jobs_card_and_preemptible_jobs_stop_for_it(box):
-    old, job = Old(box), training(box, "preemptible: true\ntimeout: 1h")
-    assert old.launch(box.job("command: gpu-alloc 40000"), "--wait", "1m").returncode == 0
-    until(lambda: len(box.referee().granted) == 3)
-    phase_is(box, job, "running")
-    assert box.launch("suspend", job, "--json").json["attempts"] == 2
-    assert old.launch("job.yaml", "--no-wait").returncode == 75
-    assert job in running(old.launch("status", "--json").json)
-    assert old.launch("show", job, "--json").json["state"] == "running"
-
-
-def test_a_drain_does_not_leave_jobs_of_both_versions_waiting_for_each_other(box):
-    old, job = Old(box), box.job("command: 'true'")
-    box.launch("drain")
-    ours = queued(box, detach(box, job))
-    theirs = detach(old, job)
-    box.launch("undrain")
-    assert box.launch("wait", ours, theirs).returncode == 0
 
 
 @pytest.mark.parametrize(

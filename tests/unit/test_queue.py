@@ -102,10 +102,9 @@ def test_preemptible_jobs_do_not_count_against_their_users_turn():
     [
         (ticket("job"), ["idle"]),
         (ticket("job", count=2), []),
-        (ticket("job", is_legacy=True), []),
         (ticket("job", give_way_s=5), []),
     ],
-    ids=["it can start then", "it could not", "version 0.1", "preemptible"],
+    ids=["it can start then", "it could not", "preemptible"],
 )
 def test_an_idle_job_is_suspended_only_if_that_lets_a_waiter_start(waiter, suspended):
     host = replace(state(held("idle", 0), held("busy", 1), cards=CARDS[:2]), idle=frozenset(["idle"]))

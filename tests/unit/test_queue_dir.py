@@ -90,7 +90,7 @@ def test_a_ticket_is_written_in_format_1(queue_dir, tmp_path):
     demand = FORMAT_1["demand"] | {"order": "pci", "cpus": 0, "ram_mib": 0, "busy_percent": None}
     more = {"demand": demand, "priority": 0, "runs": 1, "earmarked_at": 2.0, "version": 1}
     more |= dict.fromkeys(["front_since", "starts_by", "limit_s", "expected_s", "give_way_s"])
-    more |= {"backlog": 0, "waiting_for": "", "is_legacy": False}
+    more |= {"backlog": 0, "waiting_for": ""}
     assert json.loads((tmp_path / "host/tickets/abc").read_text()) == FORMAT_1 | more
 
 
@@ -193,14 +193,9 @@ def test_only_files_of_the_engines_users_count(engine_socket, uid, gid, folder_m
     assert counts(engine_socket, uid, gid, folder_mode) == expected
 
 
-def test_a_member_by_the_user_database_needs_no_mark(engine_socket):
+def test_in_a_setgid_folder_a_member_by_the_user_database_counts(engine_socket):
     os.chown(engine_socket, 0, NOBODY)
-    assert counts(engine_socket, NOBODY, STRANGER)
-
-
-def test_a_member_whose_process_has_the_group_needs_no_mark(engine_socket):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=STRANGER + 1, extra_groups=[ENGINE_GROUP]):
-        assert counts(engine_socket, STRANGER + 1, STRANGER)
+    assert counts(engine_socket, NOBODY, NOBODY, 0o3777)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Version 0.1, installed from this repository's history."""
+"""Earlier releases, installed from this repository's history."""
 
 import fcntl
 import shutil
@@ -8,19 +8,20 @@ import tempfile
 
 from tests.bench.programs import REPOSITORY
 
-COMMIT = "463a386"
+FIRST, LAST = "463a386", "d274ce6"
+"""The commits of versions 0.1 and 0.2."""
 
 
-def install():
-    """Returns its `launch`. It lies inside the checkout, which the tests' other users can read."""
-    folder = REPOSITORY / ".bench" / f"released-{COMMIT}"
+def install(commit):
+    """Returns that commit's `launch`. It lies inside the checkout, which the tests' other users can read."""
+    folder = REPOSITORY / ".bench" / f"released-{commit}"
     folder.parent.mkdir(exist_ok=True)
     with (folder.parent / "released.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "installed").exists():
             shutil.rmtree(folder, ignore_errors=True)
             with tempfile.TemporaryDirectory() as source:
-                archive = subprocess.check_output(["git", "-c", "safe.directory=*", "archive", COMMIT], cwd=REPOSITORY)
+                archive = subprocess.check_output(["git", "-c", "safe.directory=*", "archive", commit], cwd=REPOSITORY)
                 subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
                 uv = [sys.executable, "-m", "uv", "--quiet"]
                 subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
