@@ -29,3 +29,13 @@ def install(commit):
                 subprocess.run([*uv, "pip", "install", "--python", folder, *locked, source], cwd="/", check=True)
             (folder / "installed").touch()
     return folder / "bin/launch"
+
+
+class Release:
+    """Runs an earlier release on a box."""
+
+    def __init__(self, box, commit):
+        self._box, self._launch = box, install(commit)
+
+    def launch(self, *args, **options):
+        return self._box.run([self._launch, *args], env={"PYTHONPATH": None}, **options)
