@@ -119,7 +119,7 @@ def test_cancels_and_time_limits_work_while_the_history_is_locked(box):
     with closing(sqlite3.connect(history(box).file, timeout=60)) as database:
         database.execute("BEGIN EXCLUSIVE")
         reader = box.start("history")
-        assert "waiting for the history" in reader.stderr.readline()
+        read_until(reader.stderr, "waiting for the history")
         assert box.launch("cancel", "mine").returncode == 0
         assert limited.wait(100) == 124
         until(lambda: not box.containers(), 60)

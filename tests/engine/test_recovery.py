@@ -17,6 +17,7 @@ from tests.bench.runs import (
     kill_supervisor,
     queued,
     reaches,
+    read_until,
     recorded,
     release,
     running_container,
@@ -115,7 +116,7 @@ def test_recover_waits_for_an_engine_that_is_not_up_yet(own_box):
     assert refused.returncode == 69
     assert f"cannot reach the engine at {box.engine.url}: Docker does not answer" in refused.stderr
     recovering = box.start("recover", "--wait", "5m")
-    assert "waiting to try again" in recovering.stderr.readline()
+    read_until(recovering.stderr, "waiting to try again")
     box.engine.start()
     assert recovering.wait(120) == 0
     reaches(box, waiting, "running")
@@ -149,7 +150,7 @@ def test_after_a_day_without_a_supervisor_only_recover_lets_a_job_start(box):
     lock = box.root / f"home-0/state/runs/{job}/lock"
     os.utime(lock, (0, lock.stat().st_mtime - 25 * 3600))
     follower = box.start("wait", job)
-    assert "`launch recover`" in follower.stderr.readline()
+    read_until(follower.stderr, "`launch recover`")
     assert box.launch("show", job, "--json").json["phase"] == "held"
     assert box.launch("recover").returncode == 0
     assert follower.wait(60) == 0
