@@ -196,7 +196,7 @@ def request_for(
     """Build the request for one attempt at a plan, on a placement and its cards."""
     job, user = plan.job, caller()
     name = labels.container_name(plan.id, attempt)
-    # A preemptible job's time stands still while it is suspended, and a label cannot change.
+    # A preemptible job's time stands still while it is suspended, and a label cannot change. See `Deadline`.
     deadline = now + limit_s if (limit_s := longest_reservation_s(job)) and not job.preemptible else None
     held = Reservation(plan.id, plan.name, user, placement, deadline=deadline, expected_s=expected_s)
     held = replace(held, timeout_s=job.timeout, give_way_s=job.stop_grace if job.preemptible else None)

@@ -27,3 +27,9 @@ class SuspensionNotice(Posting, frozen=True):
 
     since: _Time = 0.0
     reason: str = ""
+
+
+class Deadline(Posting, frozen=True):
+    """When any launcher may kill a preemptible job. A suspension moves that time, and a label cannot change."""
+
+    at: _Time

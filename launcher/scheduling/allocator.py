@@ -68,7 +68,8 @@ class Allocator:
 
     def reconcile(self) -> Occupancy:
         """End the reservations that have expired, and return a snapshot without them."""
-        return self._occupancy(ledger.end_expired(self.runtime, self.runtime.reservations(), self.clock.time()))
+        reservations, now = self.runtime.reservations(), self.clock.time()
+        return self._occupancy(ledger.end_expired(self.runtime, reservations, self.queue_dir.deadlines.read(), now))
 
     def decide(self, ticket: Ticket, occupancy: Occupancy) -> Decision:
         """Apply the policy to a ticket, posted or not, among the others."""

@@ -7,6 +7,7 @@
     cancel/ID       asks the job's supervisor to cancel it
     activity/ID     how a running job is doing; see `activity`
     suspended/ID    says that a run's paused container holds no GPU
+    deadlines/ID    when a running preemptible job's time is up
     usage-UID-…     what a user's jobs have used; see `usage`
 
 The name of a ticket or a request may go on after a dot. Folders serve as the locks, so no lock file has an owner or a
@@ -26,7 +27,7 @@ from launcher.errors import logger, suppress_and_log
 from launcher.host.locks import try_lock
 from launcher.scheduling import tickets
 from launcher.scheduling.access import EngineAccess
-from launcher.scheduling.activity import Activity, SuspensionNotice
+from launcher.scheduling.activity import Activity, Deadline, SuspensionNotice
 from launcher.scheduling.model import Ticket
 from launcher.scheduling.postings import Postings
 from launcher.scheduling.shared_folder import FOREIGN, ID, SharedFolder, is_fresh, opened
@@ -59,6 +60,7 @@ class QueueDir:
         self._shared = SharedFolder(path, access)
         self.activity = Postings(self._shared, "activity", Activity, must_be_fresh=True)
         self.suspended = Postings(self._shared, "suspended", SuspensionNotice, must_be_fresh=False)
+        self.deadlines = Postings(self._shared, "deadlines", Deadline, must_be_fresh=False)
         self.usage = UsageFiles(self._shared)
         self._lock = threading.Lock()
         self._ticket_files: dict[str, int] = {}
@@ -96,25 +98,10 @@ class QueueDir:
 
     def post(self, ticket: Ticket) -> bool:
         """Add or replace a ticket, and tell whether that worked. It appears whole and already locked."""
-        draft = f".{ticket.id}"
-        with (
-            self._lock,
-            suppress_and_log("post the ticket", OSError),
-            self._shared.open(_TICKETS) as folder,
-            ExitStack() as undo,
-        ):
+        with self._lock, suppress_and_log("post the ticket", OSError):
             if self._has_left:
                 return False
-            self._shared.unlink(_TICKETS, draft)  # A supervisor that was killed may have left one.
-            file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder)
-            undo.callback(os.close, file)
-            undo.callback(os.unlink, draft, dir_fd=folder)
-            fcntl.flock(file, fcntl.LOCK_EX)
-            os.fchmod(file, 0o644)
-            self._shared.access.mark(file)
-            os.write(file, tickets.encode(ticket))
-            os.rename(draft, ticket.id, src_dir_fd=folder, dst_dir_fd=folder)
-            undo.pop_all()
+            file = self._shared.write_locked(_TICKETS, ticket.id, tickets.encode(ticket))
             self._close_ticket(ticket.id)
             self._ticket_files[ticket.id] = file
             return True
@@ -209,8 +196,8 @@ class QueueDir:
                 self._close_ticket(ticket_id)
         self._shared.unlink_all(_TICKETS, job_id)
         self._shared.unlink(_WAKE_FIFOS, job_id)
-        self.activity.withdraw_all(job_id)
-        self.suspended.withdraw_all(job_id)
+        for postings in (self.activity, self.suspended, self.deadlines):
+            postings.withdraw_all(job_id)
 
     def _make_folders(self) -> None:
         try:

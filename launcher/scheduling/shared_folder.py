@@ -1,15 +1,15 @@
 """Safe access to the folder that all users of a host share. What other users put there is only data."""
 
-import errno
+import fcntl
 import os
 import re
 import stat
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from launcher.errors import logger, suppress_and_log
+from launcher.host.locks import try_lock
 from launcher.scheduling.access import EngineAccess
 
 VOID_AFTER_S = 15.0
@@ -19,7 +19,7 @@ FOREIGN = os.O_NOFOLLOW | os.O_NONBLOCK
 ID = re.compile(r"[\w-]{1,64}")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_umask_lock = threading.Lock()
+_LOCK_TIMEOUT_S = 1.0
 
 
 class SharedFolder:
@@ -36,16 +36,8 @@ class SharedFolder:
             yield folder
 
     def make(self, name: str) -> None:
-        """Make a folder for all users, if it is missing, in one step: a later chmod would leave it closed a moment."""
-        if os.path.lexists(path := os.path.join(self.path, name).rstrip("/")):
-            return
-        with _umask_lock:
-            umask = os.umask(0)
-            try:
-                os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
-                os.makedirs(path, 0o1777, exist_ok=True)
-            finally:
-                os.umask(umask)
+        """Make a folder for all users, if it is missing."""
+        _make_folder(os.path.abspath(os.path.join(self.path, name)), 0o1777)
 
     def names(self, folder: str) -> list[str]:
         """List a subfolder, if it exists."""
@@ -56,15 +48,24 @@ class SharedFolder:
 
     def write(self, folder: str, name: str, data: bytes) -> None:
         """Add or replace a file that all can read, whole or not at all. Raises OSError."""
+        os.close(self.write_locked(folder, name, data))
+
+    def write_locked(self, folder: str, name: str, data: bytes) -> int:
+        """Do as `write`, and return a descriptor that has held the file's lock since before it appeared."""
         draft = f".{name}"
-        self.unlink(folder, draft)
-        with self.open(folder) as descriptor:
-            with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, descriptor) as file:
-                os.fchmod(file, 0o644)
-                self.access.mark(file)
-                if os.write(file, data) < len(data):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self.unlink(folder, draft)  # A launcher that was killed may have left one.
+        with self.open(folder) as descriptor, ExitStack() as undo:
+            file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=descriptor)
+            undo.callback(os.close, file)
+            undo.callback(self.unlink, folder, draft)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.fchmod(file, 0o644)
+            self.access.mark(file)
+            while data:
+                data = data[os.write(file, data) :]
             os.rename(draft, name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+            undo.pop_all()
+        return file
 
     def unlink_all(self, folder: str, job_id: str) -> None:
         """Remove the files and drafts whose names are a job's id, or go on from that after a hyphen or a dot."""
@@ -86,6 +87,24 @@ class SharedFolder:
             "ignoring %r in the queue folder: it is no file of a user of the engine (uid %d)", name, status.st_uid
         )
         return False
+
+
+def _make_folder(path: str, mode: int) -> None:
+    """Make a folder that has its mode from the start. The umask is left alone, since all threads share it."""
+    if os.path.lexists(path):
+        return
+    _make_folder(parent := os.path.dirname(path), 0o755)
+    with opened(parent, os.O_RDONLY | os.O_DIRECTORY) as lock:
+        try_lock(lock, timeout=_LOCK_TIMEOUT_S)  # A rename would replace an empty folder that another has just made.
+        if not os.path.lexists(path):
+            os.mkdir(draft := os.path.join(parent, f".draft-{os.urandom(4).hex()}"))
+            try:
+                os.chmod(draft, mode)
+                os.rename(draft, path)
+            except OSError:
+                os.rmdir(draft)
+                if not os.path.lexists(path):
+                    raise
 
 
 @contextmanager

@@ -4,7 +4,9 @@ from asyncio import to_thread
 from collections.abc import Mapping
 
 from launcher.placement import Reservation
-from launcher.runs.record import Phase, StopReason
+from launcher.placement.model import DEADLINE_SLACK_S
+from launcher.runs.record import ATTEMPT_PHASES, Phase, StopReason
+from launcher.scheduling.activity import Deadline
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.model import Ticket
 from launcher.scheduling.policy import schedule
@@ -38,9 +40,12 @@ class Preemption:
         self._due = Wakeup()
 
     def note_start(self, run_id: str) -> None:
-        """Begin to look regularly, if this run is preemptible."""
-        if self._records[run_id].job.preemptible:
+        """If this run is preemptible, begin to look regularly, and publish its deadline."""
+        run = self._records[run_id]
+        if run.job.preemptible:
             self._due.set()
+            if run.job.timeout and run.container:
+                spawn(self._publish_deadline(run_id, run.container))
 
     async def run(self) -> None:
         """Look for victims among the job's runs, for as long as the supervisor lives."""
@@ -51,6 +56,24 @@ class Preemption:
                     with log_errors("see whether to give way"):
                         for victim, waiter, must_end in await to_thread(self._find, self._has_preemptible_runs()):
                             spawn(self._make_room(victim, waiter, must_end))
+
+    async def _publish_deadline(self, run_id: str, container: str) -> None:
+        """Let any launcher keep an attempt's time limit, should we die. There is none during a suspension."""
+        deadlines, name = self._allocator.queue_dir.deadlines, f"{run_id}-{container[:12]}"
+
+        def current() -> tuple[bool, float | None]:
+            run = self._records[run_id]
+            return run.container == container and run.phase in ATTEMPT_PHASES, run.ends_by
+
+        slack = self._records[run_id].job.stop_grace + DEADLINE_SLACK_S
+        while True:
+            is_under_way, ends_by = known = current()
+            await to_thread(deadlines.withdraw, name)  # If the next cannot be written, this one must not stay.
+            if not is_under_way:
+                return
+            if ends_by:
+                await to_thread(deadlines.post, name, Deadline(container, ends_by + slack))
+            await self._records.until(lambda: current() != known)  # noqa: B023
 
     def _has_preemptible_runs(self) -> bool:
         return any(self._records[run_id].job.preemptible for run_id in self._attempts)

@@ -178,6 +178,16 @@ def test_a_preemptible_job_gives_way_without_its_supervisor_and_runs_again(box):
     assert (record["state"], record["attempt_results"][0]["diagnosis"]["cause"]) == ("succeeded", "preempted")
 
 
+def test_any_launcher_keeps_the_time_limit_of_a_preemptible_job_without_a_supervisor(box):
+    job = training(box, "preemptible: true\ntimeout: 15s\nstop_grace: 0", user=OTHER_USER)
+    until(lambda: list(box.root.glob(f"tmp/pyg-launch/deadlines/{job}-*")))
+    kill_supervisor(box, job, OTHER_USER)
+    until(lambda: job not in running(box.launch("status", "--json").json), 120)
+    record = box.launch("wait", job, "--json", user=OTHER_USER).json
+    assert (record["state"], record["attempts"]) == ("timed_out", 1)
+    until(lambda: not list(box.root.glob("tmp/pyg-launch/deadlines/*")))
+
+
 def test_the_site_suspends_an_idle_job_for_a_waiter_and_tells_its_owner(box):
     box.config.write_text("suspend_idle_after: 2s")
     job = detach(box, box.job("command: gpu-alloc 1000; sleep 600"), user=OTHER_USER)

@@ -208,7 +208,7 @@ class QueueFolder:
 
     def __init__(self, host, process):
         self._host, self._process, self._has_left = host, process, False
-        self.activity, self.suspended = host.activities, host.suspended
+        self.activity, self.suspended, self.deadlines = host.activities, host.suspended, host.deadlines
         self.usage = SimpleNamespace(add=lambda amount, *_: host.usage.append(amount))
 
     @contextmanager
@@ -228,7 +228,7 @@ class QueueFolder:
     def leave(self, job_id):
         self._has_left = True
         self._host.clock.sleep(0)
-        for files in (self._host.tickets, self.activity, self.suspended):
+        for files in (self._host.tickets, self.activity, self.suspended, self.deadlines):
             for name in [name for name in files if root_of(name) == job_id]:
                 del files[name]
 
@@ -269,6 +269,7 @@ class SimulatedHost:
         self.saved = {}
         self.logs = defaultdict(partial(Log, self.clock))
         self.guards, self.activities, self.suspended = defaultdict(Guard), Postings(), Postings()
+        self.deadlines = Postings()
         self.requests, self.answers, self.usage = {}, {}, []
         self.tickets, self.wakers, self.heartbeats = {}, {}, {}
         self.supervisors = {}

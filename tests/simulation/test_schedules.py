@@ -111,7 +111,8 @@ def play(host):
 
 def check_host(host):
     assert [job.id for job in host.jobs() if job.active or job.supervisor_pid] == [], "it has hung"
-    assert [*host.engine.by_id, *host.tickets, *host.activities, *host.suspended] == [], "something has leaked"
+    files = [*host.tickets, *host.activities, *host.suspended, *host.deadlines]
+    assert [*host.engine.by_id, *files] == [], "something has leaked"
     assert host.engine.most_promised_mib <= CARD_MIB, "a card was overbooked"
 
 

@@ -114,6 +114,44 @@ def test_the_time_limit_runs_on_during_a_suspension_unless_the_job_is_preemptibl
     assert host.record(job).state == state
 
 
+def launch_beside(host):
+    """Any launcher that places a job ends the reservations that have expired."""
+    host.submit(Program(1), count=0)
+    host.run(5)
+
+
+@pytest.mark.parametrize("suspended_for", [0, 1000])
+def test_a_preemptible_job_without_a_supervisor_has_its_time_limit_less_any_suspension(host, suspended_for):
+    job = running(host, ENDLESS, timeout=200, preemptible=True)
+    if suspended_for:
+        host.steer("suspend", job)
+        host.run(suspended_for)
+        host.steer("resume", job)
+    host.run(30)
+    host.kill(job)
+    host.run(150)
+    launch_beside(host)
+    assert host.executions(job)[0].finished_at is None
+    host.run(60)
+    launch_beside(host)
+    assert host.executions(job)[0].finished_at is not None
+    host.recover()
+    host.run_to_the_end()
+    assert (host.record(job).state, host.record(job).attempts, host.deadlines) == ("timed_out", 1, {})
+
+
+def test_a_suspended_preemptible_job_without_a_supervisor_is_not_killed_at_its_time_limit(host):
+    job = running(host, Program(100), timeout=200, preemptible=True)
+    host.steer("suspend", job)
+    host.kill(job)
+    host.run(1000)
+    launch_beside(host)
+    host.recover()
+    host.change("resume", job)
+    host.run_to_the_end()
+    assert (host.record(job).state, host.record(job).attempts) == ("succeeded", 1)
+
+
 @pytest.mark.parametrize(("driver", "attempts"), [(DRIVER, 1), ("535.129.03", 3)], ids=["suspended", "stopped"])
 def test_a_preemptible_job_gives_way_in_seconds_again_and_again_without_retries(driver, attempts):
     with closing(SimulatedHost(cards=1, driver=driver)) as host:

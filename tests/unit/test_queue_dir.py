@@ -1,8 +1,10 @@
 import fcntl
 import json
 import os
+import resource
 import select
 import socket
+import stat
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -250,13 +252,34 @@ def test_labels_of_format_1():
     assert labels.read(listed(written, name="from-a-committed-image")) is None
 
 
-def test_threads_leave_the_umask_as_it_was(tmp_path):
-    before = os.umask(0o027)
+def test_the_folders_are_open_to_all_and_the_umask_is_never_changed(tmp_path, monkeypatch):
+    set_umask = os.umask
+    monkeypatch.delattr(os, "umask")
+    before = set_umask(0o077)
     try:
-        with ThreadPoolExecutor(8) as pool:
-            assert not any(
-                pool.map(lambda number: QueueDir(str(tmp_path / str(number)), EngineAccess(None)).problem, range(200))
-            )
+        QueueDir(str(tmp_path / "above/host"), EngineAccess(None)).activity.post("abc", Activity("c"))
     finally:
-        after = os.umask(before)
-    assert after == 0o027
+        set_umask(before)
+    modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in tmp_path.rglob("*")}
+    shared = dict.fromkeys(["host", "watch-2", "tickets", "bells", "cancel", "activity"], 0o1777)
+    assert modes == shared | {"above": 0o755, "abc": 0o644}
+
+
+def test_launchers_that_make_the_folder_at_once_keep_each_others_tickets(tmp_path):
+    def post(number):
+        queue_dir = QueueDir(str(tmp_path / str(number // 8)), EngineAccess(None))
+        return queue_dir.post(replace(TICKET, id=f"job{number}"))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(post, range(200)))
+    assert len(list(tmp_path.glob("*/tickets/*"))) == 200
+
+
+def test_a_ticket_that_the_disk_takes_only_a_part_of_is_not_posted(queue_dir, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))
+    try:
+        is_posted = queue_dir.post(TICKET)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (is_posted, os.listdir(tmp_path / "host/tickets")) == (False, [])
