@@ -13,8 +13,8 @@ from launcher.host import Gpu, Host
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import Occupancy
 from launcher.runs.record import new_id
-from launcher.scheduling.model import Ticket
 from launcher.scheduling.policy import schedule
+from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 from tests.bench import A100, OwnEngine, until
 from tests.bench.runs import history, recorded

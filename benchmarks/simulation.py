@@ -7,8 +7,8 @@ from benchmarks.stage import FREE_MIB
 from launcher.host import Gpu, Host
 from launcher.placement import Demand, Reservation
 from launcher.placement.capacity import Occupancy
-from launcher.scheduling.model import Ticket
 from launcher.scheduling.policy import schedule
+from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 
 _HOST = Host(gpus=tuple(Gpu(n, f"GPU-{n}", "A100", None, FREE_MIB, FREE_MIB, 0) for n in range(4)))

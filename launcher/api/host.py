@@ -14,7 +14,7 @@ from launcher.host.users import caller, user_name
 from launcher.placement.pool import by_names
 from launcher.settings.drains import change_drains
 from launcher.settings.load import load_settings
-from launcher.settings.model import ALL_GPUS, MAX_REASON, Drain
+from launcher.settings.values import ALL_GPUS, MAX_REASON, Drain
 
 
 def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from launcher.host import GpuProcess
 from launcher.job import Port
-from launcher.settings.model import Drain
+from launcher.settings.values import Drain
 
 
 @dataclass(frozen=True)

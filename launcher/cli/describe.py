@@ -12,8 +12,7 @@ from launcher.job import Job
 from launcher.job.command import as_shell_line, fill
 from launcher.job.shell import quote
 from launcher.plan.ports import describe_ports
-from launcher.runs.failures import group_by_failure
-from launcher.runs.record import AttemptResult, Phase, Record
+from launcher.runs.record import AttemptResult, Phase, Record, group_by_failure
 from launcher.units import format_duration, format_size
 
 _MAX_METRICS, _MAX_FAILURES = 12, 10

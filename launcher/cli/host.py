@@ -11,7 +11,7 @@ from launcher.cli import options
 from launcher.cli.describe import clock
 from launcher.cli.output import print_json, say, table, warn
 from launcher.settings.load import load_settings
-from launcher.settings.model import Drain
+from launcher.settings.values import Drain
 from launcher.units import parse_end
 
 _gpus = click.argument("gpus", metavar="[GPU…]", nargs=-1)

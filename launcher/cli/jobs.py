@@ -17,7 +17,7 @@ from launcher.cli.screen import Screen, show_log
 from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
 from launcher.runs.record import State
-from launcher.settings.model import MAX_REASON
+from launcher.settings.values import MAX_REASON
 from launcher.timing import notice_if_slow
 from launcher.units import format_duration
 

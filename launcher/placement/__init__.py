@@ -1,5 +1,5 @@
 """Chooses the cards, cores and RAM for a run. The whole package is pure."""
 
-from launcher.placement.model import Demand, Placement, Reservation
+from launcher.placement.reservation import Demand, Placement, Reservation
 
 __all__ = ["Demand", "Placement", "Reservation"]

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.placement.compute import count_unknown, load_of
-from launcher.placement.model import Placement, Reservation
+from launcher.placement.reservation import Placement, Reservation
 from launcher.settings import Settings
 from launcher.units import format_size
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from launcher.host import Gpu
 from launcher.placement.capacity import CardCapacity, FreeCapacity, Promise
 from launcher.placement.compute import UNKNOWN_JOB_PERCENT
-from launcher.placement.model import Demand, Placement
+from launcher.placement.reservation import Demand, Placement
 
 _UNKNOWN_DISTANCE = 100
 _SAME_LOAD_PERCENT = 25

@@ -7,7 +7,7 @@ The constants are from PyG jobs on an H100. A GCN of Cora's size reads 14% busy 
 from collections.abc import Sequence
 
 from launcher.host import Gpu
-from launcher.placement.model import Reservation
+from launcher.placement.reservation import Reservation
 
 FILLS_A_CARD_PERCENT = 75
 """Two jobs that are each this busy get no more done together than one after the other."""

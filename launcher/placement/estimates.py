@@ -1,11 +1,15 @@
-"""Estimates what a run will need from what other runs of the same job have needed."""
+"""Estimates what a run will need from what other runs of the same job have needed, and the share to ask for."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from msgspec import Struct
 
+from launcher.host import Host
 from launcher.job import sweep_key
+from launcher.placement.reservation import Demand
 
 Parameters = Mapping[str, str]
 _Figures = list[tuple[Parameters, int]]
@@ -16,6 +20,9 @@ MAX_OBSERVATIONS = 500
 _SAME_MEMORY_RATIO, _SAME_MEMORY_MIB = 1.1, 256
 _SAME_BUSY_PERCENT = 25
 _SAME_DURATION_RATIO = 1.3
+_MARGIN = 1.1
+_MARGIN_MIB = 512
+_STEP_MIB = 256
 
 
 class Observation(Struct, frozen=True):
@@ -79,3 +86,36 @@ def _matters(name: str, figures: _Figures, differ: Callable[[int, int], bool]) -
         by_value = groups[frozenset(item for item in parameters.items() if sweep_key(item[0]) != sweep_key(name))]
         by_value[parameters.get(name)] = max(figure, by_value.get(parameters.get(name), 0))
     return any(differ(min(by_value.values()), max(by_value.values())) for by_value in groups.values())
+
+
+def share_for(peak_mib: int) -> int:
+    """Return the share to ask for, which is a little more than the peak: no two runs need quite the same."""
+    return math.ceil((peak_mib * _MARGIN + _MARGIN_MIB) / _STEP_MIB) * _STEP_MIB
+
+
+def with_share(demand: Demand, host: Host, share_mib: int) -> Demand:
+    """Return the demand for that share; or for the largest cards, whole, where too few have that much."""
+    sizes = _sizes(demand, host)
+    large = tuple(uuid for uuid in demand.pool if sizes[uuid] > share_mib)
+    if len(large) >= demand.count:
+        return replace(demand, pool=large, share_mib=share_mib)
+    least = sorted(sizes.values())[-demand.count]
+    return replace(demand, pool=tuple(uuid for uuid in demand.pool if sizes[uuid] >= least), share_mib=None)
+
+
+def after_out_of_memory(demand: Demand, host: Host, card_mib: int, needed_mib: int | None) -> Demand | None:
+    """Return a larger demand for the next attempt, or None where no card of the host would be enough."""
+    largest = sorted(_sizes(demand, host).values())[-demand.count]
+    if demand.share_mib is None:
+        can_grow = largest > card_mib and (needed_mib or 0) <= largest
+        return with_share(demand, host, largest) if can_grow else None
+    if (needed_mib or 0) > largest:
+        return None
+    return with_share(demand, host, max(2 * demand.share_mib, share_for(needed_mib or 0)))
+
+
+def _sizes(demand: Demand, host: Host) -> dict[str, int]:
+    """Return the size of each card of the pool. One that cannot be used now counts as no larger than the others."""
+    largest = max((gpu.total_mib or 0 for gpu in host.cards(demand.pool) if not gpu.fault), default=math.inf)
+    totals = {gpu.uuid: int(min(gpu.total_mib or 0, largest)) for gpu in host.gpus}
+    return {uuid: totals.get(uuid, 0) for uuid in demand.pool}

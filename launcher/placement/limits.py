@@ -2,7 +2,7 @@
 
 from launcher.host import Gpu
 from launcher.placement.capacity import Occupancy, used_by
-from launcher.placement.model import Reservation
+from launcher.placement.reservation import Reservation
 from launcher.units import format_size
 
 _MARGIN_FOR_WAITERS_MIB = 256

@@ -7,7 +7,7 @@ from launcher.compat import Verdict
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, Host
 from launcher.job import Job
-from launcher.placement.model import Demand, Placement
+from launcher.placement.reservation import Demand, Placement
 from launcher.settings import Settings
 from launcher.units import format_duration, format_size
 

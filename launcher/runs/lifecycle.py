@@ -14,7 +14,6 @@ from launcher.errors import Exit, LaunchError
 from launcher.plan.cache import PrepareError
 from launcher.runs import events as ev
 from launcher.runs.events import EndedBy
-from launcher.runs.failures import group_by_failure
 from launcher.runs.record import (
     ATTEMPT_PHASES,
     STOP_EXIT_CODES,
@@ -26,6 +25,7 @@ from launcher.runs.record import (
     RecordedError,
     State,
     StopReason,
+    group_by_failure,
 )
 from launcher.units import format_duration
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -411,3 +412,12 @@ def root_of(any_id: str) -> str:
 def names_of(gpus: Iterable[Gpu]) -> tuple[GpuName, ...]:
     """Return the GPUs as a record names them."""
     return tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in gpus)
+
+
+def group_by_failure(runs: Iterable[Record]) -> list[list[Record]]:
+    """Return the runs that failed in one place with one line, apart from its numbers. The largest group is first."""
+    groups: dict[tuple[str, str | None], list[Record]] = {}
+    for run in runs:
+        if run.failure:
+            groups.setdefault((re.sub(r"[0-9][0-9.]*", "0", run.failure.line), run.failure.where), []).append(run)
+    return sorted(groups.values(), key=len, reverse=True)

@@ -15,7 +15,7 @@ from launcher.host import Gpu
 from launcher.host.users import caller
 from launcher.job import GUARD_DIR, PROJECT_DIR, Mount, Port, Ulimit
 from launcher.placement import Placement, Reservation
-from launcher.placement.model import longest_reservation_s
+from launcher.placement.reservation import longest_reservation_s
 from launcher.plan import Plan
 from launcher.project import overlay
 from launcher.runtime import labels

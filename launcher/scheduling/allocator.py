@@ -1,4 +1,7 @@
-"""Reserves GPUs for a run by creating its container under the host-wide lock."""
+"""Reserves GPUs for a run by creating its container under the host-wide lock.
+
+The engine is the ledger: a reservation is a labelled container, and ends when that does.
+"""
 
 import random
 from collections.abc import Callable, Sequence
@@ -6,23 +9,26 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from launcher.errors import Exit, LaunchError, logger, suppress_and_log
+from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.placement import Placement, Reservation
 from launcher.placement.capacity import Occupancy
 from launcher.placement.pool import with_exclusions
 from launcher.runtime.interface import Runtime
-from launcher.scheduling import ledger
 from launcher.scheduling.access import EngineAccess
-from launcher.scheduling.model import Decision, Ticket
+from launcher.scheduling.decision import Decision
 from launcher.scheduling.policy import schedule
+from launcher.scheduling.postings import Deadline
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 from launcher.settings.site import Site
 from launcher.timing import Clock
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
+STALE_AFTER_S = 30.0
+"""A container that has not been started for so long has lost its launcher."""
 
 
 class Allocation(Struct, frozen=True):
@@ -68,8 +74,9 @@ class Allocator:
 
     def reconcile(self) -> Occupancy:
         """End the reservations that have expired, and return a snapshot without them."""
-        reservations, now = self.runtime.reservations(), self.clock.time()
-        return self._occupancy(ledger.end_expired(self.runtime, reservations, self.queue_dir.deadlines.read(), now))
+        found, deadlines, now = self.runtime.reservations(), self.queue_dir.deadlines.read(), self.clock.time()
+        left = [each for each in found if not _end_if_expired(self.runtime, each, deadlines.get(each.container), now)]
+        return self._occupancy(left)
 
     def decide(self, ticket: Ticket, occupancy: Occupancy) -> Decision:
         """Apply the policy to a ticket, posted or not, among the others."""
@@ -146,3 +153,27 @@ def busy_error(decision: Decision, occupancy: Occupancy, waited: str) -> LaunchE
     demand = decision.ticket.demand
     lines = [f"cannot get {demand} {waited}: {decision.reason}", *occupancy.describe(demand.pool)]
     return LaunchError(Exit.BUSY, "busy", "\n".join(lines), "Try later, or allow more time with --wait.")
+
+
+def _end_if_expired(runtime: Runtime, reservation: Reservation, published: Deadline | None, now: float) -> bool:
+    """Remove a stale container or kill one past its deadline, whoever owns it, and tell whether it has ended."""
+    deadline = reservation.deadline
+    if published and reservation.is_preemptible and reservation.state == "running":
+        deadline = published.at
+    try:
+        if reservation.state == "created":
+            if now > reservation.created + STALE_AFTER_S and runtime.remove_unstarted(reservation.container):
+                logger.info("removed the container of %s, which was never started", reservation)
+                return True
+        elif deadline and now > deadline:
+            # The label was written before the start, which may have been slow.
+            delay = (runtime.started_at(reservation.container) or now) - reservation.created
+            if now > deadline + delay:
+                runtime.container(reservation.container).stop(grace=0)
+                logger.info("killed the container of %s, which was past its deadline", reservation)
+                return True
+    except TransientError:
+        raise
+    except LaunchError as error:
+        logger.info("cannot end the expired reservation of %s: %s", reservation, error)
+    return False

@@ -8,9 +8,9 @@ from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
 from launcher.placement.choice import choose_hold, place
 from launcher.placement.pool import size_of
-from launcher.scheduling import reasons
 from launcher.scheduling.backfill import Guarantee, guarantee_for, late_by
-from launcher.scheduling.model import Decision, Ticket
+from launcher.scheduling.decision import Decision, awaited_victims, shortfall, why_never
+from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.victims import after_giving_way, choose_victims
 
 _ROUNDING = 1e-9
@@ -79,7 +79,7 @@ class Assignment:
         displacing = None if placement else self._displace(ticket, demand)
         wanted = placement or (displacing and displacing[0]) or place(demand, self._later)
         if wanted is None:
-            decision.reason = reasons.why_never(ticket, demand, self._occupancy)
+            decision.reason = why_never(ticket, demand, self._occupancy)
         elif self._is_over_limit(ticket, wanted):
             limit = self._occupancy.settings.gpus_per_user or 0
             decision.reason = f"{ticket.user} is at the site's limit of {limit} GPU{'s' * (limit > 1)} a user"
@@ -88,7 +88,7 @@ class Assignment:
             if displacing:
                 self._victims += displacing[1]
                 decision.victims += displacing[1]
-                decision.reason = reasons.for_victims(decision)
+                decision.reason = awaited_victims(decision)
             self._take(ticket, wanted)
             return True
         else:
@@ -179,7 +179,7 @@ class Assignment:
             return
         decision.next_in_line = True
         standing = "preemptible, so after all others" if ticket.is_preemptible else "next in line"
-        decision.reason = f"{standing}; {reasons.shortfall(unclaimed, self._firm.free)}"
+        decision.reason = f"{standing}; {shortfall(unclaimed, self._firm.free)}"
         self._claimed.update(unclaimed.pool)
         holds = [hold, *self._guaranteed_beside(hold, decision, demand)] if is_first else [hold]
         (self._first_holds if is_first else self._other_holds).extend(holds)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from launcher.placement import Demand
 from launcher.placement.capacity import FreeCapacity, Occupancy
 from launcher.placement.choice import place
-from launcher.placement.model import DEADLINE_SLACK_S
-from launcher.scheduling.model import Ticket
+from launcher.placement.reservation import DEADLINE_SLACK_S
+from launcher.scheduling.tickets import Ticket
 
 _TO_START_S = 2.0
 """From a decision to the container's creation, with the rounding of its deadline."""

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from launcher.placement.capacity import Occupancy
 from launcher.placement.pool import size_of
 from launcher.scheduling.assignment import Assignment
-from launcher.scheduling.model import Decision, Ticket
+from launcher.scheduling.decision import Decision
+from launcher.scheduling.tickets import Ticket
 
 
 def schedule(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, Decision]:

@@ -1,21 +1,48 @@
-"""A subfolder of the shared folder in which supervisors publish a small file about a run's container."""
+"""The small files in which supervisors publish, for all users, what only they know about a run's container."""
 
 import os
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from launcher.errors import suppress_and_log
 from launcher.scheduling.shared_folder import FOREIGN, ID, SharedFolder, is_fresh, opened
 
 _MAX_BYTES = 4096
+_Time = Annotated[float, Meta(ge=0, le=2**40)]
 
 
 class Posting(Struct, frozen=True):
     """What is published. Other versions read it, so a field is never renamed and a new one has a default."""
 
     container: str
+
+
+class Activity(Posting, frozen=True):
+    """How a running job is doing."""
+
+    idle_since: _Time | None = None
+    """None while it is at work, or may be."""
+    can_give_back: bool = False
+    """It goes beyond its share only by torch's cache, which it would empty for a waiting job."""
+    crowded_out_by: str | None = None
+    """Once it has run out of GPU memory within its share: the container that had taken that memory."""
+    can_suspend: bool = False
+    """Its supervisor would try to suspend it, and has not been refused that."""
+
+
+class SuspensionNotice(Posting, frozen=True):
+    """Says that a paused container holds no GPU. One that somebody has paused by hand has no such file."""
+
+    since: _Time = 0.0
+    reason: str = ""
+
+
+class Deadline(Posting, frozen=True):
+    """When any launcher may kill a preemptible job. A suspension moves that time, and a label cannot change."""
+
+    at: _Time
 
 
 P = TypeVar("P", bound=Posting)

@@ -5,7 +5,7 @@
     tickets/ID      a ticket, valid while it is locked and its mtime is fresh
     bells/ID        a FIFO that wakes the job's supervisor
     cancel/ID       asks the job's supervisor to cancel it
-    activity/ID     how a running job is doing; see `activity`
+    activity/ID     how a running job is doing; see `postings`
     suspended/ID    says that a run's paused container holds no GPU
     deadlines/ID    when a running preemptible job's time is up
     usage-UID-…     what a user's jobs have used; see `usage`
@@ -27,10 +27,9 @@ from launcher.errors import logger, suppress_and_log
 from launcher.host.locks import try_lock
 from launcher.scheduling import tickets
 from launcher.scheduling.access import EngineAccess
-from launcher.scheduling.activity import Activity, Deadline, SuspensionNotice
-from launcher.scheduling.model import Ticket
-from launcher.scheduling.postings import Postings
+from launcher.scheduling.postings import Activity, Deadline, Postings, SuspensionNotice
 from launcher.scheduling.shared_folder import FOREIGN, ID, SharedFolder, is_fresh, opened
+from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.usage import UsageFiles
 
 TICKET_HEARTBEAT_S = 4.0

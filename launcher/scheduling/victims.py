@@ -6,7 +6,7 @@ from dataclasses import replace
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
 from launcher.placement.choice import place
-from launcher.scheduling.model import Decision
+from launcher.scheduling.decision import Decision
 
 
 def after_giving_way(occupancy: Occupancy, victims: Sequence[Reservation]) -> Occupancy:

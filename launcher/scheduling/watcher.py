@@ -11,7 +11,7 @@ from launcher.placement import Reservation
 from launcher.runs.record import root_of
 from launcher.runtime.interface import LedgerEvents
 from launcher.scheduling.allocator import Allocator
-from launcher.scheduling.model import Decision
+from launcher.scheduling.decision import Decision
 from launcher.scheduling.policy import schedule
 
 _POLL_S = 0.5

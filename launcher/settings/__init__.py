@@ -1,5 +1,5 @@
 """The site's and the user's settings."""
 
-from launcher.settings.model import ALL_GPUS, Drain, Settings
+from launcher.settings.values import ALL_GPUS, Drain, Settings
 
 __all__ = ["ALL_GPUS", "Drain", "Settings"]

@@ -10,7 +10,7 @@ import msgspec
 
 from launcher.errors import Exit, LaunchError, logger
 from launcher.settings.files import drains_file, exists, site_files, unreadable
-from launcher.settings.model import Drain
+from launcher.settings.values import Drain
 
 
 def read_drains(site_file: str) -> tuple[Drain, ...]:

@@ -15,7 +15,7 @@ from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.load import locate
 from launcher.settings.drains import read_drains
 from launcher.settings.files import SITE_FILE, site_files, stamp, with_drop_ins
-from launcher.settings.model import Settings
+from launcher.settings.values import Settings
 
 # Launchers agree on whose turn it is only if they share these, so a user's own file may not set them.
 _SITE_KEYS = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.settings.files import stamp
-from launcher.settings.model import Settings
+from launcher.settings.values import Settings
 
 
 class Site:

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from launcher.diagnosis import Diagnosis, Oom
 from launcher.guard import CardReport
-from launcher.placement.learning import share_for
+from launcher.placement.estimates import share_for
 from launcher.shares.conflicts import TOLERANCE_MIB
 from launcher.shares.limits import Neighbour, ShareWatch
 from launcher.shares.usage import GpuUsage

@@ -20,15 +20,15 @@ from launcher.errors import LaunchError, suppress_and_log
 from launcher.guard import Ending
 from launcher.placement import Demand
 from launcher.placement.capacity import describe_process
-from launcher.placement.learning import after_out_of_memory, share_for
+from launcher.placement.estimates import after_out_of_memory, share_for
 from launcher.placement.limits import describe_holder
 from launcher.placement.pool import with_exclusions
 from launcher.runs.events import EndedBy, Exited
 from launcher.runs.lifecycle import step, was_told_to_stop
 from launcher.runs.record import Record, StopReason, names_of
 from launcher.runtime.interface import ContainerExit
-from launcher.scheduling.activity import Activity
 from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.postings import Activity
 from launcher.shares.limits import outgrown_warning
 from launcher.shares.memory_failure import explain_oom, explain_stop, needed_mib
 from launcher.shares.usage import GpuUsage

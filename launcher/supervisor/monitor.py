@@ -13,8 +13,8 @@ from launcher.host import Host
 from launcher.placement.capacity import Occupancy
 from launcher.runs.record import Phase, Record, StopReason, names_of
 from launcher.runtime.interface import Container
-from launcher.scheduling.activity import Activity
 from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.postings import Activity
 from launcher.shares.idle import IdleWatch
 from launcher.shares.limits import ShareWatch, outgrown_warning
 from launcher.shares.meter import UsageMeter

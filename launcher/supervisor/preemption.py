@@ -4,12 +4,12 @@ from asyncio import to_thread
 from collections.abc import Mapping
 
 from launcher.placement import Reservation
-from launcher.placement.model import DEADLINE_SLACK_S
+from launcher.placement.reservation import DEADLINE_SLACK_S
 from launcher.runs.record import ATTEMPT_PHASES, Phase, StopReason
-from launcher.scheduling.activity import Deadline
 from launcher.scheduling.allocator import Allocator
-from launcher.scheduling.model import Ticket
 from launcher.scheduling.policy import schedule
+from launcher.scheduling.postings import Deadline
+from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.victims import is_suspension_enough
 from launcher.supervisor.attempt import Attempt
 from launcher.supervisor.queueing import QueueEntry

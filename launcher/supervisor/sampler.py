@@ -8,7 +8,7 @@ from functools import partial
 
 from launcher.placement import Reservation
 from launcher.scheduling.allocator import Allocator
-from launcher.scheduling.giving_back import wanted_by_waiters
+from launcher.scheduling.forecast import wanted_by_waiters
 from launcher.scheduling.next_run import LiveCompute
 from launcher.supervisor.monitor import Monitor, Sample
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, spawn

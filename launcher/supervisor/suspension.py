@@ -12,7 +12,7 @@ from launcher.placement import Demand
 from launcher.runs import events as ev
 from launcher.runs.record import Phase, Record, StopReason, Suspension
 from launcher.scheduling.allocator import Allocator
-from launcher.scheduling.model import RESUME_SUFFIX, Ticket
+from launcher.scheduling.tickets import RESUME_SUFFIX, Ticket
 from launcher.supervisor.queueing import QueueEntry
 from launcher.supervisor.records import Records
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, spawn

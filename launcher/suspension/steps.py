@@ -11,9 +11,10 @@ from launcher.placement import Placement
 from launcher.placement.capacity import Occupancy
 from launcher.runs.record import CudaProcess, Record, Suspension
 from launcher.runtime.errors import ContainerGoneError
-from launcher.scheduling.activity import SuspensionNotice
 from launcher.scheduling.allocator import Allocation, Allocator
-from launcher.scheduling.model import Decision, Ticket
+from launcher.scheduling.decision import Decision
+from launcher.scheduling.postings import SuspensionNotice
+from launcher.scheduling.tickets import Ticket
 from launcher.suspension import calls, checks
 from launcher.suspension.calls import BrokenError, RefusedError
 

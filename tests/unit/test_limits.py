@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from launcher.guard import CardReport, ProcessReport
 from launcher.host import GpuProcess, Host
 from launcher.placement import Placement
-from launcher.placement.learning import share_for
+from launcher.placement.estimates import share_for
 from launcher.placement.limits import limit_for
-from launcher.scheduling.giving_back import wanted_by_waiters
+from launcher.scheduling.forecast import wanted_by_waiters
 from launcher.shares.limits import ShareWatch
 from launcher.shares.usage import GpuUsage
 from tests.unit.test_placement import gpu, held, occupancy, ticket

@@ -11,10 +11,10 @@ from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import choose_hold, place
-from launcher.placement.learning import after_out_of_memory
+from launcher.placement.estimates import after_out_of_memory
 from launcher.placement.pool import EXCLUDED, demand_for
-from launcher.scheduling.model import Ticket
 from launcher.scheduling.policy import schedule
+from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 
 SETTINGS = Settings("", "", "")

@@ -12,10 +12,9 @@ from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.job import Job
 from launcher.placement import Demand
-from launcher.placement.estimates import Observation, Parameters, estimate_busy, estimate_memory
-from launcher.placement.learning import share_for, with_share
-from launcher.placement.model import longest_reservation_s
+from launcher.placement.estimates import Observation, Parameters, estimate_busy, estimate_memory, share_for, with_share
 from launcher.placement.pool import check_machine, demand_for, with_exclusions
+from launcher.placement.reservation import longest_reservation_s
 from launcher.plan import Plan, make_plan
 from launcher.plan.fallback import CPU_IMAGE, fallback_image, fallback_warning
 from launcher.plan.ports import check_ports
@@ -26,7 +25,7 @@ from launcher.runtime.docker import DockerRuntime
 from launcher.runtime.images.names import checked_image_name
 from launcher.runtime.interface import LocalImage
 from launcher.scheduling.allocator import Allocator
-from launcher.scheduling.model import Ticket
+from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 
 

@@ -8,11 +8,11 @@ from launcher.host import Gpu
 from launcher.host.users import caller
 from launcher.placement import Reservation
 from launcher.placement.capacity import Occupancy, used_by
-from launcher.scheduling.activity import Activity
 from launcher.scheduling.allocator import Allocator
+from launcher.scheduling.decision import Decision
 from launcher.scheduling.forecast import expected_starts
-from launcher.scheduling.model import Decision
 from launcher.scheduling.policy import schedule
+from launcher.scheduling.postings import Activity
 
 
 def host_status(allocator: Allocator) -> Status:

@@ -1,9 +1,52 @@
-"""Says why a ticket must wait."""
+"""What the policy decides for a ticket, and the reasons that it gives for a wait."""
 
-from launcher.placement import Demand
+from dataclasses import replace
+
+from msgspec import Struct
+
+from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
-from launcher.scheduling.model import Decision, Ticket
+from launcher.scheduling.tickets import Ticket
 from launcher.units import format_size
+
+
+class Decision(Struct):
+    """What the policy decides for one ticket: the runs that start now, and why the rest wait."""
+
+    ticket: Ticket
+    placements: list[Placement] = []
+    awaited: list[Placement] = []
+    """Those of the runs that start as soon as the victims have given way."""
+    victims: list[Reservation] = []
+    """Preemptible jobs that are to give way, and idle ones that are to be suspended."""
+    reason: str = ""
+    """Why it, or the rest of its runs, must wait."""
+    next_in_line: bool = False
+    """Capacity is held for it as running jobs end."""
+    is_front: bool = False
+    """It is the first of its user's jobs that wait for other jobs."""
+    starts_by: float | None = None
+    """For the first in line, if time limits bound its wait."""
+
+    @property
+    def needs_wakeup(self) -> bool:
+        """Whether its supervisor has something to do: start a run, or correct its ticket."""
+        ticket = self.ticket
+        decided = self.next_in_line, self.is_front, self.starts_by is not None
+        posted = tuple(each is not None for each in (ticket.next_in_line_since, ticket.front_since, ticket.starts_by))
+        return bool(self.placements) or (decided != posted and not self.awaited)
+
+    def renewed_ticket(self, now: float) -> Ticket:
+        """Return the ticket with the standing that this decision gives it. While it awaits victims, that stays."""
+        ticket = self.ticket
+        if self.awaited:
+            return ticket
+        return replace(
+            ticket,
+            next_in_line_since=(ticket.next_in_line_since or now) if self.next_in_line else None,
+            front_since=(ticket.front_since or now) if self.is_front else None,
+            starts_by=self.starts_by and (ticket.starts_by or self.starts_by),
+        )
 
 
 def why_never(ticket: Ticket, usable: Demand, occupancy: Occupancy) -> str:
@@ -27,7 +70,7 @@ def why_never(ticket: Ticket, usable: Demand, occupancy: Occupancy) -> str:
     return "; ".join(found)
 
 
-def for_victims(decision: Decision) -> str:
+def awaited_victims(decision: Decision) -> str:
     """Say whom a ticket waits for that has been given the room of other jobs."""
     names = ", ".join(f"{each.name} ({each.user})" for each in decision.victims[:3]) or "other jobs"
     is_idle = any(not each.is_preemptible for each in decision.victims)
