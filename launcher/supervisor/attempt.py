@@ -33,7 +33,7 @@ from launcher.supervisor.monitor import Monitor
 from launcher.supervisor.records import Records
 from launcher.supervisor.reserving import Reserved
 from launcher.supervisor.sampler import Sampler
-from launcher.supervisor.tasks import beside, log_errors, log_failure, spawn
+from launcher.supervisor.tasks import beside, log_errors, log_failure, start_task
 from launcher.supervisor.terminal import Session, join_terminal
 from launcher.supervisor.workspace import Workspace
 from launcher.units import format_duration
@@ -45,6 +45,8 @@ _RETRY_AFTER_S = 0.5
 _STOPPED_ENGINE_TIMEOUT_S = 5.0
 """A run that is told to stop does not wait longer for an engine that is down: that has stopped it already."""
 _NEVER_STARTED = LaunchError(Exit.UNAVAILABLE, UNRECOGNISED, "its start was cut short")
+_MAY_PASS = (UNRECOGNISED, "gpu_unknown")
+"""After these, another container may start, perhaps on another card."""
 _GONE = "its container was removed, or the engine lost track of it"
 
 
@@ -158,7 +160,7 @@ class Attempt:
         is_removed = doubt is not None and await self._keep_trying("see whether it has started", remove_unstarted)
         if doubt and is_removed:
             await self._close()
-            return ev.NotStarted(doubt, is_final=doubt.kind != UNRECOGNISED and not isinstance(doubt, TransientError))
+            return ev.NotStarted(doubt, is_final=doubt.kind not in _MAY_PASS and not isinstance(doubt, TransientError))
         now = self._records.now()
         self._records.apply(self.run_id, ev.Started((self._run.started_at or now) if self._adoption else now))
         if self._run.ports and not self._adoption:
@@ -179,7 +181,7 @@ class Attempt:
                     await to_thread(join_terminal, session.terminal, self._container, self._note_traffic)
             ended = await self._until_exit()
         sampler.note_exit(self.monitor)
-        spawn(self._close())
+        start_task(self._close())
         return ended
 
     async def judge(self, ended: ContainerExit) -> ev.Event:
@@ -212,7 +214,7 @@ class Attempt:
     async def give_up(self, why: str) -> ev.Lost:
         """Record what is known of a container that cannot be followed."""
         logger.warning("giving up on the container of %s: %s", self.run_id, why)
-        spawn(self._close())
+        start_task(self._close())
         await self.monitor.finish(None)
         await self._conclude(has_succeeded=False)
         return ev.Lost(why)

@@ -14,12 +14,12 @@ from launcher.supervisor import cleanup, recovery
 from launcher.supervisor.attempt import Attempt, AttemptLostError
 from launcher.supervisor.preemption import Preemption
 from launcher.supervisor.preparation import Preparation
-from launcher.supervisor.queueing import Queue, QueueEntry
+from launcher.supervisor.queueing import Queue, TicketKeeper
 from launcher.supervisor.records import Records
 from launcher.supervisor.requests import Requests
 from launcher.supervisor.sampler import Sampler
 from launcher.supervisor.suspension import Suspender
-from launcher.supervisor.tasks import log_errors, spawn
+from launcher.supervisor.tasks import log_errors, start_task
 from launcher.supervisor.terminal import Session
 from launcher.supervisor.workspace import Workspace
 
@@ -57,12 +57,12 @@ class Supervisor:
         self._is_leaving = False
         self.records = records = Records(record, workspace, allocator.clock)
         self._preparation = Preparation(records, workspace, allocator)
-        self._entry = QueueEntry(record.id, allocator, watcher)
+        self._tickets = TicketKeeper(record.id, allocator, watcher)
         self._sampler = Sampler(allocator)
-        self._queue = Queue(records, workspace, allocator, self._entry, self._sampler, session is not None)
-        self._preemption = Preemption(records, allocator, self._entry, self._attempts, self._suspenders)
+        self._queue = Queue(records, workspace, allocator, self._tickets, self._sampler, session is not None)
+        self._preemption = Preemption(records, allocator, self._tickets, self._attempts, self._suspenders)
         self.requests = Requests(
-            records, workspace, allocator, self._entry, self._queue, self._preparation, self._suspenders
+            records, workspace, allocator, self._tickets, self._queue, self._preparation, self._suspenders
         )
 
     async def run(self, on_settled: Callable[[], None]) -> bool:
@@ -74,10 +74,10 @@ class Supervisor:
         records.start()
         if isinstance(origin, recovery.TakeoverState):
             await self._take_over(origin)
-        spawn(self._start_runs(origin if isinstance(origin, Admission) else None))
-        for part in (self._entry, self._queue, self._sampler, self._preemption, self.requests):
-            spawn(part.run())
-        spawn(self._keep_checking_folder())
+        start_task(self._start_runs(origin if isinstance(origin, Admission) else None))
+        for part in (self._tickets, self._queue, self._sampler, self._preemption, self.requests):
+            start_task(part.run())
+        start_task(self._keep_checking_folder())
         if isinstance(origin, recovery.TakeoverState):
             await self._until_settled()
         if records.root.active:
@@ -117,18 +117,18 @@ class Supervisor:
             if reserved.is_for(records[reserved.run.id]):
                 self._begin(Attempt.new(reserved, records, self._workspace, self._allocator, self._boot_id))
             else:
-                spawn(self._remove(reserved.allocation.container))
+                start_task(self._remove(reserved.allocation.container))
 
     def _begin(self, attempt: Attempt) -> None:
         self._attempts[attempt.run_id] = attempt
-        self._suspenders[attempt.run_id] = Suspender(attempt.run_id, self.records, self._allocator, self._entry)
+        self._suspenders[attempt.run_id] = Suspender(attempt.run_id, self.records, self._allocator, self._tickets)
         self._preemption.note_start(attempt.run_id)
-        spawn(self._run_attempt(attempt))
+        start_task(self._run_attempt(attempt))
 
     async def _run_attempt(self, attempt: Attempt) -> None:
         """Start the container that a run has reserved, follow it, judge its end, and remove it."""
-        records, run_id, event = self.records, attempt.run_id, ev.Event()
-        suspender = self._suspenders[run_id]
+        records, run_id, suspender = self.records, attempt.run_id, self._suspenders[attempt.run_id]
+        event: ev.Event
         try:
             if not_started := await attempt.start(self._session):
                 event = not_started
@@ -159,7 +159,7 @@ class Supervisor:
     async def _take_over(self, found: recovery.TakeoverState) -> None:
         """Take over a job from a dead supervisor: adopt its containers, then queue its waiting runs again."""
         records, root = self.records, self.records.root
-        records.hold = recovery.hold_for_waiting_runs(root, found.hold)
+        records.instead_of_queueing = recovery.instead_of_queueing(root, found.hold)
         if root.recovery:
             records.update(
                 root.id, recovery=replace(root.recovery, hold_reason=found.hold.reason if found.hold else None)
@@ -171,7 +171,7 @@ class Supervisor:
         for run_id, metrics in left.metrics.items():
             records.update(run_id, metrics=metrics)
         for container in left.to_remove:
-            spawn(self._remove(container))
+            start_task(self._remove(container))
         for each in left.to_adopt.values():
             logged_until = left.logged_until[each.id]
             self._begin(Attempt.adopted(each, logged_until, records, self._workspace, self._allocator, self._boot_id))
@@ -179,7 +179,6 @@ class Supervisor:
         for run in records.runs:
             if run.active and run.id not in left.to_adopt:
                 records.apply(run.id, recovery.event_without_container(run))
-        records.apply(root.id, ev.Event())  # A sweep's record may be older than those of its runs.
         if root.is_from_earlier_boot(self._boot_id):
             self._queue.pause(_PAUSE_AFTER_REBOOT_S)
 

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -31,8 +30,6 @@ from launcher.timing import notices
 PROCESS_NAME = "pyg-supervisor"
 """For `top`, and so that `killall launch` ends no detached job."""
 
-_MAX_THREADS = 100_000
-"""No call may wait for another: some last as long as a container."""
 _INIT_SYSTEMS = ("systemd", "systemd-shutdow", "init", "killall5")
 """Their SIGTERM means a shutdown or a logout, after which the job is to go on. Linux cuts names to 15 characters."""
 
@@ -60,7 +57,7 @@ class _SupervisorProcess:
         self._task = task
         self._folder = RunFolder(job.settings.state_dir, job.id)
         self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
+        self._loop.set_default_executor(tasks.Threads())
         self._lock = SupervisorLock(self._folder)
         self._log = BackgroundFile()
         self._supervisor: Supervisor | None = None

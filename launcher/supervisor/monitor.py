@@ -20,7 +20,7 @@ from launcher.shares.limits import ShareWatch, outgrown_warning
 from launcher.shares.meter import UsageMeter
 from launcher.shares.usage import GpuUsage
 from launcher.supervisor.records import Records
-from launcher.supervisor.tasks import Wakeup, beside, log_errors, log_failure, spawn
+from launcher.supervisor.tasks import Wakeup, beside, log_errors, log_failure, start_task
 from launcher.supervisor.workspace import Workspace
 from launcher.units import format_duration, format_size
 
@@ -109,6 +109,11 @@ class Monitor:
         return (usage.peak_tensors_mib or 0) > 1 and not self.shares.is_beyond_share and not self.shares.can_give_back
 
     @property
+    def is_suspended(self) -> bool:
+        """Whether its run is suspended, or about to be."""
+        return self._run.suspension is not None
+
+    @property
     def _run(self) -> Record:
         return self._records[self.run_id]
 
@@ -119,13 +124,13 @@ class Monitor:
         self._started_at = self._run.started_at or now
         self.idle.start(self._started_at, now)
         self._meter.set_suspended(now, False)
-        self._writing = self._writing or spawn(self._keep_writing())
+        self._start_writing()
         try:
             with beside(self._keep_reading_cpu_time()):
                 yield
         finally:
             self._watched_since = None
-            if self._run.suspension:
+            if self.is_suspended:
                 self._meter.set_suspended(self._records.now(), True)
                 self._write_due.set()
 
@@ -135,7 +140,7 @@ class Monitor:
             self._meter.set_suspended(finished_at, True)
         self._is_finished = True
         self._write_due.set()
-        await (self._writing or self._keep_writing())
+        await self._start_writing()
 
     def read_reports(self) -> Sequence[ProcessReport]:
         """In a thread: return the guard's reports."""
@@ -212,6 +217,10 @@ class Monitor:
             self._published, self._published_at = (shares.limits, activity), now
             self._write_due.set()
 
+    def _start_writing(self) -> asyncio.Task[None]:
+        self._writing = self._writing or start_task(self._keep_writing())
+        return self._writing
+
     async def _keep_writing(self) -> None:
         """Write for the guard and for other users, one change at a time, so that the withdrawal comes last."""
         is_last = False
@@ -239,7 +248,7 @@ class Monitor:
         if any(amount := self._meter.take(now)):
             try:
                 await to_thread(self._queue_dir.usage.add, amount, self._meter.began, now)
-            except OSError as error:
+            except Exception as error:
                 log_failure("add to the usage", error)
                 self._meter.put_back(amount)
                 return

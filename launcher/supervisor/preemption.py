@@ -12,10 +12,10 @@ from launcher.scheduling.postings import Deadline
 from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.victims import is_suspension_enough
 from launcher.supervisor.attempt import Attempt
-from launcher.supervisor.queueing import QueueEntry
+from launcher.supervisor.queueing import TicketKeeper
 from launcher.supervisor.records import Records
 from launcher.supervisor.suspension import Suspender
-from launcher.supervisor.tasks import Wakeup, log_errors, spawn
+from launcher.supervisor.tasks import Wakeup, log_errors, start_task
 
 _POLL_S = 2.0
 """The watcher wakes us at once, but a host without GPUs has none."""
@@ -28,13 +28,13 @@ class Preemption:
         self,
         records: Records,
         allocator: Allocator,
-        entry: QueueEntry,
+        tickets: TicketKeeper,
         attempts: Mapping[str, Attempt],
         suspenders: Mapping[str, Suspender],
     ) -> None:
         self._records = records
         self._allocator = allocator
-        self._entry = entry
+        self._tickets = tickets
         self._attempts = attempts
         self._suspenders = suspenders
         self._due = Wakeup()
@@ -45,17 +45,17 @@ class Preemption:
         if run.job.preemptible:
             self._due.set()
             if run.job.timeout and run.container:
-                spawn(self._publish_deadline(run_id, run.container))
+                start_task(self._publish_deadline(run_id, run.container))
 
     async def run(self) -> None:
         """Look for victims among the job's runs, for as long as the supervisor lives."""
-        with self._entry.waking(self._due):
+        with self._tickets.waking(self._due):
             while True:
                 await self._due.sleep(_POLL_S if self._has_preemptible_runs() else None)
                 if self._records.count(Phase.RUNNING, Phase.SUSPENDED):
                     with log_errors("see whether to give way"):
                         for victim, waiter, must_end in await to_thread(self._find, self._has_preemptible_runs()):
-                            spawn(self._make_room(victim, waiter, must_end))
+                            start_task(self._make_room(victim, waiter, must_end))
 
     async def _publish_deadline(self, run_id: str, container: str) -> None:
         """Let any launcher keep an attempt's time limit, should we die. There is none during a suspension."""

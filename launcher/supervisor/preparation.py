@@ -81,7 +81,8 @@ class Preparation:
             with log_errors("stop `prepare`"):
                 await to_thread(self._runtime.remove, container)
         if self._has_begun_step:
-            await self._in_prepare.acquire()
+            async with self._in_prepare:
+                pass
 
     async def _get_ready(self, root: Record, admission: Admission) -> tuple[Admission, str]:
         """Return the admission with the image that all runs use, and the digest of its base."""

@@ -33,7 +33,7 @@ _OTHER_NAMES_DO_NOT_COUNT = (
 )
 
 
-class QueueEntry:
+class TicketKeeper:
     """Keeps the job's tickets valid, listens at its FIFO, and offers to watch the host while one of them waits."""
 
     def __init__(self, job_id: str, allocator: Allocator, watcher: Watcher) -> None:
@@ -93,14 +93,14 @@ class Queue:
         records: Records,
         workspace: Workspace,
         allocator: Allocator,
-        entry: QueueEntry,
+        tickets: TicketKeeper,
         sampler: Sampler,
         interactive: bool,
     ) -> None:
         self.has_tried = False
         self._records = records
         self._allocator = allocator
-        self._entry = entry
+        self._tickets = tickets
         self._sampler = sampler
         self._reserver = Reserver(records, workspace, allocator, interactive)
         self._admission: Admission | None = None
@@ -129,7 +129,7 @@ class Queue:
         def counts() -> tuple[int, ...]:
             return records.count(Phase.QUEUED), records.count(Phase.HELD), records.count(*ATTEMPT_PHASES)
 
-        with self._entry.waking(self._due):
+        with self._tickets.waking(self._due):
             while True:
                 before, limit = counts(), wait_limit(records.root, records.runs)
                 left = limit.ends_at - records.now() if limit else 0
@@ -151,7 +151,8 @@ class Queue:
     async def close(self) -> bool:
         """Wait for a container that is being created, but not for a hung driver. Tell whether there ever was one."""
         if self._reserver.is_creating:
-            await self._trying.acquire()
+            async with self._trying:
+                pass
         return self._reserver.has_created
 
     async def _try(self) -> Reserved | float | None:
@@ -159,13 +160,7 @@ class Queue:
         records, admission = self._records, self._admission
         assert admission
         if not records.count(Phase.QUEUED):
-            self._entry.set_not_waiting(records.id)
-            with log_errors("withdraw the job's ticket"):
-                if self._reserver.may_have_ticket:
-                    await to_thread(self._reserver.withdraw)
-                self._note_waiting_for_own_runs(None)
-                return None
-            return _POLL_S
+            return await self._leave()
         limit = wait_limit(records.root, records.runs)
         expired = limit if limit and limit.ends_at <= records.now() else None
         is_paused = not expired and self._allocator.clock.monotonic() < self._start_after
@@ -187,14 +182,26 @@ class Queue:
             self._on_waiting(result, admission)
             return self._next_try_after(result, live.is_unknown)
         if not self._reserver.may_have_ticket:
-            self._entry.set_not_waiting(records.id)
+            self._tickets.set_not_waiting(records.id)
         if records.root.active and not records.root.hold_reason:
             records.update(records.id, waiting_for=None)
         self._has_said_why = records.is_sweep
         return result
 
+    async def _leave(self) -> float | None:
+        """Withdraw the ticket of a job that has no queued run. Return when to try that again, if it has failed."""
+        self._tickets.set_not_waiting(self._records.id)
+        try:
+            if self._reserver.may_have_ticket:
+                await to_thread(self._reserver.withdraw)
+        except Exception as error:
+            log_failure("withdraw the job's ticket", error)
+            return _POLL_S
+        self._note_waiting_for_own_runs(None)
+        return None
+
     def _on_deferred(self, deferred: Deferred) -> float | None:
-        self._entry.set_not_waiting(self._records.id)
+        self._tickets.set_not_waiting(self._records.id)
         self._note_waiting_for_own_runs(deferred.waiting_for)
         if deferred.waiting_for and not deferred.is_brief and not self._has_explained_deferral:
             self._has_explained_deferral = True
@@ -208,7 +215,7 @@ class Queue:
 
     def _on_waiting(self, waiting: Waiting, admission: Admission) -> None:
         records = self._records
-        self._entry.set_waiting(records.id, can_watch=waiting.is_posted and admission.sees_gpus)
+        self._tickets.set_waiting(records.id, can_watch=waiting.is_posted and admission.sees_gpus)
         if waiting.reason is None or not records.count(Phase.QUEUED):
             return
         why = f"{waiting.ticket.demand}: {waiting.reason}"
@@ -224,7 +231,7 @@ class Queue:
             return _POLL_S
         if waiting.avoids_own_runs:
             return _POLL_S if is_compute_unknown else _POLL_OWN_RUNS_S
-        will_be_woken = waiting.is_posted and waiting.is_watched and self._entry.is_listening
+        will_be_woken = waiting.is_posted and waiting.is_watched and self._tickets.is_listening
         unless_woken = _POLL_WITH_WATCHER_S if waiting.ticket.next_in_line_since else _POLL_FURTHER_BACK_S
         return (unless_woken if will_be_woken else _POLL_S) * random.uniform(0.75, 1)
 

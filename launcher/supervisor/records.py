@@ -14,7 +14,7 @@ from launcher.runs.record import WAITING_PHASES, Phase, Record, StopReason
 from launcher.runs.requests import HELD_BY_USER
 from launcher.runs.sweep import count_states
 from launcher.runs.transitions import step_and_log
-from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, spawn
+from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
 from launcher.supervisor.workspace import Workspace
 from launcher.timing import Clock
 
@@ -31,13 +31,14 @@ class Records:
         self.id = record.id
         self.is_sweep = record.is_sweep
         self.now = clock.time
-        self.hold: ev.Event | None = None
+        self.instead_of_queueing: ev.Event | None = None
         """What becomes of any run that is to wait for GPUs, if this supervisor cannot start it."""
         self._workspace = workspace
         self._runs = {run.id: run for run in record.runs_or_self}
         self._sweep = replace(record, runs=())
         self._phases = Counter(run.phase for run in self._runs.values())
-        self._is_sweep_behind = self._are_files_back = False
+        self._is_sweep_behind = self.is_sweep  # After a takeover, its record may be older than those of its runs.
+        self._are_files_back = False
         self._unsaved: dict[str, None] = {}
         self._logs: dict[str, LogWriter] = {}
         self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
@@ -46,8 +47,9 @@ class Records:
 
     def start(self) -> None:
         """Begin to follow changes, and to write them in the background."""
+        self._changed.set()
         for coroutine in (self._follow_changes(), self._keep_saving(), self._keep_logging()):
-            spawn(coroutine)
+            start_task(coroutine)
 
     def __getitem__(self, run_id: str) -> Record:
         return self._sweep if self.is_sweep and run_id == self.id else self._runs[run_id]
@@ -78,8 +80,8 @@ class Records:
         """Pass an event to the life cycle. A run that must not start is kept out of the queue."""
         before = self[run_id]
         run, messages = step_and_log(before, event, self.now())
-        if run.phase in (Phase.PREPARING, Phase.QUEUED) and not run.is_sweep and (hold := self._hold_for(run)):
-            run, _ = step_and_log(run, hold, self.now())
+        if run.phase in (Phase.PREPARING, Phase.QUEUED) and not run.is_sweep and (instead := self._kept_out_by(run)):
+            run, _ = step_and_log(run, instead, self.now())
         self._put(run)
         self._is_sweep_behind = self.is_sweep
         self._changed.set()
@@ -174,9 +176,9 @@ class Records:
         await self._write_logs()
         return is_saved
 
-    def _hold_for(self, run: Record) -> ev.Event | None:
-        is_to_end = self.hold and not isinstance(self.hold, ev.Held)
-        return HELD_BY_USER if run.is_held_by_user and not is_to_end else self.hold
+    def _kept_out_by(self, run: Record) -> ev.Event | None:
+        is_to_end = self.instead_of_queueing and not isinstance(self.instead_of_queueing, ev.Held)
+        return HELD_BY_USER if run.is_held_by_user and not is_to_end else self.instead_of_queueing
 
     def _put(self, record: Record) -> None:
         before = self[record.id]

@@ -105,7 +105,7 @@ def implied_cancels(root: Record, found: TakeoverState, now: float) -> Iterator[
         yield Request.to_cancel(root.id, StopReason.CANCELLED, now)
 
 
-def hold_for_waiting_runs(root: Record, hold: Held | None) -> Event | None:
+def instead_of_queueing(root: Record, hold: Held | None) -> Event | None:
     """Return what becomes of a run that is to wait for GPUs, if this supervisor cannot start it."""
     if root.recovery is None:
         return Lost("its supervisor was killed while it waited, and version 0.1 stored too little to start it")

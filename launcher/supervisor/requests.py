@@ -15,10 +15,10 @@ from launcher.runs.record import WAITING_PHASES, HoldReason, Phase, Record, Stop
 from launcher.runs.requests import HELD_BY_USER, Request, affected, resubmit_hint
 from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.preparation import Preparation
-from launcher.supervisor.queueing import Queue, QueueEntry
+from launcher.supervisor.queueing import Queue, TicketKeeper
 from launcher.supervisor.records import Records
 from launcher.supervisor.suspension import Suspender
-from launcher.supervisor.tasks import Wakeup, log_errors, spawn
+from launcher.supervisor.tasks import Wakeup, beside, log_errors, start_task
 from launcher.supervisor.workspace import Workspace
 
 
@@ -30,7 +30,7 @@ class Requests:
         records: Records,
         workspace: Workspace,
         allocator: Allocator,
-        entry: QueueEntry,
+        tickets: TicketKeeper,
         queue: Queue,
         preparation: Preparation,
         suspenders: Mapping[str, Suspender],
@@ -38,12 +38,12 @@ class Requests:
         self._records = records
         self._workspace = workspace
         self._allocator = allocator
-        self._entry = entry
+        self._tickets = tickets
         self._queue = queue
         self._preparation = preparation
         self._suspenders = suspenders
         self._taken: set[str] = set()
-        self._signalled: list[Request] = []
+        self._signalled: asyncio.Queue[Request] = asyncio.Queue()
         self._due = Wakeup()
 
     def wake(self) -> None:
@@ -52,15 +52,13 @@ class Requests:
 
     def add(self, request: Request) -> None:
         """Take a request to cancel that has come as a signal, or as the end of a tied job's viewer."""
-        self._signalled.append(request)
-        self._due.set()
+        self._signalled.put_nowait(request)
 
     async def run(self) -> None:
         """Serve requests for as long as the supervisor lives."""
-        with self._entry.waking(self._due):
+        with self._tickets.waking(self._due), beside(self._obey_signals()):
             while True:
                 await self._due.sleep()
-                self.cancel(self._signalled)
                 await self.check()
 
     async def check(self) -> None:
@@ -72,7 +70,7 @@ class Requests:
         for name, request in requests.items():
             if not request.stop and name not in self._taken:
                 self._taken.add(name)
-                spawn(self._answer(name, request))
+                start_task(self._answer(name, request))
 
     def read(self) -> dict[str, Request]:
         """In a thread: return the requests by name. Other users cannot write to the job's folder."""
@@ -92,6 +90,11 @@ class Requests:
             for run in [target, *(records.runs if target.is_sweep else ())] if target.active else ():
                 if run.active and (not run.stopping or (stop.force and not run.is_stop_forced)):
                     records.apply(run.id, stop)
+
+    async def _obey_signals(self) -> None:
+        """These must not wait for a disk that hangs."""
+        while True:
+            self.cancel([await self._signalled.get()])
 
     async def _answer(self, name: str, request: Request) -> None:
         refusal = None

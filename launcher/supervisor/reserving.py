@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from launcher.backends.local.admission import Admission, admit_again, resources_of, ticket_for
+from launcher.backends.local.admission import Admission, resources_of, ticket_for
 from launcher.errors import Exit, TransientError
 from launcher.job import Job
 from launcher.placement import Placement
@@ -95,8 +95,10 @@ class Reserver:
         allocator, queue_dir, root = self._allocator, self._allocator.queue_dir, self._records.root
         alike = next_run.first_in_line(runs)
         self._run_id, self.may_have_ticket, self.is_creating = alike[0].id, True, False
-        if resources_of(alike[0].job) != resources_of(admission.job):  # `launch update` has changed them.
-            admission = replace(admit_again(replace(root, job=alike[0].job), allocator), image=admission.image)
+        if root.recovery and resources_of(alike[0].job) != resources_of(admission.job):  # It has been updated.
+            admission = replace(admission, job=alike[0].job, settings=root.recovery.settings).with_image(
+                admission.image
+            )
         turn = self._whose_turn(admission, root, alike, runs, live)
         if isinstance(turn, Deferred):
             why = turn.waiting_for or "its own runs" + (

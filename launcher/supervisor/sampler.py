@@ -11,7 +11,7 @@ from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.forecast import wanted_by_waiters
 from launcher.scheduling.next_run import LiveCompute
 from launcher.supervisor.monitor import Monitor, Sample
-from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, spawn
+from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
 
 # Memory moves most while a job loads, and short jobs need enough samples.
 EARLY_PERIOD_S = 60.0
@@ -49,6 +49,7 @@ class Sampler:
         try:
             yield
         finally:
+            self._has_shown_compute |= monitor.is_suspended  # The other runs must not wait for that one.
             self._monitors = [each for each in self._monitors if each is not monitor]
             self._ledger.cards.intersection_update(uuid for each in self._monitors for uuid in each.usage.uuids)
 
@@ -150,8 +151,8 @@ class _Ledger:
             asyncio.get_running_loop().call_later(_LIST_AFTER_S, self.refresh)
         else:
             self._is_following = True
-            spawn(self._follow_events())
-            spawn(self._keep_listing())
+            start_task(self._follow_events())
+            start_task(self._keep_listing())
 
     def refresh(self) -> None:
         """List the ledger again soon."""

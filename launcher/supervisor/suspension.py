@@ -2,9 +2,7 @@
 
 import asyncio
 from asyncio import to_thread
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from launcher.backends.local.admission import ticket_for
 from launcher.errors import Exit, LaunchError
@@ -13,13 +11,11 @@ from launcher.runs import events as ev
 from launcher.runs.record import Phase, Record, StopReason, Suspension
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.tickets import RESUME_SUFFIX, Ticket
-from launcher.supervisor.queueing import QueueEntry
+from launcher.supervisor.queueing import TicketKeeper
 from launcher.supervisor.records import Records
-from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, spawn
+from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
 from launcher.suspension.calls import BrokenError, RefusedError
 from launcher.suspension.steps import RESTORE_MARGIN_MIB, SuspensionSteps
-
-T = TypeVar("T")
 
 _RETRY_AFTER_S, _POLL_S = 1.0, 5.0
 _ENDED = LaunchError(Exit.USAGE, "ended", "it has ended meanwhile")
@@ -37,15 +33,16 @@ class _EndedError(Exception):
 class Suspender:
     """Owns the suspension of one attempt. Every step can be repeated, so a successor finishes what was begun."""
 
-    def __init__(self, run_id: str, records: Records, allocator: Allocator, entry: QueueEntry) -> None:
+    def __init__(self, run_id: str, records: Records, allocator: Allocator, tickets: TicketKeeper) -> None:
         self._run_id = run_id
         self._records = records
         self._allocator = allocator
-        self._entry = entry
+        self._tickets = tickets
         self._ticket_id = run_id + RESUME_SUFFIX
         self._outcomes: list[asyncio.Future[LaunchError | None]] = []
         self._due = Wakeup()
         self._is_checking = self._has_ended = False
+        self._is_inherited = self._run.suspension is not None
 
     @property
     def _run(self) -> Record:
@@ -67,7 +64,7 @@ class Suspender:
             self._update(replace(suspension, reason=reason, resumes=False) if reason == "user" else suspension)
         elif not self._is_checking:
             self._is_checking = True
-            spawn(self._check_and_suspend(reason))
+            start_task(self._check_and_suspend(reason))
         return await outcome
 
     def resume(self) -> None:
@@ -77,8 +74,8 @@ class Suspender:
 
     def take_over(self) -> None:
         """Go on with a suspension that another supervisor has begun, or has left standing."""
-        if self._run.suspension:
-            spawn(self._carry_out(self._steps()))
+        if self._is_inherited:
+            start_task(self._carry_out(self._steps()))
 
     def end(self) -> None:
         """Note that the container has exited."""
@@ -109,12 +106,13 @@ class Suspender:
         queue_dir = self._allocator.queue_dir
         try:
             while True:
-                await self._take_step(steps.suspend)
+                await self._until_suspended(steps)
                 self._on_suspended()
-                with self._entry.waking(self._due):
+                with self._tickets.waking(self._due):
                     await self._until_restored(steps)
+                is_wanted = self._suspension.resumes  # Its owner may have suspended it again meanwhile.
                 self._records.say(self._run_id, "resumed")
-                if self._suspension.resumes:  # Otherwise its owner has suspended it again meanwhile.
+                if is_wanted:
                     self._run_on(None)
                     return
         except RefusedError as error:
@@ -130,46 +128,55 @@ class Suspender:
         except _EndedError:
             pass
         finally:
-            self._entry.set_not_waiting(self._ticket_id)
+            self._tickets.set_not_waiting(self._ticket_id)
         with log_errors("withdraw the suspension of a job that has ended"):
             await to_thread(queue_dir.withdraw, self._ticket_id)
             await to_thread(queue_dir.suspended.withdraw, self._run_id)
 
+    async def _until_suspended(self, steps: SuspensionSteps) -> None:
+        while True:
+            try:
+                await to_thread(steps.suspend, self._suspension)
+                return
+            except Exception as error:
+                self._raise_if_final(error)
+            await self._due.sleep(_RETRY_AFTER_S)
+
     async def _until_restored(self, steps: SuspensionSteps) -> None:
         """Wait in the queue whenever the run is to go on, until it has its cards back."""
-        queue_dir, ticket = self._allocator.queue_dir, None
+        queue_dir, ticket, is_intact = self._allocator.queue_dir, None, True
         while True:
-            self._report(None)
-            if self._suspension.resumes and self._run.phase is Phase.SUSPENDED:
-                asked = self._ticket().with_standing_of(ticket)
-                if (decision := await self._take_step(lambda each: steps.resume(each, asked))) is None:  # noqa: B023
-                    return
-                ticket = decision.renewed_ticket(self._records.now())
-                self._entry.set_waiting(ticket.id, can_watch=await to_thread(queue_dir.post, ticket))
-                if self._suspension.resumes:
-                    self._records.update(self._run_id, waiting_for=f"its own GPU: {decision.reason}")
-            elif ticket:
-                ticket = None
-                self._entry.set_not_waiting(self._ticket_id)
-                await to_thread(queue_dir.withdraw, self._ticket_id)
-            await self._due.sleep(_POLL_S if ticket else None)
-
-    async def _take_step(self, step: Callable[[Suspension], T]) -> T:
-        """Repeat a step until it works, unless the job runs on unharmed or can never go on."""
-        while True:
-            suspension = self._suspension
             try:
-                result = await to_thread(step, suspension)
+                if self._suspension.resumes and self._run.phase is Phase.SUSPENDED:
+                    self._report(None)
+                    ticket, is_intact = self._ticket().with_standing_of(ticket), False
+                    if (decision := await to_thread(steps.resume, self._suspension, ticket)) is None:
+                        return
+                    ticket, is_intact = decision.renewed_ticket(self._records.now()), True
+                    self._tickets.set_waiting(ticket.id, can_watch=await to_thread(queue_dir.post, ticket))
+                    if self._suspension.resumes:
+                        self._records.update(self._run_id, waiting_for=f"its own GPU: {decision.reason}")
+                elif ticket:
+                    if not is_intact:  # A resume that has failed halfway may have unpaused it.
+                        await to_thread(steps.suspend, self._suspension)
+                    await to_thread(queue_dir.withdraw, self._ticket_id)
+                    self._tickets.set_not_waiting(self._ticket_id)
+                    ticket, is_intact = None, True
+                    continue
+                else:
+                    self._report(None)
             except Exception as error:
-                log_failure("suspend or resume the job", error)
-                is_complete = self._suspension.is_complete
-                if isinstance(error, BrokenError) or (isinstance(error, RefusedError) and not is_complete):
-                    raise
+                self._raise_if_final(error)
                 await self._due.sleep(_RETRY_AFTER_S)
             else:
-                if self._has_ended:
-                    raise _EndedError
-                return result
+                await self._due.sleep(_POLL_S if ticket else None)
+
+    def _raise_if_final(self, error: Exception) -> None:
+        """A step is taken again, unless the container has exited, runs on unharmed, or can never go on."""
+        is_complete = self._suspension.is_complete
+        log_failure("suspend or resume the job", error)
+        if isinstance(error, BrokenError) or (isinstance(error, RefusedError) and not is_complete):
+            raise error
 
     def _on_suspended(self) -> None:
         was_running, reason = self._run.phase is Phase.RUNNING, self._suspension.reason

@@ -1,11 +1,13 @@
 """The few things that a supervisor needs on top of asyncio."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from launcher.errors import LaunchError, logger
+from launcher.threads import ThreadPool
 
 T = TypeVar("T")
 
@@ -23,6 +25,28 @@ class Wakeup(asyncio.Event):
         self.clear()
         if timer:
             timer.cancel()
+
+
+class Threads(ThreadPoolExecutor):
+    """The loop's executor. No call waits for another, since some last as long as a container."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pool = ThreadPool()
+
+    def submit(self, call: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Make the call in a thread of its own. If the system has no thread left, raise, and never make it."""
+        future = Future[T]()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._pool.start(work)
+        return future
 
 
 def run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, T]) -> T:
@@ -43,7 +67,7 @@ def run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, T]) -> T:
     return task.result()
 
 
-def spawn(coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def start_task(coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """Run a coroutine beside the caller. An exception in it ends the supervisor."""
 
     def on_done(task: asyncio.Task[None]) -> None:
@@ -60,7 +84,7 @@ def spawn(coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
 @contextmanager
 def beside(*coroutines: Coroutine[Any, Any, None]) -> Iterator[None]:
     """Run coroutines for as long as the block lasts."""
-    tasks = [spawn(each) for each in coroutines]
+    tasks = [start_task(each) for each in coroutines]
     try:
         yield
     finally:

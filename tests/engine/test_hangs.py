@@ -86,7 +86,7 @@ def test_a_start_that_the_engine_fails_in_passing_is_tried_again(box):
     box.describe(gpus=[A100])
     link = box.engine.dir / "gpus" / box.uuids[0]
     host = link.readlink()
-    link.unlink()  # The hook now fails, in words that the launcher does not know.
+    link.unlink()  # The hook no longer finds the card.
     try:
         viewer = box.start(box.job("command: echo attempt $LAUNCH_ATTEMPT"))
         read_until(viewer.stderr, "the run is queued again")

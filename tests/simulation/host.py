@@ -310,7 +310,11 @@ class SimulatedHost:
                 self.run(120, until=lambda: settled or record.id not in self.supervisors)  # noqa: B023
 
     def cancel(self, run_id, force=False):
-        self._request(Request.to_cancel(run_id, StopReason.CANCELLED, self.clock.now, force))
+        request = Request.to_cancel(run_id, StopReason.CANCELLED, self.clock.now, force)
+        self._request(request)
+        _, loop, supervisor = self.supervisors.get(run_id, (None, None, None))
+        if supervisor:  # A whole job gets the signal too.
+            loop.call_soon_threadsafe(supervisor.requests.add, request)
 
     def change(self, action, run_id, **fields):
         """Leaves a request, and returns the name of its answer. An update takes the job's new fields."""

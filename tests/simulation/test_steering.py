@@ -1,13 +1,14 @@
 """Holds, updates, suspension and preemption on the real supervisor, with its death at every step."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from launcher.job import Gpus
 from launcher.runs.record import Phase
 from tests.simulation.engine import CARD_MIB, Program
-from tests.simulation.host import SimulatedHost
+from tests.simulation.host import Cards, Disk, QueueFolder, SimulatedHost
 from tests.simulation.test_supervisor import DAY, ENDLESS, outcome, running, waiting
 
 DRIVER = "580.178.04"
@@ -314,3 +315,56 @@ def test_a_forced_cancel_kills_one_run_of_a_sweep_at_once(host):
     host.cancel(f"{sweep}-1", force=True)
     host.run(1)
     assert [run.state for run in host.record(sweep).runs] == ["cancelled", "running"]
+
+
+def test_a_job_is_cancelled_while_the_shared_folder_hangs(host, monkeypatch):
+    job = running(host, ENDLESS)
+    monkeypatch.setattr(QueueFolder, "cancel_requests", lambda _: host.clock.sleep(DAY))
+    host.run(20)
+    host.cancel(job)
+    host.run(1)
+    assert host.record(job).state == "cancelled"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_job_that_is_suspended_during_a_takeover_is_resumed_once(monkeypatch, seed):
+    with closing(SimulatedHost(seed, cards=1, driver=DRIVER)) as host:
+        monkeypatch.setattr(Disk, "read_output", lambda *_: host.clock.sleep(3))
+        job = running(host, Program(200))
+        host.kill(job)
+        host.change("suspend", job)
+        host.recover()
+        host.run(20)
+        host.steer("resume", job)
+        host.run_to_the_end()
+        assert (host.record(job).state, host.logs[job].messages.count("resumed")) == ("succeeded", 1)
+
+
+def test_a_sweep_goes_on_when_its_first_run_is_suspended_while_it_loads(host):
+    sweep = running(host, Program(1000, cores=1.0), runs=3, mib=5000)
+    host.steer("suspend", f"{sweep}-1")
+    host.run(60)
+    assert start_order(host)[:2] == [f"{sweep}-1", f"{sweep}-2"]
+
+
+def test_an_updated_job_outlasts_a_passing_fault_of_its_card(host, monkeypatch):
+    running(host, Program(100))
+    job, card = waiting(host, mib=20_000), Cards._card
+    host.steer("update", job, gpus=Gpus(1, 10_000))
+    with monkeypatch.context() as patch:
+        patch.setattr(Cards, "_card", lambda *arguments: replace(card(*arguments), fault="cannot be read"))
+        host.wake_all()
+        host.run(30)
+    host.run_to_the_end()
+    assert host.record(job).state == "succeeded"
+
+
+def test_a_resume_that_is_taken_back_while_the_engine_is_down_does_not_happen(host):
+    job = running(host, Program(1000))
+    host.steer("suspend", job)
+    host.engine._down_until = host.clock.now + 20
+    host.steer("resume", job)
+    host.run(2)
+    assert host.steer("suspend", job) is None
+    host.run(60)
+    assert (host.record(job).phase, host.executions(job)[0].suspensions) == (Phase.SUSPENDED, 1)

@@ -77,7 +77,6 @@ class LocalBackend:
         """Leave a request that outlives any supervisor, and send the present one a signal."""
         if not record.active:
             return
-        number = signal.SIGUSR1
         try:
             request_files.write(
                 RunFolder(settings.state_dir, record.root), Request.to_cancel(record.id, reason, 0, force)
@@ -85,8 +84,8 @@ class LocalBackend:
         except OSError as error:
             logger.warning("cannot leave a request to cancel %s in its folder: %s", record.id, error)
             QueueDir(settings.host_dir, EngineAccess(None)).request_cancel(record.id)
-            number = signal.SIGUSR1 if record.sweep else signal.SIGQUIT if force else signal.SIGTERM
-        _signal_or_take_over(record, settings, number)
+        number = signal.SIGQUIT if force else signal.SIGINT if reason is StopReason.INTERRUPTED else signal.SIGTERM
+        _signal_or_take_over(record, settings, signal.SIGUSR1 if record.sweep else number)
 
     def change(self, record: Record, settings: Settings, change: Request) -> None:
         """Leave a request for the job's supervisor, or for its successor, and wait for the answer."""

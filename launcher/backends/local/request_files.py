@@ -36,7 +36,8 @@ def read(folder: RunFolder) -> dict[str, Request]:
             found[file.name] = Request.to_cancel(run_id, reason, file.stat().st_mtime, force=_FORCE in words)
         for file in sorted(folder.path.glob(f"{_CHANGE}*")):
             try:
-                found[file.name] = msgspec.convert(json.loads(file.read_bytes()), Request)
+                with suppress_and_log("read a request that has just been answered", FileNotFoundError):
+                    found[file.name] = msgspec.convert(json.loads(file.read_bytes()), Request)
             except (ValueError, msgspec.ValidationError) as error:
                 message = f"the job's supervisor does not understand the request: {error}"
                 answer(folder, file.name, LaunchError(Exit.UNAVAILABLE, "older_version", message))
