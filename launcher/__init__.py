@@ -11,7 +11,6 @@ import sys
 TYPE_CHECKING = False  # Importing typing would delay every launch.
 
 if TYPE_CHECKING:
-    from launcher.api.curves import curves as curves
     from launcher.api.handle import Handle as Handle
     from launcher.api.handle import find as find
     from launcher.api.host import drain as drain
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from launcher.api.records import records as records
     from launcher.api.records import recover as recover
     from launcher.api.rerun import rerun as rerun
+    from launcher.api.results import curves as curves
     from launcher.api.results import results as results
     from launcher.api.status import status as status
     from launcher.api.submit import dry_run as dry_run
@@ -39,12 +39,11 @@ __version__ = "0.3.0"
 
 # Imported on first use: `launch --help` passes through here too.
 _MODULES = {
-    "api.curves": ("curves",),
     "api.handle": ("Handle", "find"),
     "api.host": ("drain", "undrain", "usage"),
     "api.records": ("records", "recover"),
     "api.rerun": ("rerun",),
-    "api.results": ("results",),
+    "api.results": ("curves", "results"),
     "api.status": ("status",),
     "api.submit": ("dry_run", "submit"),
     "backends.machine": ("Usage",),

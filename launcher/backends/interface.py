@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from launcher.backends.watch import Watch
 from launcher.job import Job
 from launcher.runs.record import Record, StopReason
 from launcher.runs.requests import Request
@@ -11,25 +12,6 @@ from launcher.settings import Settings
 
 if TYPE_CHECKING:
     from launcher.runtime.interface import Process
-
-
-class Watch(Protocol):
-    """Tells a follower when to look at a job's log and record again."""
-
-    gives_up_after: float
-    """Seconds for which a follower waits for a back end that cannot reconcile the job, or stop it."""
-
-    def is_attached(self) -> bool:
-        """Tell whether the process that serves the job reports to us, so that the record need not be read."""
-
-    def is_busy(self) -> bool:
-        """Tell whether the back end is still at work on the job. It may be cleaning up after the job's end."""
-
-    def wait(self, timeout: float) -> None:
-        """Block until the log or the record may have changed, for that long at most."""
-
-    def close(self) -> None:
-        """Stop watching. A tied job is cancelled."""
 
 
 class Backend(Protocol):

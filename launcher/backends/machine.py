@@ -3,12 +3,13 @@
 `Backend` is about one job of the caller's. A launch needs only that, and does not load this module.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from launcher.backends.status import Status
-from launcher.host import Host
+from launcher.errors import Exit, LaunchError
+from launcher.host import Gpu, Host
 from launcher.settings import Settings
 
 
@@ -45,14 +46,46 @@ class BuiltImage:
     bytes: int
 
 
+@dataclass(frozen=True)
+class Check:
+    """The result of one of `doctor`'s checks."""
+
+    name: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    hint: str = ""
+    exit_code: int = 0
+
+    @classmethod
+    def failure(cls, name: str, error: LaunchError) -> "Check":
+        """Return the check that an error has ended."""
+        code = Exit.UNFIT if error.exit_code == Exit.UNFIT else Exit.UNAVAILABLE
+        return cls(name, "failed", error.message, error.hint, code)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A machine's checks, and the cards that a container could be tried on."""
+
+    checks: list[Check]
+    host: Host
+    cards: Sequence[Gpu]
+
+
 class Machine(Protocol):
-    """A machine that users share. Each method raises `LaunchError` if what it needs does not answer."""
+    """A machine that users share. But for the checks, a method raises if what it needs does not answer."""
 
     def hardware(self) -> Host:
         """Return the driver and the GPUs. It needs no engine."""
 
     def image_env(self, image: str) -> dict[str, str] | None:
         """Return an image's variables, or None if it is not there. Nothing is pulled."""
+
+    def check(self, image: str) -> Findings:
+        """Check all that a job in this image needs, without starting a container. A fault is a failed check."""
+
+    def check_toolkit(self, image: str, findings: Findings) -> list[Check]:
+        """Check that a container gets each of the findings' cards. A fault is a failed check."""
 
     def status(self, settings: Settings) -> Status:
         """End the reservations that have expired, and return who holds what and who waits."""

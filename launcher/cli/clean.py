@@ -37,7 +37,6 @@ def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> None:
 
 
 def _clean_runs(older_than: float, yes: bool, as_json: bool) -> None:
-
     with notice_if_slow("the list of old jobs and their sizes"):
         old = cleaning.old_runs(older_than)
     runs = old.runs
@@ -59,7 +58,6 @@ def _summary(runs: Sequence[cleaning.OldRun]) -> str:
 
 
 def _clean_images(older_than: float, yes: bool, as_json: bool) -> None:
-
     old = cleaning.old_images(older_than)
     summary = _counted(len(old), "image")
     if old and not as_json:

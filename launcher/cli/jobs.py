@@ -150,7 +150,10 @@ def show(name: str, as_json: bool) -> None:
     handle = find(name)
     with showing(handle.debug_log):
         record = handle.record()
-        print_json(record.to_json()) if as_json else click.echo(details(record))
+        if as_json:
+            print_json(record.to_json())
+        else:
+            click.echo(details(record))
 
 
 @click.command()

@@ -6,8 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from launcher.api.curves import curves_of
-from launcher.api.results import Query, query_for, results_table
+from launcher.api.results import Query, curves_of, query_for, results_table
 from launcher.cli import curves_formats, options, results_formats
 from launcher.cli.output import print_json, printable, say
 from launcher.errors import suppress_and_log
@@ -112,7 +111,6 @@ def curves(metric: tuple[str, ...], output: str | None, form: str, as_json: bool
 
 
 def _query(flags: Mapping[str, Any], patterns: Mapping[str, str]) -> Query:
-
     where, best_per = _pairs(flags["where"], "--where KEY=VALUE"), options.split_names(flags["best_per"])
     choice = {name: flags[name] for name in ("mean_over", "max", "min", "best")}
     return query_for(

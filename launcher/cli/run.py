@@ -74,7 +74,6 @@ def rerun(name: str, **flags: Any) -> int:
 
 
 def _show_preview(preview: Preview, as_json: bool) -> int:
-
     for warning in preview.warnings:
         warn(warning)
     if as_json:

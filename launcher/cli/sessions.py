@@ -82,6 +82,5 @@ def notebook(file: str | None, port: int | None, idle: float | None, **flags: An
 
 
 def _session_job(file: str | None, kind: str, flags: dict[str, Any]) -> Job:
-
     overrides = options.overrides_from(flags)
     return load(file, overrides) if file else for_session(kind, overrides)

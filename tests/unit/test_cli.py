@@ -26,7 +26,11 @@ def launch(tmp_path):
 
 @pytest.mark.parametrize(
     ("args", "barred"),
-    [(["--help"], {"yaml"}), (["validate", "good.yaml"], set()), (["good.yaml"], set())],
+    [
+        (["--help"], {"yaml", "launcher.cli.options"}),
+        (["validate", "good.yaml"], {"json", "launcher.api"}),
+        (["good.yaml"], {"launcher.backends.machine", "launcher.runtime.interface", "launcher.api.results"}),
+    ],
 )
 def test_start_up_imports_nothing_heavy(launch, args, barred):
     imported = {

@@ -200,7 +200,7 @@ def test_curves_come_as_lines_data_and_pictures(store, tmp_path):
 
 
 def test_results_stays_a_function_and_a_launch_loads_no_matplotlib():
-    modules = "launcher.cli.main, launcher.supervisor.main, launcher.api.results, launcher.api.curves"
+    modules = "launcher.cli.main, launcher.supervisor.main, launcher.cli.results"
     check = f"import sys, {modules}; assert callable(launcher.results) and 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
 

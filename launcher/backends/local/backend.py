@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from launcher.backends.interface import Watch
 from launcher.backends.local import request_files
 from launcher.backends.local.link import Takeover, Task
 from launcher.backends.local.lock import is_supervised
 from launcher.backends.local.supervisors import signal_supervisor, start_supervisor
 from launcher.backends.local.takeover import Takeovers
-from launcher.backends.watch import LinkWatch
+from launcher.backends.watch import Watch
 from launcher.errors import Exit, LaunchError, folder_error, logger, suppress_and_log
 from launcher.job import Job
 from launcher.runs.paths import RunFolder
@@ -57,12 +56,12 @@ class LocalBackend:
         link = start_supervisor(Task(submission, secrets=dict(secrets)))
         can_relink = submission.tied and submission.terminal is None
         relink = partial(_tie_again, submission.id, submission.settings) if can_relink else None
-        return LinkWatch(link, relink, partial(is_supervised, submission.folder), _GIVE_UP_AFTER_S)
+        return Watch(link, relink, partial(is_supervised, submission.folder), _GIVE_UP_AFTER_S)
 
     def watch(self, record: Record, settings: Settings) -> Watch:
         """Return a watch that polls. A sweep's run may end long before its supervisor does."""
         folder = RunFolder(settings.state_dir, record.id)
-        return LinkWatch(is_busy=lambda: not record.sweep and is_supervised(folder), gives_up_after=_GIVE_UP_AFTER_S)
+        return Watch(is_busy=lambda: not record.sweep and is_supervised(folder), gives_up_after=_GIVE_UP_AFTER_S)
 
     def reconcile(self, record: Record, settings: Settings, release_held: bool = False) -> None:
         """Give the job a new supervisor if it needs one. A finished job's record may still have to be imported."""

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from launcher.backends.local.cancel import cancel_job, list_jobs
+from launcher.backends.local.checks import check_host, check_toolkit
 from launcher.backends.local.status import host_status
-from launcher.backends.machine import BuiltImage, HostJob, Usage
+from launcher.backends.machine import BuiltImage, Check, Findings, HostJob, Usage
 from launcher.backends.status import Status
 from launcher.errors import Exit, LaunchError
 from launcher.host import Host
@@ -34,13 +35,17 @@ class LocalMachine:
         return DockerRuntime()
 
     def hardware(self) -> Host:
-        """Ask NVML."""
         return GpuReader().read()
 
     def image_env(self, image: str) -> dict[str, str] | None:
-        """Ask the engine."""
         found = self._engine.find_image(image)
         return found.env if found else None
+
+    def check(self, image: str) -> Findings:
+        return check_host(image)
+
+    def check_toolkit(self, image: str, findings: Findings) -> list[Check]:
+        return check_toolkit(image, findings.host, findings.cards)
 
     def status(self, settings: Settings) -> Status:
         """Read the status. Where the driver fails, the jobs are shown without the cards."""
@@ -68,26 +73,21 @@ class LocalMachine:
         ]
 
     def jobs(self, settings: Settings) -> list[HostJob]:
-        """List the containers and the tickets."""
         return list_jobs(self._engine, open_queue_dir(self._engine, settings))
 
     def cancel(self, job: HostJob, reason: str, settings: Settings) -> None:
-        """Ask the job's supervisor through the queue folder, or else stop its containers."""
         cancel_job(job, reason, self._engine, open_queue_dir(self._engine, settings))
 
     def mounted_paths(self) -> Collection[str]:
-        """Ask the engine."""
         return self._engine.mounted_paths()
 
     def built_images(self, settings: Settings) -> list[BuiltImage]:
-        """List those that the engine still has."""
         asked = dict(BuiltImages(self._engine, settings.state_dir).last_asked())
         return [
             BuiltImage(name, at, found.bytes) for name, at in asked.items() if (found := self._engine.find_image(name))
         ]
 
     def remove_image(self, image: BuiltImage, settings: Settings) -> None:
-        """Have the engine remove it."""
         BuiltImages(self._engine, settings.state_dir).remove(image.name, unless_asked_after=image.used_at)
 
 

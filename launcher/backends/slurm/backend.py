@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from launcher.backends.interface import Watch
 from launcher.backends.slurm import changes, submit, tie
 from launcher.backends.slurm.tracking import Tracker
-from launcher.backends.watch import LinkWatch
+from launcher.backends.watch import Watch
 from launcher.errors import usage_error
 from launcher.job import Job
 from launcher.runs.record import Record, StopReason
@@ -37,9 +36,9 @@ class SlurmBackend:
         """Hand the job to sbatch. A tied job gets a process here that cancels it when the caller is gone."""
         submit.submit(submission, self._earlier(submission), secrets)
         if not submission.tied:
-            return LinkWatch()
+            return Watch()
         link = partial(tie.start, submission.id, submission.settings)
-        return LinkWatch(link(), relink=link)
+        return Watch(link(), relink=link)
 
     def reconcile(self, record: Record, settings: Settings, release_held: bool = False) -> None:
         """Bring what the allocation has written, and what the controller knows, into the history."""
@@ -56,7 +55,7 @@ class SlurmBackend:
 
     def watch(self, record: Record, settings: Settings) -> Watch:
         """Return a watch that polls."""
-        return LinkWatch()
+        return Watch()
 
     def start_process(self, record: Record, command: Sequence[str], terminal: bool) -> "Process":
         """Refuse, and say how Slurm gives a shell."""
