@@ -13,7 +13,6 @@ from launcher.runs.record import Record
 
 @click.command()
 @options.job_ids(required=True)
-@options.as_json
 def hold(names: tuple[str, ...], as_json: bool) -> None:
     """Keep waiting jobs from starting, and let others go first.
 
@@ -28,7 +27,6 @@ def hold(names: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @options.job_ids(required=True)
-@options.as_json
 def release(names: tuple[str, ...], as_json: bool) -> None:
     """Put held jobs back in their places in the queue.
 
@@ -42,7 +40,6 @@ def release(names: tuple[str, ...], as_json: bool) -> None:
 @click.command()
 @options.job_ids(required=True)
 @options.overrides
-@options.as_json
 def update(names: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) -> None:
     """Change waiting jobs. They keep their ids and their places.
 
@@ -59,7 +56,6 @@ def update(names: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) ->
 
 @click.command()
 @options.job_ids(required=True)
-@options.as_json
 def suspend(names: tuple[str, ...], as_json: bool) -> None:
     """Pause running jobs, and move their GPU memory to RAM.
 
@@ -75,7 +71,6 @@ def suspend(names: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @options.job_ids(required=True)
-@options.as_json
 def resume(names: tuple[str, ...], as_json: bool) -> None:
     """Let suspended jobs go on, as soon as their own GPUs have room.
 

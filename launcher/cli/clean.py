@@ -18,13 +18,11 @@ from launcher.units import format_duration, format_size
     "--older-than",
     type=options.duration,
     default="30d",
-    metavar="DURATION",
     show_default=True,
     help="Only jobs that ended, or images last used, longer ago than this.",
 )
 @click.option("--images", is_flag=True, help="Instead of runs, the images that were built for your jobs.")
 @click.option("-y", "--yes", is_flag=True, help="Remove them without asking.")
-@options.as_json
 def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> None:
     """Remove old runs with their logs and outputs, after a preview.
 

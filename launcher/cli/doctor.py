@@ -4,7 +4,6 @@ import click
 
 from launcher.api.doctor import examine
 from launcher.api.host import verdict_for
-from launcher.cli import options
 from launcher.cli.output import fail, print_json, printable, say, table, warn
 from launcher.compat import GpuVerdict
 from launcher.errors import Exit
@@ -26,7 +25,6 @@ def _image(text: str) -> str:
 @click.argument("image", type=_image, default="23.11")
 @click.option("--driver", metavar="VERSION", help="Ask about another host, with this driver. Needs --gpu.")
 @click.option("--gpu", "gpus", metavar="NAME", multiple=True, help='A card of that host, like "Tesla T4". Repeatable.')
-@options.as_json
 def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) -> int:
     """Say whether IMAGE (default 23.11) can use each GPU.
 
@@ -70,7 +68,6 @@ def _card_row(card: GpuVerdict) -> tuple[str, ...]:
 @click.command()
 @click.argument("image", type=_image, default="23.11")
 @click.option("--probe", is_flag=True, help="Also run a CUDA kernel in the image, pulling it if need be.")
-@options.as_json
 def doctor(image: str, probe: bool, as_json: bool) -> int:
     """Check engine, toolkit, driver, GPUs and disk, with remedies.
 

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 @click.command("exec", cls=options.TakesWords, usages=["ID [OPTIONS] [-- COMMAND…]"])
 @options.job_id
-@options.as_json
 def exec_(name: str, words: list[str], as_json: bool) -> int:
     """Run a command, or a shell, in a job that runs.
 

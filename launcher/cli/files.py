@@ -22,7 +22,6 @@ from launcher.job.overrides import Override
 @click.command()
 @click.argument("files", metavar="JOB.yaml…", nargs=-1, required=True, type=click.Path(readable=False))
 @options.overrides
-@options.as_json
 def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) -> int:
     """Check job files. Needs no GPU and no Docker.
 
@@ -52,7 +51,6 @@ def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) 
 
 
 @click.command()
-@options.as_json
 def schema(as_json: bool) -> None:
     """Print the JSON Schema of job files, for editors.
 
@@ -66,7 +64,6 @@ def schema(as_json: bool) -> None:
 @click.command(cls=options.TakesWords, usages=["[FOLDER] [OPTIONS] [-- COMMAND…]"])
 @click.argument("folder", required=False, type=click.Path(file_okay=False))
 @options.changing_keys
-@options.as_json
 def init(folder: str | None, words: list[str], as_json: bool, **flags: Any) -> None:
     """Write a starter project, or the job file for a command.
 
@@ -130,7 +127,6 @@ def _job_file(folder: str, words: list[str], overrides: list[Override]) -> bytes
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@options.as_json
 @click.pass_context
 def completion(ctx: click.Context, shell: str, as_json: bool) -> None:
     """Print the script that completes commands and job ids.

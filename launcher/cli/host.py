@@ -24,7 +24,6 @@ def _end(text: str) -> float:
 
 @click.command()
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
-@options.as_json
 def status(watch: bool, as_json: bool) -> None:
     """Show the GPUs, who holds what, and why each queued job waits.
 
@@ -48,7 +47,6 @@ def status(watch: bool, as_json: bool) -> None:
 @click.option("--reason", metavar="TEXT", default="", help="Shown in `launch status`, and to the jobs that wait.")
 @click.option("--for", "for_user", metavar="USER", help="Keep the cards for this user's jobs.")
 @click.option("--until", type=_end, metavar="TIME", help="When the drain ends, like 18:00, 2024-03-01 or 2h.")
-@options.as_json
 def drain(gpus: tuple[str, ...], reason: str, for_user: str | None, until: float | None, as_json: bool) -> None:
     """Close GPUs to new jobs. Running jobs go on, and others wait.
 
@@ -70,7 +68,6 @@ def drain(gpus: tuple[str, ...], reason: str, for_user: str | None, until: float
 
 @click.command()
 @_gpus
-@options.as_json
 def undrain(gpus: tuple[str, ...], as_json: bool) -> None:
     """Open drained GPUs to jobs again.
 
@@ -94,7 +91,6 @@ def undrain(gpus: tuple[str, ...], as_json: bool) -> None:
     show_default=True,
     help="The start of the period, like 7d or 2024-03-01.",
 )
-@options.as_json
 def usage(since: float, as_json: bool) -> None:
     """Show each user's GPU-hours, and how many of them were idle.
 

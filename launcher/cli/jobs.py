@@ -43,7 +43,6 @@ def _states(text: str) -> list[str]:
 @options.job_id
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends. Ctrl-C leaves it running.")
 @click.option("-n", "--tail", type=_count, metavar="N", help="Begin with the last N lines.")
-@options.as_json
 def logs(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
     """Print a job's output.
 
@@ -63,14 +62,8 @@ def logs(name: str, follow: bool, tail: int | None, as_json: bool) -> None:
 @click.command()
 @options.job_ids(required=False)
 @click.option("--all", "everything", is_flag=True, help="All of your jobs on this host that wait or run now.")
-@click.option(
-    "--timeout",
-    type=options.duration,
-    metavar="DURATION",
-    help="Give up after this long, with exit 75. The jobs go on.",
-)
+@click.option("--timeout", type=options.duration, help="Give up after this long, with exit 75. The jobs go on.")
 @options.junit
-@options.as_json
 def wait(names: tuple[str, ...], everything: bool, timeout: float | None, junit: str | None, as_json: bool) -> int:
     """Wait for jobs to end. Exits as the job did; for several, 0 or 1.
 
@@ -103,7 +96,6 @@ def wait(names: tuple[str, ...], everything: bool, timeout: float | None, junit:
 @click.option("--all", "everything", is_flag=True, help="All of your jobs on this host that wait or run.")
 @click.option("--any-user", is_flag=True, help="Also if it is somebody else's. Their record will name you.")
 @click.option("--reason", metavar="TEXT", default="", help="With --any-user: what their record and their log will say.")
-@options.as_json
 def cancel(names: tuple[str, ...], everything: bool, any_user: bool, reason: str, as_json: bool) -> None:
     """Stop jobs, and return when they are gone.
 
@@ -138,7 +130,6 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, reason: str
 
 @click.command()
 @options.job_id
-@options.as_json
 def show(name: str, as_json: bool) -> None:
     """Print all that is recorded of a job.
 
@@ -177,7 +168,6 @@ def show(name: str, as_json: bool) -> None:
     "--since", type=options.moment, metavar="WHEN", help="Only jobs submitted since then, like 2d or 2024-03-01."
 )
 @click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
-@options.as_json
 def history(
     limit: int | None, name: str | None, states: tuple[list[str], ...], since: float | None, quiet: bool, as_json: bool
 ) -> None:
@@ -209,11 +199,9 @@ def history(
     "--wait",
     type=options.duration,
     default="1m",
-    metavar="DURATION",
     show_default=True,
     help="How long to wait for an engine that is not up yet.",
 )
-@options.as_json
 def recover(wait: float, as_json: bool) -> None:
     """Restart the supervision of your jobs, as after a reboot.
 

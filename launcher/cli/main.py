@@ -62,6 +62,16 @@ _SECTIONS = {
 """The commands as `launch --help` lists them, each with its module and the first sentence of its own help."""
 _MODULES = {name: module for commands in _SECTIONS.values() for name, (module, _) in commands.items()}
 _FOR_ANY_COMMAND = ("--json", "--verbose", "-v")
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+_verbose = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=lambda ctx, param, given: verbose.be_verbose() if given else None,
+    help="Show the launcher's own log, and the job's debug log, on stderr.",
+)
 
 
 class _Commands(UserDict[str, Any]):
@@ -73,8 +83,10 @@ class _Commands(UserDict[str, Any]):
 
 @cache
 def _load(module: str, name: str) -> click.Command:
+    """Import a command, and add the options that every command takes."""
     members = vars(import_module(f"launcher.cli.{module}")).values()
-    return verbose.option(next(each for each in members if isinstance(each, click.Command) and each.name == name))
+    command = next(each for each in members if isinstance(each, click.Command) and each.name == name)
+    return _verbose(_as_json(command))
 
 
 class _Launch(click.Group):

@@ -17,7 +17,7 @@ _FOR_ACTIVE_JOBS = ("cancel", "exec", "hold", "release", "update", "suspend", "r
 
 
 def duration(text: str) -> float:
-    """Parse a duration. Click reports a ValueError of such a function together with the option's name."""
+    """Parse a duration. Click shows such a function's name in the help, and its ValueError with the option's name."""
     return parse_duration(text)
 
 
@@ -71,7 +71,6 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 optional_file = click.argument("file", metavar="[JOB.yaml]", required=False, type=click.Path(readable=False))
 job_id = click.argument("name", metavar="ID", shell_complete=complete_ids)
 overrides = click.option(
@@ -79,7 +78,7 @@ overrides = click.option(
 )
 detach = click.option("-d", "--detach", is_flag=True, help="Print the job's id and leave it running.")
 junit = click.option("--junit", type=click.Path(dir_okay=False), help="Write a JUnit report, with a case for each run.")
-idle = click.option("--idle", type=duration, metavar="DURATION", help="End it after this long without use.")
+idle = click.option("--idle", type=duration, help="End it after this long without use.")
 
 
 def job_ids(required: bool) -> Callable[[F], F]:
@@ -140,7 +139,7 @@ def check_command(words: list[str], flags: Mapping[str, Any], if_missing: str) -
 def placing(command: F) -> F:
     """Add the options that decide whether and where a job starts."""
     return together(
-        click.option("--wait", type=duration, metavar="DURATION", help="Give up if no GPU is free within, say, 2h."),
+        click.option("--wait", type=duration, help="Give up if no GPU is free within, say, 2h."),
         click.option("--no-wait", is_flag=True, help="Give up at once if no GPU is free."),
         click.option("--require-gpu", is_flag=True, help="Never run on the CPU instead."),
         click.option("--skip-compat", is_flag=True, help="Start even if driver or GPU do not suit the image."),
@@ -162,5 +161,4 @@ def submitting(command: F) -> F:
         ),
         click.option("--on", type=click.Choice(["docker", "slurm"]), help="Run on this host, or through Slurm."),
         junit,
-        as_json,
     )(command)

@@ -44,7 +44,6 @@ def _format(*forms: str) -> Callable[[options.F], options.F]:
 @click.option("--percent", is_flag=True, help="Multiply the metrics that lie between 0 and 1 by 100.")
 @click.option("--digits", type=click.IntRange(0, 17), metavar="N", help="Round to so many decimals.")
 @_format(*_FORMATS)
-@options.as_json
 def results(sort: str | None, ascending: bool, columns: str | None, form: str, as_json: bool, **flags: Any) -> None:
     """Print one table of the metrics of jobs and sweeps.
 
@@ -82,7 +81,6 @@ def results(sort: str | None, ascending: bool, columns: str | None, form: str, a
 )
 @click.option("--output", metavar="FILE", type=click.Path(dir_okay=False), help="Draw them into a PDF, PNG or SVG.")
 @_format("table", "csv", "json")
-@options.as_json
 def curves(metric: tuple[str, ...], output: str | None, form: str, as_json: bool, **flags: Any) -> None:
     """Show how the metrics of jobs and sweeps went from step to step.
 

@@ -24,7 +24,6 @@ from launcher.plan.ports import tunnel
 @options.changing_keys
 @options.idle
 @options.placing
-@options.as_json
 def shell(file: str | None, idle: float | None, **flags: Any) -> int:
     """Open a shell in the job's container, with its GPUs reserved.
 
@@ -52,7 +51,6 @@ def shell(file: str | None, idle: float | None, **flags: Any) -> int:
 @options.idle
 @options.detach
 @options.placing
-@options.as_json
 def notebook(file: str | None, port: int | None, idle: float | None, **flags: Any) -> int:
     """Serve JupyterLab from the job's container and GPUs.
 

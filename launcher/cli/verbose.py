@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import click
-
 from launcher.cli.output import say
 from launcher.debug_log import FORMATTER, CallbackHandler, append_line
 from launcher.errors import logger
@@ -30,17 +28,6 @@ def be_verbose() -> None:
     if not _is_verbose():
         logger.setLevel(logging.DEBUG)
         logger.addHandler(CallbackHandler(_show, logging.DEBUG, FORMATTER))
-
-
-option = click.option(
-    "-v",
-    "--verbose",
-    is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=lambda ctx, param, given: be_verbose() if given else None,
-    help="Show the launcher's own log, and the job's debug log, on stderr.",
-)
 
 
 def _is_verbose() -> bool:

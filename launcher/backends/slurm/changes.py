@@ -6,7 +6,6 @@ from dataclasses import replace
 from launcher.backends.slurm import cluster, script, unsupported
 from launcher.backends.slurm.cluster import QueueEntry
 from launcher.backends.slurm.spool import SpoolDir
-from launcher.backends.slurm.tracking import history_lock
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log, usage_error
 from launcher.job import Job
 from launcher.runs.record import Record
@@ -48,7 +47,7 @@ def _update(change: Request, target: Record, pending: Sequence[QueueEntry], spoo
     unsupported.check(replace(spool.batch_job().submission, job=job))
     _refuse_new_shape(target, job)
     try:
-        with history_lock(spool):
+        with spool.history_lock():
             file = spool.add_update(change)  # First, since the job may start at any moment.
             try:
                 _tell_controller(change, job, target, pending)

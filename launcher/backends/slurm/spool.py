@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -111,6 +111,10 @@ class SpoolDir:
     def log(self, run_id: str, limit_mib: int | None = None) -> LogWriter:
         """Return a writer for a run's log."""
         return LogWriter(RunFolder(self.state_dir, run_id).log, limit_mib)
+
+    def history_lock(self) -> AbstractContextManager[None]:
+        """Return the lock under which the job's records in the history are changed."""
+        return file_lock(self.path / "lock")
 
     def names(self) -> frozenset[str]:
         """List the folder. That also makes NFS look again for files that it has just found missing."""

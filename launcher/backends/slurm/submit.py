@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from launcher.backends.slurm import cluster, images, script, tracking, unsupported
+from launcher.backends.slurm import cluster, images, script, unsupported
 from launcher.backends.slurm.images import ImageContents, ImageFile
 from launcher.backends.slurm.script import Script
 from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
@@ -43,7 +43,7 @@ def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[s
         images.require(_image(batch_job))
         create_folders(_request(batch_job).plan)
         batch_job.spool.create(batch_job)
-        with tracking.history_lock(batch_job.spool):
+        with batch_job.spool.history_lock():
             _enqueue(batch_job, record, earlier, secrets)
     except BaseException as error:
         remove_tree(submission.folder.path)
@@ -70,7 +70,7 @@ def _enqueue(batch_job: BatchJob, record: Record, earlier: Sequence[Record], sec
             after = [cluster.sbatch(setup.options, setup.text, secrets)]
         main = _main_script(batch_job, after)
         slurm_id = cluster.sbatch(main.options, main.text, secrets)
-        runs = [replace(run, slurm_id=tracking.task_id(slurm_id, run)) for run in record.runs or ()]
+        runs = [replace(run, slurm_id=f"{slurm_id}_{run.number}") for run in record.runs or ()]
         history.save([replace(record, slurm_id=slurm_id), *runs])
     except BaseException:
         with suppress_and_log("take the job out of Slurm's queue", LaunchError):

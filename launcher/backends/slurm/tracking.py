@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from dataclasses import replace
 
 from launcher.backends.slurm import cluster
 from launcher.backends.slurm.cluster import QueueEntry
 from launcher.backends.slurm.spool import SETUP, SpoolDir, job_name
 from launcher.errors import LaunchError, folder_error, suppress_and_log
-from launcher.host.locks import file_lock
 from launcher.results.reader import with_metrics
 from launcher.runs.events import Event, Failed, Lost, Released, RunsChanged, StopRequested
 from launcher.runs.log import Stream
@@ -24,16 +23,6 @@ from launcher.settings import Settings
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0
 _ENDED_BY_SLURM = {"CANCELLED": StopReason.CANCELLED, "TIMEOUT": StopReason.TIME_LIMIT}
-
-
-def history_lock(spool: SpoolDir) -> AbstractContextManager[None]:
-    """Return the lock under which a job's records in the history are changed."""
-    return file_lock(spool.path / "lock")
-
-
-def task_id(slurm_id: str, run: Record) -> str:
-    """Return Slurm's id of a run, given that of its job or array."""
-    return f"{slurm_id}_{run.number}" if run.sweep else slurm_id
 
 
 class _Controller:
@@ -114,13 +103,13 @@ class Tracker:
             history.save([*runs, advance(root, RunsChanged(runs))] if root.runs else runs)
             return
         try:
-            with history_lock(spool):  # Its submission may be under way.
+            with spool.history_lock():  # Its submission may be under way.
                 root = history.get(spool.id)
             if not self._controller.error:
                 self._end_runs_without_process(
                     root, spool, settings
                 )  # Without the lock, since `notify` may call `launch`.
-            with history_lock(spool):
+            with spool.history_lock():
                 root = history.get(spool.id)
                 before, entries = root.runs_or_self, self._controller.about(root)
                 # The last run's end moves the files of all, which their records then show.
