@@ -13,10 +13,9 @@ from typing import TypeVar
 import msgspec
 
 from launcher.errors import logger
+from launcher.host.atomic import DRAFT_PREFIX, atomic_write
 
 T = TypeVar("T")
-
-DRAFT_PREFIX = ".pyg-launch-draft-"
 
 
 def digest(content: bytes) -> str:
@@ -67,13 +66,8 @@ def remove_empty_folders(folder: Path) -> None:
 
 def write(file: Path, content: bytes) -> None:
     """Write a file, whole or not at all."""
-    draft = file.with_name(DRAFT_PREFIX + os.urandom(4).hex())
-    try:
-        draft.write_bytes(content)
-        draft.replace(file)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
+    with atomic_write(file) as stream:
+        stream.write(content)
 
 
 def save(file: Path, value: object) -> None:

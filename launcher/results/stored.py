@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import suppress_and_log
+from launcher.host.atomic import atomic_write
 from launcher.results import files
 from launcher.results.printed import reports_in
 from launcher.results.series import PRINTED, Break, Report, Segment, segments_of, step_name
@@ -35,11 +36,9 @@ class SeriesFile:
 
     def write(self, segments: Iterable[Segment]) -> None:
         """Replace the file, whole or not at all."""
-        draft = self.path.with_name(f".{self.path.name}")
-        with open(draft, "wb") as file:
+        with atomic_write(self.path) as file:
             for data in map(msgspec.msgpack.encode, segments):
                 file.write(_LENGTH.pack(len(data)) + data)
-        draft.replace(self.path)
 
 
 def series_of(run: Record, state_dir: str, more_patterns: Mapping[str, str] = {}) -> list[Segment]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from launcher.errors import suppress_and_log
+from launcher.host.atomic import atomic_write
 
 
 def host_state(state_dir: str) -> Path:
@@ -153,10 +154,5 @@ class RunFolder(Struct, frozen=True):
 
 def write_private(file: Path, text: str, replace: bool = True) -> None:
     """Write a file that only its owner can read, whole or not at all. Without `replace`, raise if it exists."""
-    draft = file.with_name(f".draft-{os.urandom(4).hex()}")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as stream:
-            stream.write(text)
-        (os.replace if replace else os.link)(draft, file)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(file, 0o600, replace) as stream:
+        stream.write(text.encode())

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import Exit, LaunchError, logger
+from launcher.host.atomic import atomic_write
 from launcher.settings.files import drains_file, exists, site_files, unreadable
 from launcher.settings.values import Drain
 
@@ -58,10 +59,6 @@ def _write(file: Path, drains: list[Drain]) -> None:
     if not drains:
         file.unlink(missing_ok=True)
         return
-    draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    try:
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(drains)) + b"\n")
-        draft.chmod(0o644)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(file) as stream:
+        os.fchmod(stream.fileno(), 0o644)
+        stream.write(msgspec.json.format(msgspec.json.encode(drains)) + b"\n")
