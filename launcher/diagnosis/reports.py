@@ -34,7 +34,7 @@ _MESSAGE = (
 _ECHO = (
     r"ChildFailedError|ProcessExitedException|ProcessRaisedException|SignalException|CalledProcessError"
     r"|BrokenPipeError|BrokenProcessPool|SystemExit: [0-9]|exited unexpectedly|(?:closed|reset) by (?:remote )?peer"
-    r"|communicator was aborted|ncclRemoteError|collective operation timeout|queue\.Empty"
+    r"|communicator was aborted|ncclRemoteError|collective operation timeout|queue\.Empty|DUE TO TASK FAILURE"
 )
 # What libraries, launchers and loggers print while a process goes down.
 _NOISE = (

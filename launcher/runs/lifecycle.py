@@ -122,8 +122,7 @@ def _resumed(run: Record, event: ev.Resumed, now: float) -> Transition:
 def _not_started(run: Record, event: ev.NotStarted, now: float) -> Transition:
     error = event.error
     if not run.stopping and (event.is_final or run.false_starts + 1 >= MAX_FALSE_STARTS):
-        diagnosis = Diagnosis(error.kind, error.hint) if event.is_final else None
-        return _fail(_end_attempt(run, None, diagnosis, now), error, now), []
+        return _fail(_end_attempt(run, None, Diagnosis(error.kind, error.hint), now), error, now), []
     run = replace(run, attempts=run.attempts - 1, started_at=None, container=None)
     if run.stopping:
         return _stop(run, now), []

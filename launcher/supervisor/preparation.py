@@ -15,7 +15,6 @@ from launcher.runs.log import Excerpt, LogWriter, Stream
 from launcher.runs.record import WAITING_PHASES, Record
 from launcher.runs.secrets import MaskedOutput, secret_values
 from launcher.runs.submission import skip_error
-from launcher.runtime.images import fetch
 from launcher.runtime.interface import ContainerExit, LocalImage, OutputSink
 from launcher.runtime.request import ContainerRequest, request_for
 from launcher.scheduling.allocator import Allocator
@@ -123,11 +122,13 @@ class Preparation:
         if image := await to_thread(self._runtime.find_image, name):
             return image
         self._report(f"the image {name}")
+        from launcher.runtime.images import fetch  # Most jobs find their image.
+
         return await to_thread(fetch.obtain, self._runtime, name, log)
 
     async def _build(self, root: Record, admission: Admission, base: LocalImage | None, log: LogWriter) -> LocalImage:
         """Return the image that adds the job's packages to a base, or without a base that of its Dockerfile."""
-        from launcher.runtime.images import job_image, store  # Most jobs build nothing.
+        from launcher.runtime.images import fetch, job_image, store  # Most jobs build nothing.
 
         loop, runtime = asyncio.get_running_loop(), self._runtime
 

@@ -153,7 +153,8 @@ def test_a_waiting_job_starts_once_it_asks_for_less(box, follow):
 def test_a_rerun_finds_the_checkpoint(box, follow):
     script = """
         cd /workspace/output
-        if [ -e checkpoint ]; then echo 'Loaded the checkpoint'; else touch checkpoint; echo 'Saved a checkpoint'; fi
+        if [ -e checkpoint ]; then echo 'Loaded the checkpoint'; else echo 'Saved a checkpoint' >&2; fi
+        touch checkpoint
         gpu-alloc $((${BATCH_SIZE:-1024} * 48))
     """
     box.job(script, "train.py")
