@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from launcher.backends.local.admission import Admission
+from launcher.backends.local.takeover import in_queue_order, needs_successor
 from launcher.errors import Exit, LaunchError, TransientError
 from launcher.guard.folder import CardReport, ProcessReport
 from launcher.host import Gpu, GpuProcess, Host
@@ -300,11 +301,10 @@ class SimulatedHost:
         return job_id
 
     def recover(self, release_held=False):
-        """As `launch recover` or `launch status`: gives each job without a supervisor a new one, oldest first."""
-        for record in self.jobs():
-            if record.recovery and record.recovery.hold_reason and (release_held or not record.job.secrets):
+        """As `launch recover` or `launch status`, with their rule and their order."""
+        for record in in_queue_order(self.jobs()):
+            if needs_successor(record, record.id in self.supervisors, self.environment, release_held):
                 self.kill(record.id)
-            if record.supervisor_pid and record.id not in self.supervisors:
                 settled = []
                 self._supervise(record.id, partial(self._find, record.id, release_held), partial(settled.append, True))
                 self.run(120, until=lambda: settled or record.id not in self.supervisors)  # noqa: B023

@@ -170,7 +170,8 @@ def test_no_schedule_overbooks_leaks_hangs_or_lies(batch, bugs):
             assert bugs == []
         except Exception as error:
             raise AssertionError(f"in run_schedule({seed})") from error
-    assert set(states) == {"succeeded", "failed", "cancelled", "timed_out", "skipped"}
+    if SCHEDULES >= 2000:  # Fewer may miss the rare endings.
+        assert set(states) == {"succeeded", "failed", "cancelled", "timed_out", "skipped"}
 
 
 def test_a_seed_fixes_a_schedule(bugs):

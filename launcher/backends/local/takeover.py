@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from launcher.backends.local.link import Takeover, Task
@@ -49,7 +49,7 @@ class Takeovers:
         with notice_if_slow("new supervisors to take over the jobs that have none"), _recovery_lock(settings):
             history = History(settings.state_dir)
             jobs = {job.id: job for job in (asked_for, *history.unfinished()) if job.backend == "docker"}
-            in_order = sorted(jobs.values(), key=lambda job: (-job.job.priority, job.submitted_at))
+            in_order = in_queue_order(jobs.values())
             for at, job in enumerate(in_order):
                 if self._recent_failure(job.id) or not _needs_supervisor(job, settings, release_held):
                     continue
@@ -62,15 +62,26 @@ class Takeovers:
                         self._failures[failed.id] = time.monotonic() + _RETRY_AFTER_S, error
 
 
-def _needs_supervisor(root: Record, settings: Settings, release_held: bool) -> bool:
-    """Tell whether a job has no supervisor, or has one that holds runs which ours could start."""
+def in_queue_order(jobs: Iterable[Record]) -> list[Record]:
+    """Return the jobs in the order in which they must get successors, so that none loses its place."""
+    return sorted(jobs, key=lambda job: (-job.job.priority, job.submitted_at))
+
+
+def needs_successor(root: Record, has_supervisor: bool, variables: Container[str], release_held: bool) -> bool:
+    """Tell whether a job has no supervisor, or has one that holds runs which one with these variables could start."""
     if root.supervisor_pid is None:
         return False
-    if not is_supervised(RunFolder(settings.state_dir, root.id), root.supervisor_pid):
+    if not has_supervisor:
         return True
     if _hold_reason(root) is HoldReason.SECRETS_UNSET:
-        return all(name in os.environ for name in root.job.secrets)
+        return all(name in variables for name in root.job.secrets)
     return release_held and _hold_reason(root) in (HoldReason.UNATTENDED, HoldReason.ENV_FILE_CHANGED)
+
+
+def _needs_supervisor(root: Record, settings: Settings, release_held: bool) -> bool:
+    pid = root.supervisor_pid
+    has_supervisor = pid is not None and is_supervised(RunFolder(settings.state_dir, root.id), pid)
+    return needs_successor(root, has_supervisor, os.environ, release_held)
 
 
 def _hold_reason(root: Record) -> HoldReason | None:
