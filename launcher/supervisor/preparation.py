@@ -122,13 +122,13 @@ class Preparation:
         if image := await to_thread(self._runtime.find_image, name):
             return image
         self._report(f"the image {name}")
-        from launcher.runtime.images import fetch  # Most jobs find their image.
+        from launcher.images import fetch  # Most jobs find their image.
 
         return await to_thread(fetch.obtain, self._runtime, name, log)
 
     async def _build(self, root: Record, admission: Admission, base: LocalImage | None, log: LogWriter) -> LocalImage:
         """Return the image that adds the job's packages to a base, or without a base that of its Dockerfile."""
-        from launcher.runtime.images import fetch, job_image, store  # Most jobs build nothing.
+        from launcher.images import fetch, job_image, store  # Most jobs build nothing.
 
         loop, runtime = asyncio.get_running_loop(), self._runtime
 

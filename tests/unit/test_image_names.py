@@ -1,7 +1,7 @@
 import pytest
 
 from launcher.errors import LaunchError
-from launcher.runtime.images.names import checked_image_name
+from launcher.images.names import checked_image_name
 
 DIGEST = "sha256:" + "0a" * 32
 

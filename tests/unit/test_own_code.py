@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher import LaunchError, load
+from launcher.images import from_dockerfile, from_pip
 from launcher.job import Port
 from launcher.job.advice import file_warnings
 from launcher.job.command import arguments, as_shell_line, variable_for
 from launcher.job.dockerignore import Ignored
 from launcher.job.export import as_command_line, as_file
 from launcher.job.load import from_command_line, with_overrides
-from launcher.runtime.images import from_dockerfile, from_pip
 
 REPOSITORY = Path(__file__).parents[2]
 PYPROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["ogb>=1.3", "tqdm; python_version>\'3\'"]\n'

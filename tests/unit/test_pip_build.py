@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from launcher.errors import Exit, LaunchError
+from launcher.images import fetch, from_pip, pip_settings
+from launcher.images.installer import extensions
+from launcher.images.installer.pip_tool import forget_logins
+from launcher.images.pip_failures import hint_for
 from launcher.job.requirements import masked, split_credentials
-from launcher.runtime.images import fetch, from_pip, pip_settings
-from launcher.runtime.images.installer import extensions
-from launcher.runtime.images.installer.pip_tool import forget_logins
-from launcher.runtime.images.pip_failures import hint_for
 from launcher.runtime.interface import BuildRequest
 
 NONE_FOUND = """

@@ -10,6 +10,7 @@ from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, TransientError
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
+from launcher.images.names import checked_image_name
 from launcher.job import Job
 from launcher.placement import Demand
 from launcher.placement.estimates import Observation, Parameters, estimate_busy, estimate_memory, share_for, with_share
@@ -22,7 +23,6 @@ from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.runtime.docker import DockerRuntime
-from launcher.runtime.images.names import checked_image_name
 from launcher.runtime.interface import LocalImage
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.tickets import Ticket

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from launcher.backends.local.admission import Admission, admit, queue_warnings, ticket_for
 from launcher.errors import LaunchError, folder_error, suppress_and_log
+from launcher.images.job_image import dockerfile_recipe, pip_recipe
 from launcher.job.env_file import read_for_run
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
@@ -17,7 +18,6 @@ from launcher.runs.paths import RunFolder, make_host_state
 from launcher.runs.record import Record, names_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
-from launcher.runtime.images.job_image import dockerfile_recipe, pip_recipe
 from launcher.runtime.interface import Runtime
 from launcher.runtime.request import request_for
 

@@ -13,9 +13,9 @@ from launcher.errors import Exit, LaunchError
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
 from launcher.host.users import user_name
+from launcher.images.store import BuiltImages
 from launcher.runs.record import Phase, Record
 from launcher.runtime.docker import DockerRuntime
-from launcher.runtime.images.store import BuiltImages
 from launcher.runtime.interface import Process, Runtime
 from launcher.scheduling.allocator import Allocator, open_queue_dir
 from launcher.scheduling.usage import Amount

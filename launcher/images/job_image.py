@@ -8,11 +8,11 @@ from pathlib import Path
 
 from launcher.errors import Exit, LaunchError
 from launcher.host import Host
+from launcher.images import from_dockerfile, from_pip
+from launcher.images.recipe import Recipe
 from launcher.job import Job, env_file, requirements
 from launcher.job.requirements import CREDENTIALS_VARIABLE
 from launcher.runs.record import Record
-from launcher.runtime.images import from_dockerfile, from_pip
-from launcher.runtime.images.recipe import Recipe
 from launcher.runtime.interface import LocalImage
 
 

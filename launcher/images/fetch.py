@@ -30,7 +30,7 @@ def obtain(runtime: Runtime, name: str, log: LogWriter) -> LocalImage:
         _pull(runtime, name, log)
         return _expect(runtime, name)
     log.say(f"building {name}; this happens once and takes a few minutes")
-    package = Path(__file__).parents[2]
+    package = Path(__file__).parents[1]
     folder = package / "cpu-image" if (package / "cpu-image").exists() else package.parent / "docker/cpu"
     request = BuildRequest(name, (folder / "Dockerfile").read_text(), {file.name: file for file in folder.iterdir()})
     return build(runtime, request, log, lambda _: "It needs Docker Hub, PyPI and download.pytorch.org.")

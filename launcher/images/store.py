@@ -10,11 +10,11 @@ import msgspec
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host.locks import file_lock
+from launcher.images import fetch
+from launcher.images.installer import START_AFRESH
+from launcher.images.recipe import Addition, Recipe
 from launcher.runs.log import LogWriter
 from launcher.runs.paths import built_images_dir
-from launcher.runtime.images import fetch
-from launcher.runtime.images.installer import START_AFRESH
-from launcher.runtime.images.recipe import Addition, Recipe
 from launcher.runtime.interface import LocalImage, Runtime
 
 _MAX_DEPTH = 8

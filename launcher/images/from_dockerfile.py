@@ -6,9 +6,9 @@ from pathlib import Path
 
 from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.images import files
+from launcher.images.recipe import Recipe, image_name
 from launcher.job import BUILT_IMAGE, Build, dockerfile
-from launcher.runtime.images import files
-from launcher.runtime.images.recipe import Recipe, image_name
 from launcher.runtime.interface import BuildRequest
 
 

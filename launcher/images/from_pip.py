@@ -18,13 +18,13 @@ from pathlib import Path
 from launcher import document
 from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
+from launcher.images import files, installer, pip_failures, pip_settings
+from launcher.images.installer.pip_tool import options_in
+from launcher.images.recipe import Addition, Recipe, image_name
 from launcher.job import PROJECT_DIR, dockerignore, requirements
 from launcher.job.dockerignore import Ignored
 from launcher.job.requirements import LocalLine
 from launcher.project.git import ignored_by_git
-from launcher.runtime.images import files, installer, pip_failures, pip_settings
-from launcher.runtime.images.installer.pip_tool import options_in
-from launcher.runtime.images.recipe import Addition, Recipe, image_name
 from launcher.runtime.interface import BuildRequest
 from launcher.runtime.labels import TEMPORARY_STAGE
 
