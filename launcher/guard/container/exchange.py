@@ -28,15 +28,6 @@ def read_limits() -> dict[str, Any] | None:
         return None
 
 
-def limits_stamp() -> tuple[int, int] | None:
-    """Return a value that changes whenever the limits are published. `read_limits` logs why there is none."""
-    try:
-        status = os.stat(_LIMITS)
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
-
-
 def unpack_report(data: bytes) -> bytes | None:
     """Return the JSON in a report's file, or None if it was read in the middle of a write."""
     checksum, _, text = data.partition(b"\n")[0].partition(b" ")
@@ -64,13 +55,6 @@ class Reports:
                 os.close(file)
         except OSError as error:
             log_error(f"cannot write the report: {error!r}")
-
-    def is_the_only_one(self) -> bool:
-        """Tell whether no other process has a report. `others` logs why that cannot be told."""
-        try:
-            return [name for name in os.listdir(REPORTS) if name.endswith(REPORT_SUFFIX)] == [self._name]
-        except OSError:
-            return False
 
     def others(self) -> list[dict[str, dict[str, Any]]]:
         """Return the figures, by card, of each other process that still runs."""

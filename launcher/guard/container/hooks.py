@@ -19,8 +19,6 @@ from typing import Any
 from . import reporting
 from .process import ProcessGuard
 
-_UPDATE_EVERY_S, _UPDATE_IN_COMPANY_EVERY_S = 0.25, 0.05
-"""Beside another of the job's processes, the cap must rise as soon as that has let its memory go."""
 _LOCK_TIMEOUT_S = 5.0
 
 
@@ -126,21 +124,15 @@ class _Hooks:
 
     def _start(self) -> ProcessGuard:
         self._guard = ProcessGuard(self._torch, self._set_fraction)
-        threading.Thread(target=self._keep_updating, name="pyg-launch-guard", daemon=True).start()
+        threading.Thread(target=self._keep_updating, args=[self._guard], name="pyg-launch-guard", daemon=True).start()
         if multiprocessing := sys.modules.get("multiprocessing.util"):  # Its forked workers skip atexit.
             multiprocessing.Finalize(None, self._finish, exitpriority=0)
         return self._guard
 
-    def _keep_updating(self) -> None:
+    def _keep_updating(self, guard: ProcessGuard) -> None:
         while not self._has_stopped:
-            time.sleep(_UPDATE_IN_COMPANY_EVERY_S if self._guard and self._guard.has_company else _UPDATE_EVERY_S)
-            self._run_locked(self._update_if_due)
-
-    def _update_if_due(self, guard: ProcessGuard) -> None:
-        if self._capturing:
-            guard.report()
-        else:
-            guard.update_if_due()
+            time.sleep(guard.update_interval)
+            self._run_locked(self._update)
 
     def _update(self, guard: ProcessGuard) -> None:
         if self._capturing:  # A call to CUDA from any thread can spoil the capture of a graph.

@@ -13,7 +13,6 @@ from .allowance import allowance
 LIMITS_EXPIRE_S = 15.0
 
 _MIB = 2**20
-_REPORT_EVERY_S = 1.0
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 60.0
 """Between two times of emptying the cache. It grows while that does not help, as when the cache is fragmented."""
 
@@ -41,7 +40,7 @@ class ProcessGuard:
 
     def __init__(self, torch: Any, set_fraction: Callable[[float, int], None]) -> None:
         self.uses_graphs = False
-        self.has_company = False
+        self._has_company = False
         """Another of the job's processes is on one of its cards."""
         self._torch = torch
         self._set_fraction = set_fraction
@@ -51,8 +50,6 @@ class ProcessGuard:
         self._cards: dict[int, _Card] = {}
         self._own_fractions: dict[int, float] = {}
         self._empty_again_at, self._pause = 0.0, _SHORTEST_PAUSE_S
-        self._updated_for: tuple[object, ...] = ()
-        self._report_due_at = 0.0
 
     @property
     def card_count(self) -> int:
@@ -67,6 +64,13 @@ class ProcessGuard:
         write: https://github.com/pytorch/pytorch/issues/196257 and 196258.
         """
         return self.uses_graphs or len(self._cards) > 1
+
+    @property
+    def update_interval(self) -> float:
+        """The seconds until the next update is due."""
+        if self._has_company:  # The cap must rise as soon as the other process has let its memory go.
+            return 0.05
+        return 1.0 if self._has_every_card() else 0.25
 
     def use_card(self, index: int) -> bool:
         """Note that the process uses a card, and tell whether that is news. To touch any other would open a context."""
@@ -100,14 +104,6 @@ class ProcessGuard:
             card.figures["at_oom"] = {**card.figures, "at_oom": None}
         self.report()
 
-    def update_if_due(self) -> None:
-        """Update, unless nothing has changed that the caps depend on and the last report is recent."""
-        self.find_cards()
-        state = exchange.limits_stamp(), len(self._cards)
-        if state != self._updated_for or time.monotonic() >= self._report_due_at or not self._reports.is_the_only_one():
-            self._updated_for, self._report_due_at = state, time.monotonic() + _REPORT_EVERY_S
-            self.update()
-
     def update(self) -> None:
         """Bring the caps up to date, and report."""
         self.find_cards()
@@ -116,7 +112,7 @@ class ProcessGuard:
         self.measure()
         self._limits = exchange.read_limits() or self._limits
         limits, others = {card["uuid"]: card for card in self._limits["cards"]}, self._reports.others()
-        self.has_company = any(card.uuid in each for each in others for card in self._cards.values())
+        self._has_company = any(card.uuid in each for each in others for card in self._cards.values())
         for index, card in self._cards.items():
             on_card = [each[card.uuid] for each in others if each.get(card.uuid, {}).get("has_context")]
             self._cap(index, card, self._allowed_mib(card, limits[card.uuid], on_card))
@@ -141,6 +137,9 @@ class ProcessGuard:
         """Leave only the job's own limits in force."""
         for index, card in self._cards.items():
             self._cap(index, card, None)
+
+    def _has_every_card(self) -> bool:
+        return sum(card.figures["has_context"] for card in self._cards.values()) == len(self._uuids)
 
     def _allowed_mib(self, card: _Card, published: dict[str, Any], others: list[dict[str, Any]]) -> float | None:
         """Return the cap, if any. A limit that nobody has renewed falls to the share, but not below the present use."""
