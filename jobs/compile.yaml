@@ -1,6 +1,6 @@
 # PyG's torch.compile example: a GCN on Cora, compiled without graph breaks.
 # Written from examples/compile/gcn.py of PyG 2.4.0.
-# It ran on an H200 with version 0.1 of the launcher; it has never run in NVIDIA's image.
+# It ran on an H200; it has never run in NVIDIA's image.
 command: python compile/gcn.py
 workdir: /workspace/examples
 gpus: {memory: 3GiB}

@@ -1,6 +1,6 @@
 # PyG's DataParallel on two GPUs, in one process. A retry, or `launch rerun --resume`, goes on
 # from the last checkpoint. For speed, prefer ddp.yaml.
-# It ran on one H100 with version 0.1 of the launcher; it has never run on two cards or in NVIDIA's image.
+# It ran on one H100; it has never run on two cards or in NVIDIA's image.
 command: python data_parallel.py
 gpus:
   count: 2

@@ -1,5 +1,5 @@
 # A two-layer GCN on Cora. Arguments: `launch jobs/gcn.yaml -- --lr 0.005 --epochs 100`.
-# It runs in the CPU image, and ran PyG 2.4.0's own gcn.py on an H100 with version 0.1 of the launcher.
+# It runs in the CPU image, and ran PyG 2.4.0's own gcn.py on an H100.
 # It has never run in NVIDIA's image.
 image: nvcr.io/nvidia/pyg:23.11-py3
 command: python gcn.py

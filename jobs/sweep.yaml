@@ -1,5 +1,5 @@
 # Twelve GCN runs on Cora, packed onto the GPUs by memory; ends with a table of their accuracies.
-# It runs in the CPU image, and ran on an H100 with version 0.1 of the launcher. It has never run in NVIDIA's image.
+# It runs in the CPU image, and ran on an H100. It has never run in NVIDIA's image.
 code: ..  # jobs/gcn.py is a link into docker/cpu
 command: python jobs/gcn.py --lr ${{ lr }} --hidden_channels ${{ hidden }} --seed ${{ seed }}
 gpus: {memory: 2GiB}

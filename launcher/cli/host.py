@@ -62,7 +62,6 @@ def drain(gpus: tuple[str, ...], reason: str, for_user: str | None, until: float
     for replaced in dict.fromkeys(str(each) for each in before if each not in drains and each.holds_at(time.time())):
         warn(f"this replaces the earlier drain ({replaced})")
     say(f"{_named(gpus)} {drains[-1]}\n  Jobs that run there go on; `launch status` shows them.")
-    say("version 0.1 of launch ignores drains; only `exclude_gpus` in the site's settings keeps its jobs off a GPU")
     _print(drains, as_json)
 
 
@@ -108,7 +107,7 @@ def usage(since: float, as_json: bool) -> None:
         say(f"no job has been reported since {clock(since)}")
     else:
         begin = ", when this host's data begin" if found[0].since > since else ""
-        say(f"since {clock(found[0].since)}{begin}; jobs of version 0.1 are not counted")
+        say(f"since {clock(found[0].since)}{begin}")
 
 
 def _named(gpus: tuple[str, ...]) -> str:

@@ -108,7 +108,7 @@ def implied_cancels(root: Record, found: TakeoverState, now: float) -> Iterator[
 def instead_of_queueing(root: Record, hold: Held | None) -> Event | None:
     """Return what becomes of a run that is to wait for GPUs, if this supervisor cannot start it."""
     if root.recovery is None:
-        return Lost("its supervisor was killed while it waited, and version 0.1 stored too little to start it")
+        return Lost("its supervisor was killed while it waited, and its record holds too little to start it")
     if root.job.session:  # Its terminal or its token is gone.
         return StopRequested(StopReason.CANCELLED, at=0.0)
     return hold
