@@ -23,8 +23,8 @@ from benchmarks.figures import Figure, duration, ratio
 from benchmarks.simulation import makespan
 from benchmarks.spooler import spool
 from benchmarks.stage import FREE_MIB, LAUNCH, PEERS, Stage, TrialError, stage
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import EngineAccess
 from tests.bench.programs import REPOSITORY
 
 SEEDS = (1, 2, 3)

@@ -16,8 +16,8 @@ from benchmarks.stage import LAUNCH, Stage, TrialError, stage
 from launcher.results.series import PRINTED, Segment
 from launcher.results.stored import SeriesFile
 from launcher.runs.record import new_id
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import EngineAccess
 from launcher.scheduling.usage import Amount
 from tests.bench.runs import history, recorded
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launcher.runs.inputs import Earlier
+from launcher.runs.outputs import Earlier
 from launcher.runs.record import Record
 from launcher.runs.store import History
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from launcher.api.changes import change_job
 from launcher.api.records import reconcile
+from launcher.backends.interface import Watch
 from launcher.backends.registry import get_backend
-from launcher.backends.watch import Watch
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder

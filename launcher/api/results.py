@@ -10,12 +10,11 @@ from launcher.errors import usage_error
 from launcher.job import Objective
 from launcher.job.patterns import compile_pattern
 from launcher.job.shell import quote
-from launcher.results.choice import best_rows, parameters_meant
-from launcher.results.columns import flat_row, fractions
 from launcher.results.curves import Curve, Series, as_rows, points_of_mean, series_by_metric
-from launcher.results.identity import one_for_each_file
+from launcher.results.groups import one_for_each_file
+from launcher.results.layout import fractions
 from launcher.results.points import Point, points_of
-from launcher.results.rows import Result, rows_of, sorted_by, unknown
+from launcher.results.rows import Result, best_rows, flat_row, parameters_meant, rows_of, sorted_by, unknown
 from launcher.results.run_settings import experiment_of
 from launcher.results.selection import mean_of, select
 from launcher.results.stored import series_of

@@ -20,8 +20,7 @@ from launcher.job.load import check_again
 from launcher.plan import with_defaults
 from launcher.runs import pending
 from launcher.runs.files.submitted import with_frozen_code
-from launcher.runs.inputs import with_inputs
-from launcher.runs.outputs import check_output, writing_to
+from launcher.runs.outputs import check_output, with_inputs, writing_to
 from launcher.runs.record import Record, StopReason, new_id
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record

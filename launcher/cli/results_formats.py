@@ -11,11 +11,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from launcher.cli.output import table
-from launcher.results.columns import metric_names, numbers_of
 from launcher.results.layout import Sheet
-from launcher.results.rows import Mean, Result, figure
+from launcher.results.rows import Mean, Result, figure, metric_names, numbers_of
 from launcher.results.run_settings import differing, parse_number
-from launcher.results.series import is_number
+from launcher.results.values import is_number
 
 # An underscore inside a word is never emphasis. `:` and `@` begin emoji, links and mentions.
 _MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=\bwww)\.")

@@ -6,8 +6,7 @@ dataset, and reports the files that the job used and how it ended.
 `container` has the files that run inside the job. `folder` is the supervisor's end of the exchange with them.
 """
 
-from launcher.guard.container.allowance import USUAL_CONTEXT_MIB
-from launcher.guard.folder import CardLimit, CardReport, GuardFolder, ProcessReport, with_guard
-from launcher.guard.notes import Ending
+from launcher.guard.container.exchange import USUAL_CONTEXT_MIB
+from launcher.guard.folder import CardLimit, CardReport, Ending, GuardFolder, ProcessReport, with_guard
 
 __all__ = ["USUAL_CONTEXT_MIB", "CardLimit", "CardReport", "Ending", "GuardFolder", "ProcessReport", "with_guard"]

@@ -14,19 +14,20 @@ A supervisor of a later version may take over the run, so a field is never renam
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from launcher.errors import logger, suppress_and_log
+from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.guard.container import exchange, reporting
-from launcher.guard.notes import Ending, FileUse, parse_ending, parse_file_use
 from launcher.host.folders import remove_tree
 from launcher.job import GUARD_DIR, Mount
+from launcher.job.command import restoring
 from launcher.plan import Plan
 
 _CODE = {
@@ -38,6 +39,13 @@ _FORGET_AFTER_S = 60.0
 """A process that has been silent for so long has ended. If not, it writes its report again."""
 
 _Mib = Annotated[float, Meta(ge=0, le=2**30)]
+
+_COMMAND = "command.sh"
+_NOT_STARTED = f"{reporting.REPORTS_FOLDER}/not-started"
+_ENTRYPOINT_PROBLEM = "the image's entrypoint has ended without running the command"
+_ENTRYPOINT_HINT = (
+    "Set `entrypoint: []` to drop it, or name it as `entrypoint` if the command is meant as its arguments."
+)
 
 
 class CardLimit(Struct, frozen=True):
@@ -84,6 +92,34 @@ class ProcessReport(Struct, frozen=True):
     """The guard may not empty its cache, as where it uses CUDA graphs."""
 
 
+class Ending(Struct, frozen=True):
+    """How a job's command ended, as its container has recorded it."""
+
+    code: int
+    was_stopped: bool
+    """It had been sent a signal that asks for its end."""
+    at: float
+
+
+class FileUse(Struct):
+    """What a run's Python processes have done to the project's files, by their relative paths."""
+
+    is_reported: bool = False
+    """Whether any Python has reported at all."""
+    overwritten: set[str] = field(default_factory=set)
+    links: set[str] = field(default_factory=set)
+    """The links to shared datasets that the guard has made, by their paths in the container."""
+    appended: dict[str, int] = field(default_factory=dict)
+    """Each with its size before the first append."""
+    read: set[str] = field(default_factory=set)
+    """Only those that had changed since the attempt began."""
+
+    @property
+    def written(self) -> set[str]:
+        """Those that were overwritten or appended to."""
+        return self.overwritten.union(self.appended)
+
+
 def with_guard(plan: Plan, folder: Path, image_env: Mapping[str, str]) -> Plan:
     """Return the plan with the guard mounted, and first on the job's PYTHONPATH unless it has `guard: false`."""
     own = plan.env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
@@ -91,6 +127,34 @@ def with_guard(plan: Plan, folder: Path, image_env: Mapping[str, str]) -> Plan:
     reports = Mount(str(folder / reporting.REPORTS_FOLDER), f"{GUARD_DIR}/{reporting.REPORTS_FOLDER}")
     mounts = (*plan.mounts, Mount(str(folder), GUARD_DIR, read_only=True), reports)
     return replace(plan, env=plan.env | env if plan.job.guard else plan.env, mounts=mounts)
+
+
+def reporting_its_start(plan: Plan, guard_folder: Path) -> Plan:
+    """Return a plan that hands the command through the image's entrypoint, and notices if that never runs it.
+
+    The entrypoint gets two plain words, `/bin/sh FILE`, so the command stays whole where it says `exec $@` or
+    `eval $*`. A report says that the command has not started, until that file empties it. Emptying needs no room on the
+    disk, and works for any user that the entrypoint has changed to. Under Docker, `entrypoint.sh` reads the report.
+    """
+    first = plan.command[0]
+    # These are no programs, so they are meant for the entrypoint, as `train.py` is for `python`.
+    is_argument = first.startswith("-") or (first.endswith(".py") and not first.startswith(("/", "./")))
+    if plan.job.entrypoint is not None or plan.job.session == "shell" or is_argument:
+        return plan
+    script = f'true >{GUARD_DIR}/{_NOT_STARTED}\nexec {shlex.join([*restoring(plan.env), *plan.command])} "$@"\n'
+    report = f"{_ENTRYPOINT_PROBLEM}. {_ENTRYPOINT_HINT}\n"
+    for name, text, mode in ((_COMMAND, script, 0o644), (_NOT_STARTED, report, 0o666)):
+        (guard_folder / name).write_bytes(os.fsencode(text))
+        (guard_folder / name).chmod(mode)
+    return replace(plan, command=("/bin/sh", f"{GUARD_DIR}/{_COMMAND}"))
+
+
+def check_started(plan: Plan) -> None:
+    """Raise if the command of a plan whose container has ended never started."""
+    folder = next(mount.source for mount in plan.mounts if mount.target == GUARD_DIR)
+    with suppress_and_log("see whether the command has started", OSError):
+        if Path(folder, _NOT_STARTED).stat().st_size:
+            raise LaunchError(Exit.JOB_FILE, "job_file", _ENTRYPOINT_PROBLEM, _ENTRYPOINT_HINT)
 
 
 class GuardFolder:
@@ -185,3 +249,22 @@ class GuardFolder:
         draft.write_bytes(content)
         draft.chmod(0o644)
         draft.replace(self.path / name)
+
+
+def parse_ending(text: str, at: float) -> Ending | None:
+    """Read the line that `entrypoint.sh` writes. A power cut or a full disk may have cut it short."""
+    match = re.fullmatch(r"(\d{1,3}) (stopped)?\n", text)
+    return Ending(int(match[1]), bool(match[2]), at) if match else None
+
+
+def parse_file_use(texts: Iterable[str]) -> FileUse:
+    """Read the reports of `file_use.py` and `datasets.py`."""
+    use = FileUse()
+    for text in texts:
+        use.is_reported = True
+        for kind, size, name in re.findall(r"(?m)^(appended|written|read|linked) (\d{1,18}) (.+)\n", text):
+            if kind == "appended":
+                use.appended[name] = min(int(size), use.appended.get(name, int(size)))
+            else:
+                {"written": use.overwritten, "read": use.read, "linked": use.links}[kind].add(name)
+    return use

@@ -6,8 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from launcher.host import Gpu
-from launcher.placement.capacity import CardCapacity, FreeCapacity, Promise
-from launcher.placement.compute import UNKNOWN_JOB_PERCENT
+from launcher.placement.capacity import UNKNOWN_JOB_PERCENT, CardCapacity, FreeCapacity, Promise
 from launcher.placement.reservation import Demand, Placement
 
 _UNKNOWN_DISTANCE = 100

@@ -1,4 +1,4 @@
-"""Frozen code: the list of a job's files as they were submitted, and the store that has each content once."""
+"""Frozen code: a job's files as submitted, the store that has each content once, and how the project differs later."""
 
 import fcntl
 import os
@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.project import rules, storage
-from launcher.project.scan import too_much_code
+from launcher.project.activity import Written
+from launcher.project.scan import find_code, too_much_code
 
 MAX_MIB = 2048
 
@@ -56,6 +57,17 @@ class FrozenCode(Struct, frozen=True):
     def lasting_files(self) -> set[str]:
         """Those that stay code when a run changes them. JSON, or a file without a suffix, is then a result."""
         return {name for name in self.files if os.path.splitext(name)[1] not in ("", ".json")}
+
+
+class Comparison(Struct, frozen=True):
+    """A job's code beside its project as that is now."""
+
+    files: dict[str, CodeFile]
+    """The frozen files, without those that the job is to see in a newer state."""
+    changed: list[str]
+    """Those of them that were edited or deleted."""
+    added: list[str]
+    """Source files that are new."""
 
 
 class CodeStore:
@@ -121,6 +133,49 @@ class CodeStore:
 
     def _path(self, digest: str) -> str:
         return f"{self._folder}/{digest[:2]}/{digest[2:]}"
+
+
+def freeze(
+    project: str, store: CodeStore, skipped: frozenset[str], written: Mapping[str, Written], secrets: Collection[bytes]
+) -> FrozenCode:
+    """Store a project's code, which is none of what runs have written."""
+    found, written = (
+        find_code(project, skipped).items(),
+        {name: each for name, each in written.items() if not each.was_code},
+    )
+    code = store.freeze(project, {name: each for name, each in found if not _writer(name, each, written)}, secrets)
+    return structs.replace(code, skipped=skipped)
+
+
+def compare(project: str, code: FrozenCode, written: Mapping[str, Written]) -> Comparison:
+    """Find out what has become of a job's code in its project."""
+    found, files, changed = find_code(project, code.skipped), {}, []
+    for name, file in code.files.items():
+        status = found.get(name) or storage.status_of(f"{project}/{name}")
+        if file.is_unchanged(f"{project}/{name}", status):
+            files[name] = file
+        elif _writer(name, status, written) not in code.follows:
+            files[name] = file
+            changed.append(name)
+    new = (name for name in found.keys() - code.files.keys() - code.left_out.keys() if rules.is_source(name))
+    return Comparison(files, changed, [name for name in new if not _writer(name, found[name], written)])
+
+
+def edits(project: str, code: FrozenCode, written: Mapping[str, Written]) -> set[str]:
+    """Return the frozen files that somebody other than the job and those before it has changed. Job files aside."""
+    statuses = {name: storage.status_of(f"{project}/{name}") for name in code.files.keys() - code.job_files}
+    changed = (name for name, each in statuses.items() if not code.files[name].is_unchanged(f"{project}/{name}", each))
+    return {name for name in changed if _writer(name, statuses[name], written) not in code.follows}
+
+
+def edits_of_unstored(project: str, code: FrozenCode) -> set[str]:
+    """Return the code that could not be stored and has been saved since. A view shows those edits too."""
+    statuses = {name: storage.status_of(f"{project}/{name}") for name in code.left_out.keys() - code.job_files}
+    return {name for name, each in statuses.items() if not each or each.st_mtime_ns != code.left_out[name]}
+
+
+def _writer(name: str, status: os.stat_result | None, written: Mapping[str, Written]) -> str | None:
+    return written[name].job_id if name in written and written[name].holds_for(status) else None
 
 
 def _holds_secret(name: str, content: bytes, secrets: Collection[bytes]) -> bool:

@@ -1,12 +1,12 @@
-"""Finds a project's code, at a cost that does not grow with its data and results."""
+"""Finds a project's code and its dataset folders, at a cost that does not grow with its data and results."""
 
 import os
 import stat
-from collections.abc import Container
+from collections.abc import Collection, Container, Iterator
 from itertools import islice
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.project import rules
+from launcher.project import rules, storage
 from launcher.project.rules import FolderKind
 
 MAX_FILES = 50_000
@@ -18,10 +18,33 @@ _ENTRIES_WITHOUT_SOURCE = 1000
 _WEIGHT_OF_DATA = 100
 """What such a tree counts towards its parent's entries, so that a few of them do not hide a package beside them."""
 
+_MAX_SUBFOLDERS = 200
+
 
 def find_code(project: str, skipped: Container[str]) -> dict[str, os.stat_result]:
     """Return the project's source and configuration by their relative paths. `skipped` holds the ignored folders."""
     return _Scan(project, skipped).folder("", FolderKind.CODE)[0]
+
+
+def shared_folders(project: str, code: Collection[str], mount_points: Collection[str]) -> list[str]:
+    """Return the dataset folders, less any of this code in them, and the file systems that are mounted in the project.
+
+    `project` is a real path. The results are relative to it.
+    """
+    with_code = storage.folders_of(code)
+
+    def without_code(folder: str) -> Iterator[str]:
+        if folder not in with_code:
+            yield folder
+            return
+        entries = list_folder(f"{project}/{folder}").items()
+        inner = sorted(name for name, entry in entries if entry.is_dir(follow_symlinks=False) and name != "__pycache__")
+        for name in inner[:_MAX_SUBFOLDERS]:
+            yield from without_code(f"{folder}/{name}")
+
+    folders = [*(os.path.realpath(f"{project}/{name}") for name in rules.DATASET_FOLDERS), *mount_points]
+    inside = (each[len(project) + 1 :] for each in folders if each.startswith(f"{project}/") and os.path.isdir(each))
+    return sorted({shared for folder in inside for shared in without_code(folder)})
 
 
 def list_folder(folder: str, limit: int | None = None) -> dict[str, os.DirEntry[str]]:

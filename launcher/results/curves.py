@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from launcher.results.series import STEP_NAMES, Segment, is_number, without_replaced
-from launcher.results.values import is_undefined
+from launcher.results.series import STEP_NAMES, Segment, without_replaced
+from launcher.results.values import is_number, is_undefined
 
 Series = dict[float, float]
 """One metric of one repetition, by step. NaN stays, to show where a run diverged."""

@@ -1,12 +1,81 @@
-"""Finds the settings that the runs of one mean have in common."""
+"""What keeps runs apart beyond their jobs' settings, and which settings the runs of one mean have in common."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
+from launcher.results.points import Point
 from launcher.results.run_settings import RunSettings, differing, parse_number
+from launcher.results.selection import mean_of
+from launcher.results.values import is_text
+from launcher.runs.record import Measurement
 
 _UNSIGNED_NUMBER = r"[0-9]+(?:\.[0-9]+)*(?:e[-+]?[0-9]+)?"
+
+
+def one_for_each_file(points: Sequence[Point]) -> Iterator[Point]:
+    """Yield the points, and for a run that wrote several files of metrics, a point for each of those."""
+    for point in points:
+        by_file: dict[str, list[Measurement]] = {}
+        for each in point.run.measurements if point.run else ():
+            if each.file:
+                by_file.setdefault(each.file, []).append(each)
+        if point.run is None or not by_file:
+            yield point
+            continue
+        for name, own in by_file.items():
+            run = replace(point.run, metrics=mean_of(own), measurements=tuple(own) if own[1:] else ())
+            yield replace(point, run=run, file=name)
+
+
+def with_code_and_file(points: Sequence[Point], settings: Sequence[RunSettings]) -> list[RunSettings]:
+    """Add each point's file of metrics, and the hash of its code where that differs. The folder is then `project`."""
+    hashes = [point.run.code_hash or "unknown" for point in points if point.run]
+    if len(set(hashes)) > 1:
+        name, folder = ("job.code", "job.project") if "job.code" in settings[0] else ("code", "project")
+        codes = ((point.run.code_hash or "unknown") if point.run else hashes[0] for point in points)
+        settings = [each | {folder: each[name], name: code} for each, code in zip(settings, codes, strict=True)]
+    return [each | {"file": point.file} if point.file else each for point, each in zip(points, settings, strict=True)]
+
+
+def reported_texts(points: Sequence[Point], settings: Sequence[RunSettings]) -> list[RunSettings]:
+    """Return each point's text metrics, such as `dataset`. One that differs in every run is a time or a path."""
+    reports = [point.run.metrics if point.run and point.state == "succeeded" else {} for point in points]
+    texts = [{name: value for name, value in each.items() if is_text(value)} for each in reports]
+    kept = {}
+    for name in dict.fromkeys(name for each in texts for name in each):
+        values = [each[name] for each in texts if name in each]
+        # The generated graph that stands in for a dataset must not pass for it, even in a table of two runs.
+        if name == "dataset" or len(values) == 1 or len(set(values)) < len(values):
+            kept[name] = f"{name} (metric)" if any(name in each for each in settings) else name
+    echoes = {
+        name
+        for name in kept
+        if all(each.get(name) == own[name] for each, own in zip(settings, texts, strict=True) if name in own)
+    }
+    return [{kept[name]: value for name, value in each.items() if name in kept.keys() - echoes} for each in texts]
+
+
+def with_texts(
+    settings: Sequence[RunSettings], texts: Sequence[RunSettings], has_result: Sequence[bool]
+) -> list[RunSettings]:
+    """Add the texts to the settings. A run without a result counts towards the first row that has its settings."""
+    first: dict[frozenset[tuple[str, str]], RunSettings] = {}
+    for each, own, is_counted in zip(settings, texts, has_result, strict=True):
+        if is_counted:
+            first.setdefault(frozenset(each.items()), own)
+    return [
+        each | (own if is_counted else first.get(frozenset(each.items()), {}))
+        for each, own, is_counted in zip(settings, texts, has_result, strict=True)
+    ]
+
+
+def splits_by_code(settings: Sequence[RunSettings]) -> bool:
+    """Tell whether some rows differ in nothing but their code."""
+    rows = {frozenset(each.items()) for each in settings}
+    without_code = {frozenset(item for item in each if item[0] != "code") for each in rows}
+    return "code" in differing(settings) and len(without_code) < len(rows)
 
 
 def split_off_numbers(option: str, settings: Sequence[RunSettings]) -> list[RunSettings]:

@@ -14,7 +14,7 @@ from launcher.job import PROJECT_DIR
 from launcher.job.command import as_shell_line
 from launcher.project import rules
 from launcher.results.files import find_files, name_for, read_file
-from launcher.results.latest import OutputMatcher
+from launcher.results.printed import OutputMatcher
 from launcher.results.selection import mean_of, select
 from launcher.results.stored import SeriesFile, from_files, from_log, log_bytes
 from launcher.results.values import masked

@@ -1,4 +1,4 @@
-"""Groups points into rows, takes means, and sorts."""
+"""Groups points into rows, takes means, sorts, and picks the best rows."""
 
 import statistics
 from collections import Counter
@@ -8,14 +8,20 @@ from operator import itemgetter
 from typing import Any
 
 from launcher.errors import LaunchError, usage_error
-from launcher.job import sweep_key
-from launcher.results.groups import split_off_numbers, without
-from launcher.results.identity import reported_texts, splits_by_code, with_code_and_file, with_texts
+from launcher.job import Objective, sweep_key
+from launcher.results.groups import (
+    reported_texts,
+    split_off_numbers,
+    splits_by_code,
+    with_code_and_file,
+    with_texts,
+    without,
+)
 from launcher.results.points import Point
 from launcher.results.run_settings import RunSettings, differing, parse_number, shown_settings
-from launcher.results.series import is_number
-from launcher.results.values import is_undefined
+from launcher.results.values import as_value, is_number, is_undefined
 from launcher.runs.record import EDITED, Record
+from launcher.units import describe_names
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,73 @@ def sorted_by(rows: Sequence[Result], name: str, ascending: bool) -> list[Result
             others.append(row)
     ordered = (sorted(pairs, key=itemgetter(0), reverse=not ascending) for pairs in (numbers, texts))
     return [row for pairs in ordered for _, row in pairs] + others
+
+
+def parameters_meant(names: Sequence[str], rows: Sequence[Result]) -> list[str]:
+    """Return the rows' parameters that these names stand for. `model` stands for all keys of its mappings."""
+    known, meant = dict.fromkeys(name for row in rows for name in row.parameters), list[str]()
+    for wanted in names:
+        if not (found := [name for name in known if wanted in (name, sweep_key(name))]):
+            raise unknown("parameter", wanted, known)
+        meant += found
+    return meant
+
+
+def best_rows(rows: Sequence[Result], objective: Objective, per: Sequence[str]) -> tuple[list[Result], list[str]]:
+    """Return the row with the best objective in each group of those parameters, and what is in doubt about that."""
+    if objective.metric not in metric_names(rows):
+        raise unknown_metric("metric", objective.metric, metric_names(rows), rows)
+    groups: dict[tuple[str | None, ...], list[Result]] = {}
+    for row in rows:
+        groups.setdefault(tuple(map(row.parameters.get, per)), []).append(row)
+    chosen, notes = [], []
+    for key, members in groups.items():
+        among = "".join(f" {name}={value}" for name, value in zip(per, key, strict=True))
+        among = among and f" among{among}"
+        scored = [(score, row) for row in members if (score := figure(row.metrics.get(objective.metric))) is not None]
+        if not scored:
+            notes.append(f"no run has a number for {objective.metric}{among}")
+            continue
+        best = objective.best_of(score for score, _ in scored)
+        winner, *equals = (row for score, row in scored if score == best)
+        chosen.append(winner)
+        if len(datasets := {row.parameters.get("dataset", "-") for row in members}) > 1:
+            notes.append(f"rows of {describe_names(datasets)} were compared{among}; add dataset to --best-per")
+        if equals:
+            notes.append(f"{len(equals) + 1} rows tie for the best {objective.metric}{among}, and the first is taken")
+        if len({getattr(row.metrics[objective.metric], "n", 1) for _, row in scored}) > 1 or len(scored) < len(members):
+            notes.append(f"the rows{among} that were compared do not all have as many results")
+    if not chosen:
+        raise usage_error(f"no run has a number for {objective.metric}", "`launch results` without --best shows them.")
+    if "seed" not in per and "seed" in differing([row.parameters for row in rows]):
+        notes.append("this picks the best seed too; --mean-over seed compares the means")
+    return chosen, notes
+
+
+def metric_names(rows: Sequence[Result]) -> list[str]:
+    """Return the names of all metrics, in the order in which they first appear."""
+    return list(dict.fromkeys(name for row in rows for name in row.metrics))
+
+
+def flat_row(row: Result) -> dict[str, Any]:
+    """Return a row as one mapping, with the columns of the CSV. A parameter that is a number is given as one."""
+    flat = {name: as_value(value) for name, value in row.parameters.items()}
+    for name, value in row.metrics.items():
+        parts = (
+            {f"{name}_{part}": each for part, each in vars(value).items()} if isinstance(value, Mean) else {name: value}
+        )
+        parts = {
+            title: float(each) if isinstance(each, str) and is_undefined(each) else each
+            for title, each in parts.items()
+        }
+        flat |= {f"{title} (metric)" if title in flat else title: each for title, each in parts.items()}
+    facts = {"succeeded": row.states.get("succeeded", 0), "runs": " ".join(row.runs)}
+    return flat | {f"{name} (launch)" if name in flat else name: value for name, value in facts.items()}
+
+
+def numbers_of(rows: Sequence[Result], name: str) -> list[float]:
+    """Return a metric's numbers, or its means."""
+    return [number for row in rows if (number := figure(row.metrics.get(name))) is not None]
 
 
 def figure(value: Any) -> float | None:

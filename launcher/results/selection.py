@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.job import Objective
-from launcher.results.series import PRINTED, Report, Segment, is_number, without_replaced
-from launcher.results.values import is_text
+from launcher.results.series import PRINTED, Report, Segment, without_replaced
+from launcher.results.values import is_number, is_text
 from launcher.runs.record import Measurement
 from launcher.units import describe_names
 

@@ -6,9 +6,11 @@ Nothing here holds more than a segment, so a run may report for as long as it li
 import math
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from typing import Any, TypeGuard
+from typing import Any
 
 from msgspec import Struct
+
+from launcher.results.values import is_number
 
 STEP_NAMES = ("epoch", "step")
 """The first of these that a run reports numbers its series."""
@@ -46,11 +48,6 @@ class Segment(Struct, array_like=True):
     def row(self, index: int) -> Report:
         """Return the values of one step."""
         return {name: column[index] for name, column in self.columns.items() if column[index] is not None}
-
-
-def is_number(value: Any) -> TypeGuard[float]:
-    """Tell whether a metric's value is one that a mean can take."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
 def step_name(metrics: Iterable[str]) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeGuard
 
 from launcher.runs.secrets import mask
 
@@ -30,6 +30,11 @@ def masked(value: Any, secrets: Collection[bytes]) -> Any:
         .encode(errors="replace")
         .decode()
     )
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    """Tell whether a metric's value is one that a mean can take."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
 def is_undefined(value: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -412,6 +413,11 @@ def root_of(any_id: str) -> str:
 def names_of(gpus: Iterable[Gpu]) -> tuple[GpuName, ...]:
     """Return the GPUs as a record names them."""
     return tuple(GpuName(gpu.index, gpu.uuid, gpu.name) for gpu in gpus)
+
+
+def count_states(runs: Iterable[Record]) -> str:
+    """Sum up runs as in `3 queued, 1 running`."""
+    return ", ".join(f"{count} {state}" for state, count in sorted(Counter(run.state for run in runs).items()))
 
 
 def group_by_failure(runs: Iterable[Record]) -> list[list[Record]]:

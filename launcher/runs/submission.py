@@ -1,7 +1,7 @@
 """A job as it is handed to a back end, and the first record of it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,12 +11,12 @@ from launcher.errors import Exit, LaunchError, folder_error
 from launcher.host.users import caller
 from launcher.job import Job
 from launcher.job.advice import file_warnings
+from launcher.job.command import fill
 from launcher.plan import run_name
 from launcher.plan.advice import device_warnings
 from launcher.plan.folders import can_write_as, make_output_dir
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import GpuName, Record
-from launcher.runs.sweep import with_runs
 from launcher.settings import Settings
 
 
@@ -114,6 +114,20 @@ def first_record(submission: Submission, draft: Record) -> Record:
     if code := submission.code:
         draft = replace(draft, git_commit=code.commit, git_dirty=code.dirty, code_hash=code.hash)
     return with_runs(draft, submission.runs) if submission.runs else draft
+
+
+def with_runs(record: Record, numbers: Collection[int]) -> Record:
+    """Turn a new record into a sweep's, with a run for each of those points of the grid, counted from 1."""
+    runs = []
+    wanted = set(numbers)
+    for number, job in enumerate(record.job.runs(), 1):
+        if number in wanted:
+            run_id = f"{record.id}-{number}"
+            run = replace(record, id=run_id, name=run_name(job, run_id), job=job, parameters=job.parameters)
+            run = replace(run, resumes=tuple(f"{earlier}-{number}" for earlier in record.resumes))
+            runs.append(replace(run, runs=None, sweep=record.id, output_dir=f"{record.output_dir}/{number}"))
+    name = fill(record.job.name, {"job.id": record.id} | dict.fromkeys(record.job.sweep, "*"))
+    return replace(record, name=name, parameters={}, runs=tuple(runs))
 
 
 def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:

@@ -17,7 +17,7 @@ from launcher.job import GUARD_DIR, PROJECT_DIR, Mount, Port, Ulimit
 from launcher.placement import Placement, Reservation
 from launcher.placement.reservation import longest_reservation_s
 from launcher.plan import Plan
-from launcher.project import overlay
+from launcher.project.view import overlay_options
 from launcher.runtime import labels
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
 
@@ -228,7 +228,7 @@ def request_for(
     if plan.overlay:
         view = next(mount.source for mount in plan.mounts if mount.target == PROJECT_DIR)
         folders = map(traits.host_path, (plan.overlay.project, view, plan.overlay.work_folder))
-        request = replace(request, overlay_options=overlay.options(*folders))
+        request = replace(request, overlay_options=overlay_options(*folders))
     return _with_env_files(request, from_files) if from_files else request
 
 

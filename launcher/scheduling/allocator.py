@@ -16,11 +16,11 @@ from launcher.placement import Placement, Reservation
 from launcher.placement.capacity import Occupancy
 from launcher.placement.pool import with_exclusions
 from launcher.runtime.interface import Runtime
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.decision import Decision
 from launcher.scheduling.policy import schedule
 from launcher.scheduling.postings import Deadline
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import EngineAccess
 from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 from launcher.settings.site import Site

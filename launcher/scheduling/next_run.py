@@ -1,18 +1,23 @@
-"""Chooses which of a job's queued runs goes next, and what it asks for, from what its other runs have shown."""
+"""Chooses which of a job's queued runs goes next, what it asks for, and how long it may wait."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import Struct, structs
 
+from launcher.errors import Exit, LaunchError
 from launcher.job import Job
 from launcher.placement import Demand
-from launcher.placement.compute import FILLS_A_CARD_PERCENT
+from launcher.placement.capacity import FILLS_A_CARD_PERCENT
 from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, Timing, estimate_busy
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
+from launcher.units import format_duration
 
 _MORE_THAN_ANY_CARD_MIB = 2**30
 _TIME_TO_SHOW_NEED_S = 30.0
+
+_LEAST_ONCE_BEGUN_S = 3600.0
+"""--wait is about the first start. Work that has begun is not given up so lightly."""
 
 
 class LiveCompute(Struct, frozen=True):
@@ -139,3 +144,34 @@ def without_stacking(
         return Deferred("its first runs to show how busy they keep a GPU", is_brief=True)
     why = "theirs are busy" if demand.busy_percent is None else "each keeps a GPU busy"
     return Deferred(f"a GPU without another of its runs, since {why}; `parallel` would stack them")
+
+
+class WaitLimit(Struct, frozen=True):
+    """How long a job's runs may wait, and when that time is up."""
+
+    seconds: float
+    ends_at: float
+
+    @property
+    def waited(self) -> str:
+        """The limit in words: `within 5m`, or `now`."""
+        return f"within {format_duration(self.seconds)}" if self.seconds else "now"
+
+    def error(self, waiting_for: str | None) -> LaunchError:
+        """Build the error for a job that was not even in the queue when its time was up."""
+        why = f"it waited for {waiting_for}" if waiting_for else "it had no supervisor"
+        hint = "Launch it again, or allow more time with --wait."
+        return LaunchError(Exit.BUSY, "busy", f"the job did not start {self.waited}: {why}", hint)
+
+
+def wait_limit(root: Record, runs: Sequence[Record]) -> WaitLimit | None:
+    """Return the limit that holds now. There is none while one of the job's runs is under way."""
+    seconds = root.recovery.wait if root.recovery else None
+    phases = set() if seconds is None else {run.phase for run in runs}
+    if seconds is None or phases & set(ATTEMPT_PHASES) or not phases & {Phase.QUEUED, Phase.HELD}:
+        return None
+    if ends := [run.attempt_results[-1].finished_at for run in runs if run.attempt_results]:
+        seconds = max(seconds, _LEAST_ONCE_BEGUN_S)
+        return WaitLimit(seconds, max(ends) + seconds)
+    queued_at = next((run.queued_at for run in runs if run.queued_at), None)
+    return WaitLimit(seconds, queued_at + seconds) if queued_at else None

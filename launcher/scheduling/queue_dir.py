@@ -26,9 +26,8 @@ from typing import NamedTuple
 from launcher.errors import logger, suppress_and_log
 from launcher.host.locks import try_lock
 from launcher.scheduling import tickets
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.postings import Activity, Deadline, Postings, SuspensionNotice
-from launcher.scheduling.shared_folder import FOREIGN, ID, SharedFolder, is_fresh, opened
+from launcher.scheduling.shared_folder import FOREIGN, ID, EngineAccess, SharedFolder, is_fresh, opened
 from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.usage import UsageFiles
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from launcher.host import Gpu
-from launcher.placement.compute import has_busy_process
+from launcher.placement.capacity import has_busy_process
 
 _LEAST_ALONE_S, _ENOUGH_ALONE_S = 0.5, 60.0
 _WORK_TO_JUDGE_S = 3.0

@@ -11,9 +11,8 @@ from launcher.backends.local.admission import Admission
 from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.runs.record import ATTEMPT_PHASES, Phase
 from launcher.scheduling.allocator import Allocator
-from launcher.scheduling.next_run import Deferred
+from launcher.scheduling.next_run import Deferred, wait_limit
 from launcher.scheduling.queue_dir import TICKET_HEARTBEAT_S
-from launcher.scheduling.wait_limit import wait_limit
 from launcher.scheduling.watcher import Watcher
 from launcher.supervisor.records import Records
 from launcher.supervisor.reserving import Reserved, Reserver, Waiting

@@ -10,9 +10,8 @@ from typing import Any
 from launcher.errors import as_launch_error
 from launcher.runs import events as ev
 from launcher.runs.log import LogWriter, Stream
-from launcher.runs.record import WAITING_PHASES, Phase, Record, StopReason
+from launcher.runs.record import WAITING_PHASES, Phase, Record, StopReason, count_states
 from launcher.runs.requests import HELD_BY_USER
-from launcher.runs.sweep import count_states
 from launcher.runs.transitions import step_and_log
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
 from launcher.supervisor.workspace import Workspace

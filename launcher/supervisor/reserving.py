@@ -18,9 +18,8 @@ from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
 from launcher.runtime.request import request_for
 from launcher.scheduling import next_run
 from launcher.scheduling.allocator import Allocation, Allocator, busy_error
-from launcher.scheduling.next_run import Deferred, LiveCompute, Turn
+from launcher.scheduling.next_run import Deferred, LiveCompute, Turn, WaitLimit
 from launcher.scheduling.tickets import Ticket
-from launcher.scheduling.wait_limit import WaitLimit
 from launcher.shares.limits import first_limits
 from launcher.supervisor.records import Records
 from launcher.supervisor.workspace import Workspace

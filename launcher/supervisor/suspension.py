@@ -14,8 +14,8 @@ from launcher.scheduling.tickets import RESUME_SUFFIX, Ticket
 from launcher.supervisor.queueing import TicketKeeper
 from launcher.supervisor.records import Records
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
-from launcher.suspension.calls import BrokenError, RefusedError
-from launcher.suspension.steps import RESTORE_MARGIN_MIB, SuspensionSteps
+from launcher.suspension.checks import RefusedError
+from launcher.suspension.steps import RESTORE_MARGIN_MIB, BrokenError, SuspensionSteps
 
 _RETRY_AFTER_S, _POLL_S = 1.0, 5.0
 _ENDED = LaunchError(Exit.USAGE, "ended", "it has ended meanwhile")

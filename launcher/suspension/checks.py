@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from launcher.compat.versions import parse_version
+from launcher.errors import Exit, LaunchError
 from launcher.host import Host
 from launcher.placement.capacity import Occupancy, used_by
 from launcher.runs.record import CudaProcess, Record
-from launcher.suspension.calls import RefusedError
 from launcher.units import format_size
 
 FIRST_DRIVER = 570
@@ -19,6 +19,13 @@ https://github.com/NVIDIA/cuda-checkpoint/issues/12, 17 and 24.
 
 _SPARE_RAM_MIB = 1024
 _SPARE_JOB_RAM_MIB = 128
+
+
+class RefusedError(LaunchError):
+    """The job cannot be suspended, and is unharmed."""
+
+    def __init__(self, why: str, hint: str = "") -> None:
+        super().__init__(Exit.UNAVAILABLE, "not_suspended", why, hint)
 
 
 def host_problem(host: Host) -> str | None:

@@ -4,24 +4,43 @@ suspend   save the CUDA state, pause, see that the cards are free, publish that
 resume    unpause, which reserves the cards again; see that there is real room; restore
 """
 
+import subprocess
+import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
 
-from launcher.errors import LaunchError, TransientError, logger
+from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.placement import Placement
 from launcher.placement.capacity import Occupancy
 from launcher.runs.record import CudaProcess, Record, Suspension
 from launcher.runtime.errors import ContainerGoneError
+from launcher.runtime.interface import Runtime
 from launcher.scheduling.allocator import Allocation, Allocator
 from launcher.scheduling.decision import Decision
 from launcher.scheduling.postings import SuspensionNotice
 from launcher.scheduling.tickets import Ticket
-from launcher.suspension import calls, checks
-from launcher.suspension.calls import BrokenError, RefusedError
+from launcher.suspension import checks
+from launcher.suspension.checks import RefusedError
 
 RESTORE_MARGIN_MIB = 256
 
 _FOR_NEIGHBOURS_S = 1.0
 """Time for the other jobs on a card to get their lower limits."""
+
+
+_PROGRAM = Path(__file__).with_name("program.py").read_text()
+_ISOLATED = ("-I", "-S", "-c", _PROGRAM)
+_KILLED = 128
+_LIMIT_S, _LIMIT_S_PER_GIB = 60, 10
+"""Generous, since giving up destroys the job: on an H100, a GiB took 0.5 s to save and 0.2 s to restore."""
+
+
+class BrokenError(LaunchError):
+    """The driver has left the job's process in a state from which it cannot go on."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(Exit.UNAVAILABLE, "checkpoint_failed", why)
 
 
 class SuspensionSteps:
@@ -45,7 +64,7 @@ class SuspensionSteps:
     def suspend(self, suspension: Suspension) -> None:
         """Bring the container to hold no GPU. After a RefusedError it runs on; after a BrokenError it cannot."""
         if suspension.process and not self._container.is_paused():
-            calls.call(self._allocator.runtime, self._id, "save", suspension.process)
+            _checkpoint(self._allocator.runtime, self._id, "save", suspension.process)
         try:
             self._container.set_paused(True)
             if checks.holds_gpu_memory(self._id, self._allocator.snapshot().host):
@@ -94,6 +113,33 @@ class SuspensionSteps:
     def _restore(self, suspension: Suspension) -> None:
         try:
             if suspension.process:
-                calls.call(self._allocator.runtime, self._id, "restore", suspension.process)
+                _checkpoint(self._allocator.runtime, self._id, "restore", suspension.process)
         except RefusedError as error:
             raise BrokenError(error.message) from error
+
+
+def _checkpoint(runtime: Runtime, container: str, action: Literal["save", "restore"], process: CudaProcess) -> None:
+    """Save or restore a process, from whatever state. After a TransientError, it may be in any."""
+    for python in ("python3", "python", None):
+        code, output = _run(runtime, container, python, action, process)
+        logger.debug("%s of %s with %s: exit %d, %s", action, process, python or "the host's Python", code, output)
+        word, _, why = output.rpartition("\n")[2].partition(" ")
+        if word == "done":
+            return
+        if word in ("refused", "broken"):
+            raise (RefusedError if word == "refused" else BrokenError)(why)
+        if not 0 <= code < _KILLED or code == Exit.NO_RESULT:
+            raise TransientError(Exit.UNAVAILABLE, "checkpoint_failed", f"the {action} was cut short")
+    raise RefusedError(f"the driver's checkpoint calls cannot be reached: {why or output[-200:]}")
+
+
+def _run(runtime: Runtime, container: str, python: str | None, action: str, process: CudaProcess) -> tuple[int, str]:
+    arguments = (*_ISOLATED, str(_LIMIT_S + _LIMIT_S_PER_GIB * process.mib // 1024), action)
+    if python is None:
+        command = [sys.executable, *arguments, str(process.pid)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        return done.returncode, done.stdout.decode(errors="replace").strip()
+    output = bytearray()
+    started = runtime.start_process(container, ("env", python, *arguments, str(process.inner_pid)), False)
+    code = started.follow(lambda _, data: output.extend(data))
+    return code, output.decode(errors="replace").strip()

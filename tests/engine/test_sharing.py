@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import EngineAccess
 from tests.bench import A100, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, queued, reaches, release, running_container
 

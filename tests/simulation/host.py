@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from launcher.backends.local.admission import Admission
-from launcher.backends.local.takeover import in_queue_order, needs_successor
+from launcher.backends.local.supervisors import in_queue_order, needs_successor
 from launcher.errors import Exit, LaunchError, TransientError
 from launcher.guard.folder import CardReport, ProcessReport
 from launcher.host import Gpu, GpuProcess, Host
@@ -19,7 +19,7 @@ from launcher.job import DEFAULT_IMAGE, Gpus, Job
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, RecoveryInfo, StopReason, root_of
 from launcher.runs.requests import Request
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import with_runs
 from launcher.scheduling.allocator import Allocator
 from launcher.settings import Settings
 from launcher.supervisor import tasks

@@ -20,8 +20,7 @@ from launcher.runs.outputs import check_output
 from launcher.runs.paths import RunFolder, pending_dir
 from launcher.runs.record import Record
 from launcher.runs.store import History
-from launcher.runs.submission import draft_record
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import draft_record, with_runs
 
 OK, FAILED, RUNNING = "succeeded", "failed", "running"
 

@@ -10,8 +10,8 @@ from launcher.host import GpuProcess, Host
 from launcher.host.nvml import Driver
 from launcher.job import Gpus, Job
 from launcher.placement import Demand, Placement
+from launcher.placement.capacity import load_as_read
 from launcher.placement.choice import place
-from launcher.placement.compute import load_as_read
 from launcher.placement.estimates import Observation, estimate_busy, estimate_memory
 from launcher.runs.record import Record
 from launcher.runs.samples import MAX_POINTS, SampleCollector, Samples

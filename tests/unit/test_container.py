@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from launcher.guard.notes import parse_ending
+from launcher.guard.folder import parse_ending
 from launcher.runs.events import EndedBy
 from launcher.runtime.docker.client import ApiError
 from launcher.runtime.docker.container import DockerContainer, exit_of

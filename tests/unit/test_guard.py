@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from launcher.guard import CardLimit, GuardFolder
-from launcher.guard.container.allowance import allowance
-from launcher.guard.container.process import LIMITS_EXPIRE_S, visible_cards
+from launcher.guard.container.process import LIMITS_EXPIRE_S, allowance, visible_cards
 from launcher.host.nvml import Driver
 from tests.bench import until
 from tests.bench.runs import read_until

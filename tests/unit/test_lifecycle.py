@@ -18,7 +18,7 @@ from launcher.runs import events as ev
 from launcher.runs.events import EndedBy
 from launcher.runs.lifecycle import MAX_FALSE_STARTS, grace_for, step
 from launcher.runs.record import ATTEMPT_PHASES, WAITING_PHASES, HoldReason, Phase, Record, StopReason, decode_record
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import with_runs
 
 JOB = Job("/p/job.yaml", "train", "/p", "x")
 ERROR = LaunchError(69, "engine", "it broke", "mend it")

@@ -18,7 +18,7 @@ from launcher.plan import make_plan
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.files.submitted import freeze_job
 from launcher.runs.record import Record
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import with_runs
 from launcher.settings import Settings
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from launcher import LaunchError, load
 from launcher.job import Job
-from launcher.results import latest as output
-from launcher.results.latest import OutputMatcher
+from launcher.results import printed as output
+from launcher.results.printed import OutputMatcher
 from launcher.results.reader import MetricsReader
 from launcher.runs.log import LogReader, LogWriter, Stream
 from launcher.runs.record import AttemptResult, Record

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.errors import LaunchError
-from launcher.project import overlay, rules, scan
-from launcher.project.datasets import shared_folders
+from launcher.project import rules, scan
+from launcher.project.scan import shared_folders
+from launcher.project.view import can_overlay
 from launcher.runs.secrets import MaskedOutput, mask
 
 CODE = [
@@ -105,7 +106,7 @@ def test_what_a_shell_script_writes_and_appends_to():
     ],
 )
 def test_where_an_overlay_is_possible(project, view, kernel, is_possible):
-    assert overlay.is_possible(project, view, {"/": "ext4", "/home": "nfs4"}, kernel) is is_possible
+    assert can_overlay(project, view, {"/": "ext4", "/home": "nfs4"}, kernel) is is_possible
 
 
 @settings(derandomize=True, max_examples=200)

@@ -14,10 +14,9 @@ import pytest
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.runtime import labels
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.postings import Activity
 from launcher.scheduling.queue_dir import QueueDir
-from launcher.scheduling.shared_folder import VOID_AFTER_S
+from launcher.scheduling.shared_folder import VOID_AFTER_S, EngineAccess
 from launcher.scheduling.tickets import Ticket
 
 TICKET = Ticket("abc", "train", "ann", 1.0, Demand(("GPU-0",), 1, 100))

@@ -15,12 +15,12 @@ from click.testing import CliRunner
 import launcher
 from launcher.cli.main import launch
 from launcher.job import Objective
-from launcher.results.choice import direction_of
+from launcher.results.layout import direction_of
 from launcher.runs.log import LogWriter, Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.store import History
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import with_runs
 
 PATTERNS = {"epoch": "Epoch: {number}", "val": "Val: {number}", "test": "Test: {number}"}
 GRID = {"model": ["gcn", "gat"], "data": ["A", "B"], "lr": ["0.01", "1e-3"], "seed": [0, 1, 2]}

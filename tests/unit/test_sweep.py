@@ -14,8 +14,7 @@ from launcher.job.export import as_command_line
 from launcher.job.keys import json_schema
 from launcher.job.load import from_command_line
 from launcher.placement.estimates import Observation, estimate_memory
-from launcher.runs.submission import draft_record
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import draft_record, with_runs
 
 MODELS = "model: [{script: gcn.py, opt: {lr: 0.01}}, {script: gat.py, opt: {lr: 5e-3}, heads: 8}]"
 

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from launcher.backends.interface import Watch
 from launcher.backends.local import request_files
 from launcher.backends.local.link import Takeover, Task
 from launcher.backends.local.lock import is_supervised
-from launcher.backends.local.supervisors import signal_supervisor, start_supervisor
-from launcher.backends.local.takeover import Takeovers
-from launcher.backends.watch import Watch
+from launcher.backends.local.supervisors import Takeovers, signal_supervisor, start_supervisor
 from launcher.errors import Exit, LaunchError, folder_error, logger, suppress_and_log
 from launcher.job import Job
 from launcher.runs.paths import RunFolder
@@ -20,8 +19,8 @@ from launcher.runs.record import Record, StopReason
 from launcher.runs.requests import Request
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import EngineAccess
 from launcher.settings import Settings
 from launcher.timing import notice_if_slow
 

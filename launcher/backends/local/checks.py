@@ -22,8 +22,8 @@ from launcher.runtime.errors import EngineDownError, EngineTimeoutError
 from launcher.runtime.gpu_access import GpuMethod
 from launcher.runtime.gpu_proof import GpuProof
 from launcher.runtime.interface import Runtime
-from launcher.scheduling.access import EngineAccess
 from launcher.scheduling.queue_dir import QueueDir
+from launcher.scheduling.shared_folder import EngineAccess
 from launcher.settings import Settings
 from launcher.settings.load import load_settings, settings_files
 from launcher.suspension.checks import host_problem, partial_host_problem

@@ -16,12 +16,12 @@ from launcher.backends.slurm.steps import StepResult, StepRunner
 from launcher.diagnosis import Evidence, describe_observed, diagnose, find_failure
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.guard import GuardFolder
+from launcher.guard.folder import check_started
 from launcher.host import as_devices
 from launcher.plan import Plan
 from launcher.plan.fallback import fallback_image, fallback_warning
 from launcher.results.reader import MetricsReader
 from launcher.runs import events as ev
-from launcher.runs.files.command_start import check_started
 from launcher.runs.files.job_files import CODE_EDITED, JobFiles, where_files_are
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder

@@ -1,21 +1,29 @@
-"""The Slurm back end as commands see it."""
+"""The Slurm back end as commands see it, and the process that cancels a tied job when its viewer is gone."""
 
+import select
+import socket
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from launcher.backends.slurm import changes, submit, tie
+from launcher.backends.detached import DetachedProcess
+from launcher.backends.interface import Watch
+from launcher.backends.slurm import changes, submit
+from launcher.backends.slurm.spool import SpoolDir
 from launcher.backends.slurm.tracking import Tracker
-from launcher.backends.watch import Watch
-from launcher.errors import usage_error
+from launcher.errors import suppress_and_log, usage_error
 from launcher.job import Job
 from launcher.runs.record import Record, StopReason
 from launcher.runs.requests import Request
+from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 
 if TYPE_CHECKING:
     from launcher.runtime.interface import Process
+
+
+_POLL_S = 0.25
 
 
 class SlurmBackend:
@@ -37,7 +45,7 @@ class SlurmBackend:
         submit.submit(submission, self._earlier(submission), secrets)
         if not submission.tied:
             return Watch()
-        link = partial(tie.start, submission.id, submission.settings)
+        link = partial(_tie, submission.id, submission.settings)
         return Watch(link(), relink=link)
 
     def reconcile(self, record: Record, settings: Settings, release_held: bool = False) -> None:
@@ -64,3 +72,30 @@ class SlurmBackend:
 
     def _earlier(self, submission: Submission) -> list[Record]:
         return [self._tracker.current(other, submission.settings) for other in submission.after]
+
+
+def _tie(job_id: str, settings: Settings) -> socket.socket | None:
+    """Start the process that cancels a tied job when its viewer ends, and return the link to it.
+
+    The process writes to the link as it polls, and closes it when the job has ended.
+    """
+    if not History(settings.state_dir).get(job_id, with_runs=False).active:
+        return None
+    spool = SpoolDir(settings.state_dir, job_id)
+    with (spool.path / "tie.log").open("ab") as crashes:
+        child = DetachedProcess(spool.command("tie"), stderr=crashes.fileno())
+    child.reap_when_it_ends()
+    return child.link
+
+
+def cancel_when_viewer_ends(spool: SpoolDir) -> int:
+    """Poll the job until it ends, and cancel it if the viewer's link closes first."""
+    settings, link, tracker = spool.batch_job().submission.settings, socket.socket(fileno=0), Tracker()
+    link.setblocking(False)
+    while (record := tracker.current(spool.id, settings)).active:
+        with suppress_and_log("wake the viewer", OSError):
+            link.send(b".")
+        if select.select([link], [], [], _POLL_S)[0]:  # The viewer sends nothing, so this is its end.
+            tracker.cancel(record, settings, StopReason.CANCELLED)
+            break
+    return 0

@@ -1,11 +1,12 @@
 """Calls Slurm's commands. None needs accounting."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.timing import notice_if_slow
 
 _TIMEOUT_S = 120
@@ -94,6 +95,14 @@ def address(slurm_id: str, number: str) -> str:
 def scancel(*options: str) -> None:
     """Call scancel, which is silent about jobs that have ended."""
     call(["scancel", "--quiet", *options])
+
+
+def pyxis_options() -> set[str]:
+    """Return the options that pyxis adds to srun. There are none where it is not installed."""
+    with suppress_and_log("see whether srun has pyxis", LaunchError):
+        listed = set(re.findall(r"--container-[a-z-]+", call(["srun", "--help"])))
+        return listed if "--container-image" in listed else set()
+    return set()
 
 
 def call(command: Sequence[str], stdin: str = "", env: Mapping[str, str] | None = None) -> str:

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from launcher.backends.slurm import cluster, pyxis
+from launcher.backends.slurm import cluster
+from launcher.backends.slurm.cluster import pyxis_options
 from launcher.backends.slurm.spool import ContainerTool
 from launcher.backends.slurm.steps import StepResult
 from launcher.errors import Exit, LaunchError, suppress_and_log
@@ -56,7 +57,7 @@ def tool_for(job: Job) -> ContainerTool | None:
         return job.slurm.runtime
     if _is_path(job.image):
         return "pyxis" if job.image.endswith(_SUFFIXES["pyxis"]) else "apptainer"
-    if pyxis.options():
+    if pyxis_options():
         return "pyxis"
     return "apptainer" if shutil.which("apptainer") else None
 

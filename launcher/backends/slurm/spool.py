@@ -22,8 +22,7 @@ from launcher.runs.paths import RunFolder, write_private
 from launcher.runs.record import STOP_EXIT_CODES, STOP_REASONS, Record, StopReason, decode_record, root_of
 from launcher.runs.requests import Request
 from launcher.runs.store import unreadable
-from launcher.runs.submission import Submission
-from launcher.runs.sweep import with_runs
+from launcher.runs.submission import Submission, with_runs
 from launcher.runs.transitions import advance
 from launcher.units import format_duration
 

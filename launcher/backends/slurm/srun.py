@@ -4,10 +4,12 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from launcher.backends.slurm import pyxis, script, unsupported
+from launcher.backends.slurm import script, unsupported
+from launcher.backends.slurm.cluster import pyxis_options
 from launcher.backends.slurm.images import ImageContents, ImageFile
 from launcher.backends.slurm.spool import BatchJob
 from launcher.errors import Exit, LaunchError
@@ -25,6 +27,11 @@ _WITH_RANK = 'export RANK="$SLURM_PROCID" LOCAL_RANK="$SLURM_LOCALID"; exec "$@"
 _WITH_USER_BIN = f'PATH="$PATH:{CACHE_DIR}/.local/bin"; '
 # Apptainer refuses to pass HOME on. Under pyxis, srun and enroot see the variables, and would obey these.
 _NOT_FROM_ENV_FILE = {"apptainer": r"HOME", "pyxis": r"HOME|PATH|(LD|SLURM|SRUN|ENROOT|PYXIS)_.*"}
+
+
+_CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
+# enroot's conf/hooks/98-nvidia.sh and 99-mellanox.sh
+_READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX)_\w+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class SrunRequest:
         """The flags are those of https://github.com/NVIDIA/pyxis/blob/main/args.c."""
         job = self.plan.job
         kept = [*job.secrets, *self.from_files, *self.hook_env]
-        pyxis.check_mounted_paths(job, (path for mount in self.plan.mounts for path in (mount.source, mount.target)))
+        _check_paths_for_pyxis(job, (path for mount in self.plan.mounts for path in (mount.source, mount.target)))
         options = {
             # Slurm adds its own variables. The caller's others stay out, as they do under Docker.
             "export": ",".join(["PATH", "HOME", *kept]),
@@ -173,7 +180,7 @@ def request_for(
         from_files = from_files | {"PYTHONPATH": f"{GUARD_DIR}:{from_files['PYTHONPATH']}"}
         env.pop("LAUNCH_PYTHONPATH_WAS_UNSET", None)
     env = {name: value for name, value in env.items() if name not in from_files}
-    hook_env = pyxis.hook_variables(env | from_files, contents.env, with_gpus)
+    hook_env = _hook_variables(env | from_files, contents.env, with_gpus)
     return SrunRequest(plan, env, image, contents.from_registry, with_gpus, hook_env, from_files)
 
 
@@ -199,3 +206,32 @@ def variables_of_env_files(batch_job: BatchJob, image: ImageFile) -> dict[str, s
 def on_one_cpu_node(job: Job) -> Job:
     """Return the job as its `prepare` step runs: on one node and without GPUs."""
     return replace(job, nodes=1, gpus=replace(job.gpus, count=0), slurm=replace(job.slurm, tasks=None))
+
+
+def _hook_variables(job_env: Mapping[str, str], image_env: Mapping[str, str], with_gpus: bool) -> dict[str, str]:
+    """Return the variables that enroot's hooks must find in srun's environment, before the container exists.
+
+    Without them, conf/hooks/98-nvidia.sh does what the image asks: for NGC's it adds every GPU, and for a plain
+    image none. Its default capabilities lack libcuda, which Docker's include.
+    """
+    variables = {name: value for name, value in job_env.items() if _READ_BY_HOOKS.fullmatch(name)}
+    if not with_gpus:
+        return variables | {"NVIDIA_VISIBLE_DEVICES": "void"}
+    capabilities = job_env.get(_CAPABILITIES) or image_env.get(_CAPABILITIES) or "compute,utility"
+    # Slurm's CUDA_VISIBLE_DEVICES counts among all the cards that the step sees, so a shorter list would shift it.
+    return variables | {"NVIDIA_VISIBLE_DEVICES": "all", _CAPABILITIES: capabilities}
+
+
+def _check_paths_for_pyxis(job: Job, paths: Iterable[str]) -> None:
+    """Raise for a path that pyxis would change.
+
+    Its pyxis_slurmstepd.c puts each mount between double quotes in a shell script, which prints a line of an fstab.
+    """
+    for path in paths:
+        if odd := re.search(r"[$`]", path):
+            why = f"pyxis cannot mount {path}, for the {odd[0]!r} in it"
+            raise unsupported.refusal(job, "mounts", why, "Rename that folder.")
+        # pyxis prints no version. The release that escapes spaces is also the first with this option.
+        if re.search(r"[ \t]", path) and (known := pyxis_options()) and "--container-unshare" not in known:
+            why = f"pyxis before 0.24 cannot mount {path}, for the space in it"
+            raise unsupported.refusal(job, "mounts", why, "Rename that folder.")

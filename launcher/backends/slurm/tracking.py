@@ -13,11 +13,10 @@ from launcher.errors import LaunchError, folder_error, suppress_and_log
 from launcher.results.reader import with_metrics
 from launcher.runs.events import Event, Failed, Lost, Released, RunsChanged, StopRequested
 from launcher.runs.log import Stream
-from launcher.runs.record import Phase, Record, StopReason
+from launcher.runs.record import Phase, Record, StopReason, count_states
 from launcher.runs.requests import HELD_BY_USER
 from launcher.runs.store import History
 from launcher.runs.submission import skip_error
-from launcher.runs.sweep import count_states
 from launcher.runs.transitions import advance
 from launcher.settings import Settings
 

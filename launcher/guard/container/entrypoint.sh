@@ -35,7 +35,7 @@ while [ "$launch_was_woken" ]; do
   launch_code=$?
 done
 
-# The command's start empties this file; see runs/files/command_start.py.
+# The command's start empties this file; see `reporting_its_start` in guard/folder.py.
 if [ -z "$launch_was_stopped" ] && read -r launch_problem <"${0%/*}/reports/not-started"; then
   echo "error: $launch_problem" >&3
   [ "$launch_code" = 0 ] && launch_code=65

@@ -17,6 +17,9 @@ MAX_REPORT_BYTES = 64 * 1024
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LIMITS = os.path.join(_FOLDER, LIMITS_FILE)
 
+USUAL_CONTEXT_MIB = 512
+"""Stands for a process's CUDA context until the supervisor has measured that."""
+
 
 def read_limits() -> dict[str, Any] | None:
     """Return what the supervisor has published, or None if that cannot be read."""

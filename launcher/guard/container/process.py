@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import exchange
-from .allowance import allowance
 
 LIMITS_EXPIRE_S = 15.0
 
@@ -184,6 +183,26 @@ class ProcessGuard:
             has_helped = card.figures["reserved_mib"] <= allowed_mib
             self._pause = _SHORTEST_PAUSE_S if has_helped else min(2 * self._pause, _LONGEST_PAUSE_S)
             self._empty_again_at = time.monotonic() + self._pause
+
+
+def allowance(
+    card: Mapping[str, Any], limit_mib: float, own: Mapping[str, Any], others: Sequence[Mapping[str, Any]]
+) -> float:
+    """Return the MiB that this process's allocator may reserve, given a `CardLimit` and the processes' `CardReport`s.
+
+    Each process keeps what it has needed, and the rest is divided equally. But none is refused what the others leave
+    of the job's share, so one that does all the work is not held to a half because a helper has opened the card.
+    """
+    count = 1 + len(others)
+    overhead = card["overhead_mib"] + exchange.USUAL_CONTEXT_MIB * max(count - card["measured_processes"], 0)
+    budget = limit_mib - overhead
+
+    def kept(process: Mapping[str, Any]) -> float:
+        return float(max(process["tensors_mib"], min(process["peak_reserved_mib"], budget / count)))
+
+    divided = kept(own) + (budget - kept(own) - sum(map(kept, others))) / count
+    held_by_others = sum(min(kept(other), other["reserved_mib"]) for other in others)
+    return float(max(divided, card["share_mib"] - overhead - held_by_others, 0))
 
 
 def visible_cards(uuids: list[str], environment: Mapping[str, str]) -> list[str]:

@@ -2,8 +2,9 @@
 
 import glob
 import os
+import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -13,24 +14,22 @@ from msgspec import structs
 
 from launcher.errors import logger, suppress_and_log
 from launcher.guard.container.reporting import READ_ONLY_PROJECT_DIR
-from launcher.guard.notes import FileUse
+from launcher.guard.folder import FileUse
 from launcher.host.folders import remove_tree
 from launcher.job import PROJECT_DIR, Gpus, Job
+from launcher.job.command import as_shell_line
 from launcher.job.shell import is_compound
 from launcher.plan import Plan
 from launcher.plan.folders import create_mount_points, create_sources
-from launcher.project import overlay, rules, storage
-from launcher.project.activity import ProjectActivity
-from launcher.project.code import CodeStore, FrozenCode
-from launcher.project.datasets import shared_folders
-from launcher.project.freeze import Comparison, compare, edits, edits_of_unstored
-from launcher.project.merge import Merge, Outcome, Source, forget_steps
-from launcher.project.merge_rules import Action
+from launcher.project import rules, storage
+from launcher.project.activity import ProjectActivity, Written
+from launcher.project.code import CodeStore, Comparison, FrozenCode, compare, edits, edits_of_unstored
+from launcher.project.merge import Action, Merge, Outcome, Source, forget_steps
 from launcher.project.rules import FolderKind
-from launcher.project.scan import find_code
-from launcher.project.view import Contents, View
-from launcher.runs.files import provenance, reruns, scripts
-from launcher.runs.files.run_files import RunFiles
+from launcher.project.scan import find_code, shared_folders
+from launcher.project.view import Contents, View, can_overlay, mount_table
+from launcher.runs.files import provenance
+from launcher.runs.files.run_files import RunFiles, in_project
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
 from launcher.units import describe_names
@@ -42,6 +41,9 @@ _WHY_KEPT: dict[Action | str, str] = {
     Action.KEEP_CHANGED: "somebody else has changed",
     Action.KEEP_RESUMED: "the job went on with its own",
 }
+
+_Owners = dict[str, tuple[dict[str, str], Written]]
+"""By file: the parameters of the run that wrote it, and how it left it."""
 
 
 class JobFiles:
@@ -72,7 +74,7 @@ class JobFiles:
             self._activity.enter(self._root.id, wants_place=True, insists=True)
             return plan
         now = compare(self._project, self._code, self._activity.written())
-        now = structs.replace(now, added=[*now.added, *reruns.files_of_other_runs(run, self._state_dir)])
+        now = structs.replace(now, added=[*now.added, *_files_of_other_runs(run, self._state_dir)])
         needs_view = run.sweep or run.job.snapshot or files.view.exists() or files.resumes_view
         if self._activity.enter(self._root.id, wants_place=not (needs_view or now.changed or now.added)).in_place:
             return plan
@@ -95,7 +97,7 @@ class JobFiles:
             return run.code_hash
         edited = edits_of_unstored(self._project, self._code)
         if files.view.exists():
-            overwritten = scripts.shell_files(run.job, self._code, self._store, rules.overwritten_by_shell)
+            overwritten = _shell_files(run.job, self._code, self._store, rules.overwritten_by_shell)
             files.view.note_appended(use.appended, use.overwritten | overwritten)
             files.view.strip(READ_ONLY_PROJECT_DIR, keep=self._code.files if run.job.snapshot else ())
         else:
@@ -125,7 +127,7 @@ class JobFiles:
         elif views:
             outcome = self._merge(views, self._folder)
             with suppress_and_log("note whose each file is", OSError):
-                reruns.note_owners(self._root, runs, outcome.moved, self._state_dir)
+                _note_owners(self._root, runs, outcome.moved, self._state_dir)
             for run_id, found in _describe(outcome, views).items():
                 warnings[run_id] += found
         self._note_written(_new_code_in(self._root.output_dir, self._project, self._root.submitted_at))
@@ -190,21 +192,21 @@ class JobFiles:
         return now if now.changed or now.added else None
 
     def _with_view(self, files: RunFiles, plan: Plan, now: Comparison, may_overlay: bool) -> Plan:
-        project, mounts = os.path.realpath(self._project), overlay.mount_table()
+        project, mounts = os.path.realpath(self._project), mount_table()
         for name in self._dataset_folders_named:
             if not os.path.lexists(f"{project}/{name}") and f"{PROJECT_DIR}/{name}" not in plan.job.data_at:
                 with suppress_and_log(f"make the folder {name}", OSError):
                     self._activity.make_folder(name)
         view = os.path.realpath(files.view.folder)
-        has_overlay = may_overlay and overlay.is_possible(project, view, mounts, os.uname().release)
+        has_overlay = may_overlay and can_overlay(project, view, mounts, os.uname().release)
         return files.with_view(plan, shared_folders(project, [*now.files, *now.added], mounts), has_overlay)
 
     def _fill(self, files: RunFiles, plan: Plan, now: Comparison) -> None:
         assert self._code
         if files.resumes_view:
             files.view.resume(files.kept)
-        covered = scripts.in_project([*(mount.target for mount in plan.mounts), *plan.job.tmpfs])
-        appended = scripts.shell_files(plan.job, self._code, self._store, rules.appended_by_shell)
+        covered = in_project([*(mount.target for mount in plan.mounts), *plan.job.tmpfs])
+        appended = _shell_files(plan.job, self._code, self._store, rules.appended_by_shell)
         contents = Contents(now.files, now.added, covered, self._secret_files, appended)
         files.view.fill(contents, self._store, None if plan.overlay else READ_ONLY_PROJECT_DIR)
 
@@ -227,7 +229,7 @@ class JobFiles:
     def _edits_seen_in_place(self, job: Job, code: FrozenCode, use: FileUse) -> set[str]:
         """Note what an attempt has written into the project, and return the edits that it may have read."""
         presence = self._activity.jobs().get(self._root.id)
-        patterns = scripts.shell_files(job, code, self._store, rules.written_by_shell)
+        patterns = _shell_files(job, code, self._store, rules.written_by_shell)
         named = use.written.union(*(glob.glob(each, root_dir=self._project) for each in patterns))
         statuses = {name: storage.status_of(f"{self._project}/{name}") for name in named}
         written = {
@@ -260,7 +262,7 @@ class JobFiles:
 
     @cached_property
     def _dataset_folders_named(self) -> set[str]:
-        return scripts.dataset_folders_named(self._root.job, self._code, self._store) if self._code else set()
+        return _dataset_folders_named(self._root.job, self._code, self._store) if self._code else set()
 
     @property
     def _secret_files(self) -> set[str]:
@@ -277,6 +279,52 @@ def where_files_are(run: Record, plan: Plan) -> tuple[str, str | None]:
         "stays there" if run.job.snapshot else f"moves into the project when the {'sweep' if run.sweep else 'job'} ends"
     )
     return folder, f"what it writes beside its code is in {folder}, and {then}"
+
+
+def _shell_files(job: Job, code: FrozenCode, store: CodeStore, find: Callable[[str, str], set[str]]) -> set[str]:
+    """Return the project's files that `find` sees in a run's command, and in the shell scripts that this names."""
+    line = _command_line(job)
+    named = (file for name, file in code.files.items() if name.endswith(".sh") and posixpath.basename(name) in line)
+    return in_project(find("\n".join([line, *(os.fsdecode(store.read(file)) for file in named)]), job.workdir))
+
+
+def _dataset_folders_named(job: Job, code: FrozenCode, store: CodeStore) -> set[str]:
+    """Return the dataset folders that the job's command or code names, and would not mind finding empty."""
+    texts = [_command_line(job), *(os.fsdecode(store.read(file)) for file in code.files.values())]
+    named = {name for text in texts for name in rules.dataset_folders_named(text)}
+    return {name for name in named if not any(rules.asks_whether_it_exists(text, name) for text in texts)}
+
+
+def _command_line(job: Job) -> str:
+    if isinstance(job.command, tuple):
+        return " ".join([*job.command, *job.args])
+    return as_shell_line(job.command, job.args, job.parameters)
+
+
+def _note_owners(root: Record, runs: Sequence[Record], moved: Mapping[str, Sequence[str]], state_dir: str) -> None:
+    """If some of a sweep's runs have not succeeded, note whose each file is that has moved into the project.
+
+    An unfinished run may just not have come so far as to write that file too, and must not find it when it runs again.
+    """
+    file = _owners_file(root, state_dir)
+    if root.job.sweep and any(run.state != "succeeded" for run in runs) and file.parent.exists():
+        owners, parameters = storage.load(file, _Owners) or {}, {run.id: run.parameters for run in runs}
+        for name, (writer, *others) in moved.items():
+            status = storage.status_of(Path(root.job.code, name))
+            if status and not others and not name.endswith(rules.LINE_SUFFIXES):
+                owners[name] = parameters[writer], Written(writer, status.st_size, status.st_mtime_ns)
+        storage.save(file, owners)
+
+
+def _files_of_other_runs(run: Record, state_dir: str) -> list[str]:
+    """Return the project's files that a rerun must not see."""
+    owners = storage.load(_owners_file(run, state_dir), _Owners) if run.rerun_of else None
+    others = ((name, written) for name, (parameters, written) in (owners or {}).items() if parameters != run.parameters)
+    return [name for name, written in others if written.holds_for(storage.status_of(Path(run.job.code, name)))]
+
+
+def _owners_file(record: Record, state_dir: str) -> Path:
+    return RunFolder(state_dir, record.rerun_of or record.root).owners
 
 
 def _insists_on_project(job: Job) -> bool:

@@ -1,7 +1,7 @@
 """The files of one run: the project or a view of it, its home, and its guard's folder."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,14 +13,13 @@ from launcher.guard.container.reporting import (
     LIVE_PROJECT_DIR,
     READ_ONLY_PROJECT_DIR,
 )
+from launcher.guard.folder import reporting_its_start
 from launcher.host.folders import remove_tree
 from launcher.job import CACHE_DIR, HOME_DIR, PROJECT_DIR, Mount
 from launcher.plan.folders import make_output_dir
 from launcher.plan.model import Overlay, Plan
 from launcher.project import storage
 from launcher.project.view import View
-from launcher.runs.files.command_start import reporting_its_start
-from launcher.runs.files.scripts import in_project
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 
@@ -97,3 +96,8 @@ class RunFiles:
             storage.move(self._home / name, self._kept_home / name)
         remove_tree(self._home)
         return sorted({name.partition(os.sep)[0] for name in names})
+
+
+def in_project(paths: Iterable[str]) -> set[str]:
+    """Return those of a container's paths that lie in the project, relative to that."""
+    return {path.removeprefix(f"{PROJECT_DIR}/") for path in paths if path.startswith(f"{PROJECT_DIR}/")}

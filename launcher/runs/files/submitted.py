@@ -10,8 +10,7 @@ from launcher.errors import LaunchError, folder_error, logger
 from launcher.guard import GuardFolder
 from launcher.project import git, storage
 from launcher.project.activity import ProjectActivity, Written
-from launcher.project.code import CodeStore, FrozenCode
-from launcher.project.freeze import freeze
+from launcher.project.code import CodeStore, FrozenCode, freeze
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, root_of
 from launcher.runs.secrets import secret_values
