@@ -6,13 +6,12 @@ Those are other users' jobs, and the caller's own while the history cannot be re
 import signal
 from typing import Any
 
-from launcher.api.handle import Handle, find_within
+from launcher.api.handle import Handle, find_active, find_within
 from launcher.backends.machine import HostJob
 from launcher.backends.registry import get_machine
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
-from launcher.host.users import caller
+from launcher.host.identity import caller
 from launcher.runs.record import root_of
-from launcher.runs.store import History
 from launcher.settings.load import settings_to_follow_jobs
 from launcher.timing import notices
 
@@ -39,14 +38,12 @@ def find_to_cancel(text: str) -> Handle | HostJob:
 
 def all_to_cancel() -> list[Handle | HostJob]:
     """Return the caller's jobs that wait or run. The newest is first, so that cancelling in this order starts none."""
-    settings = settings_to_follow_jobs()
     try:
-        jobs = History(settings.state_dir, _HISTORY_TIMEOUT_S).unfinished()
+        return [*reversed(find_active(_HISTORY_TIMEOUT_S))]
     except LaunchError as error:
         if not (own := [job for job in _as_submitted(_jobs_on_host(error)) if job.is_own]):
             raise
         return [*reversed(own)]
-    return [Handle(record, settings) for record in reversed(jobs) if record.active]
 
 
 def request_cancel(job: Handle | HostJob) -> Handle | HostJob:

@@ -6,7 +6,9 @@ import shutil
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from launcher.api.records import stream_records
 from launcher.backends.machine import BuiltImage
@@ -23,8 +25,7 @@ BATCH_S = 2.0
 """For how long jobs are removed before new submissions get their turn."""
 
 
-@dataclass(frozen=True)
-class OldRun:
+class OldRun(Struct, frozen=True):
     """A job or a sweep that can be removed, with its folders and their size."""
 
     id: str
@@ -34,8 +35,7 @@ class OldRun:
     bytes: int
 
 
-@dataclass(frozen=True)
-class OldRuns:
+class OldRuns(Struct, frozen=True):
     """The jobs that could be removed at one moment."""
 
     runs: list[OldRun]

@@ -1,4 +1,4 @@
-"""`launch doctor`: the machine's own checks, and a job that runs a CUDA kernel."""
+"""Whether jobs can run here: an image's fit to the GPUs, the machine's own checks, and a job that runs a kernel."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,9 @@ from pathlib import Path
 from launcher.api.submit import submit
 from launcher.backends.machine import Check
 from launcher.backends.registry import get_machine
-from launcher.errors import Exit, LaunchError
+from launcher.compat import Verdict, described_host, judge
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.host import Host
 from launcher.job import Gpus, Job
 from launcher.runs.log import Stream
 from launcher.settings.load import load_settings
@@ -17,6 +19,15 @@ x = torch.ones(64, 64, device="cuda")
 assert (x @ x).sum().item() == 64**3
 print(torch.cuda.get_device_name(0))
 """
+
+
+def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:
+    """Judge an image on this host, or on one that is described by its driver and the names of its GPUs."""
+    machine, image_env = get_machine(), None
+    host = described_host(driver, gpus) if driver else machine.hardware()
+    with suppress_and_log("look at the image, so it is judged by its name", LaunchError):
+        image_env = machine.image_env(image)
+    return host, judge(image, image_env, host)
 
 
 def examine(image: str, probe: bool) -> list[Check]:

@@ -169,10 +169,10 @@ def find(name_or_id: str) -> Handle:
     return find_within(name_or_id, LOCK_TIMEOUT_S)
 
 
-def find_active() -> list[Handle]:
+def find_active(lock_timeout: float = LOCK_TIMEOUT_S) -> list[Handle]:
     """Return handles on the caller's jobs that wait or run, oldest first."""
     settings = settings_to_follow_jobs()
-    return [Handle(record, settings) for record in History(settings.state_dir).unfinished() if record.active]
+    return [Handle(job, settings) for job in History(settings.state_dir, lock_timeout).unfinished() if job.active]
 
 
 def find_within(name_or_id: str, lock_timeout: float) -> Handle:

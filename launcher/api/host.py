@@ -1,4 +1,4 @@
-"""The host as a whole: which images suit its GPUs, who has used them, and which are closed to new jobs."""
+"""The host as a whole: who has used its GPUs, and which are closed to new jobs."""
 
 import pwd
 import time
@@ -7,23 +7,12 @@ from dataclasses import replace
 
 from launcher.backends.machine import Usage
 from launcher.backends.registry import get_machine
-from launcher.compat import Verdict, described_host, judge
-from launcher.errors import LaunchError, suppress_and_log, usage_error
-from launcher.host import Host
-from launcher.host.users import caller, user_name
+from launcher.errors import usage_error
+from launcher.host.identity import caller, user_name
 from launcher.placement.pool import by_names
 from launcher.settings.drains import change_drains
 from launcher.settings.load import load_settings
 from launcher.settings.values import ALL_GPUS, MAX_REASON, Drain
-
-
-def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:
-    """Judge an image on this host, or on one that is described by its driver and the names of its GPUs."""
-    machine, image_env = get_machine(), None
-    host = described_host(driver, gpus) if driver else machine.hardware()
-    with suppress_and_log("look at the image, so it is judged by its name", LaunchError):
-        image_env = machine.image_env(image)
-    return host, judge(image, image_env, host)
 
 
 def usage(since: float = 0.0) -> list[Usage]:

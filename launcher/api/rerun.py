@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from launcher.api.handle import Handle
-from launcher.api.results import query_for, results_table
+from launcher.api.results import Query, objective_for, results_table
 from launcher.api.submit import Options, submission_for, submit_to_backend
 from launcher.errors import usage_error
 from launcher.job import Job, Objective
+from launcher.job.definition import Override
 from launcher.job.load import with_overrides
-from launcher.job.overrides import Override
 from launcher.runs.files.submitted import has_stored_code
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
@@ -56,12 +56,13 @@ def rerun(
     job = with_overrides(job, overrides) if overrides else job
     if stored:
         job = replace(job, in_place=False)
-    job = replace(job, objective=Objective("max", max) if max else Objective("min", min) if min else job.objective)
+    chosen = objective_for(max, min)
+    job = replace(job, objective=chosen or job.objective)
     notes: Sequence[str] = ()
     if best or best_per:
         if failed or resume:
             raise usage_error("the best settings run afresh", "Drop --failed and --resume, or --best and --best-per.")
-        numbers, notes = _best_numbers(record, job, best_per, max, min)
+        numbers, notes = _best_numbers(record, job, best_per, chosen)
     else:
         numbers = _run_numbers(record, job, failed, resume)
     options["on"] = options.get("on") or record.backend
@@ -76,7 +77,7 @@ def rerun(
 
 
 def _best_numbers(
-    record: Record, job: Job, per: str | Sequence[str], highest: str | None, lowest: str | None
+    record: Record, job: Job, per: str | Sequence[str], objective: Objective | None
 ) -> tuple[tuple[int, ...], list[str]]:
     """Return the points of the job's grid that have a sweep's best settings, and what is in doubt about those."""
     if not record.is_sweep or record.active:
@@ -86,7 +87,9 @@ def _best_numbers(
     seeds = [
         name for name, values in record.job.sweep.items() if "seed" in name.lower() or job.sweep.get(name) != values
     ]
-    table = results_table(query_for([record.id], seeds, max=highest, min=lowest, best=True, best_per=per))
+    table = results_table(
+        Query([record.id], seeds, objective=objective, best_per=[per] if isinstance(per, str) else per)
+    )
     ids = {each for row in table.rows for each in row.runs}
     tuned = [name for name in record.job.sweep if name not in seeds]
     winners = {tuple(map(each.run.parameters.get, tuned)) for each in table.points if each.run and each.run.id in ids}

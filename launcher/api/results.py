@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal, overload
+
+from msgspec import Struct
 
 from launcher.api.records import reconcile_all
 from launcher.errors import usage_error
@@ -26,8 +28,7 @@ from launcher.settings.load import settings_to_follow_jobs
 Names = str | Sequence[str]
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     """Which rows of which jobs are wanted."""
 
     ids: Sequence[str]
@@ -35,15 +36,14 @@ class Query:
     reruns: bool = True
     objective: Objective | None = None
     """In place of the jobs' own."""
-    patterns: Mapping[str, str] = field(default_factory=dict)
+    patterns: Mapping[str, str] = {}
     """Further metrics, to read from the logs."""
     where: Sequence[tuple[str, str]] = ()
     best_per: Sequence[str] | None = None
     """Empty for the one best row, and None for all rows."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     """The rows of results, and what is known beyond them."""
 
     rows: list[Result]
@@ -90,17 +90,21 @@ def query_for(
     """
     if not all(isinstance(each, str) for each in ids):
         raise TypeError("results takes ids or names, like results(*ids, mean_over='seed')")
-    if max and min:
-        raise usage_error("there is one objective", "Give --max or --min, not both.")
     for name, pattern in patterns.items():
         try:
             compile_pattern(pattern)
         except ValueError as error:
             raise usage_error(f"--metric {name}: {error}", "Write it like --metric 'test=Test: {number}'.") from None
-    objective = Objective("max", max) if max else Objective("min", min) if min else None
     conditions = [(key, str(value)) for key, value in (where.items() if isinstance(where, Mapping) else where)]
     per = _names(best_per) or (() if best else None)
-    return Query(ids, _names(mean_over), reruns, objective, patterns, conditions, per)
+    return Query(ids, _names(mean_over), reruns, objective_for(max, min), patterns, conditions, per)
+
+
+def objective_for(highest: str | None, lowest: str | None) -> Objective | None:
+    """Return the objective that the options `max` and `min` name, if one is given."""
+    if highest and lowest:
+        raise usage_error("there is one objective", "Give --max or --min, not both.")
+    return Objective("max", highest) if highest else Objective("min", lowest) if lowest else None
 
 
 def results_table(query: Query) -> Table:
@@ -138,10 +142,6 @@ def _names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _with_new(recorded: dict[str, Any], found: dict[str, Any], patterns: Mapping[str, str]) -> dict[str, Any]:
-    return recorded | {name: found[name] for name in patterns if name in found}
-
-
 def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]) -> Point:
     """Return the point with the figures that the query asks for, and count what is in doubt about them."""
     if (run := point.run) is None or run.state != "succeeded":
@@ -159,10 +159,9 @@ def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]
         )
         if any("the log keeps only" in each or "bytes of output are lost" in each for each in run.warnings):
             problems["a part of the log is missing"] += 1
-        # Without a selection, what the record has stands. It may be from a file that is gone.
-        metrics = (
-            metrics if objective and objective.metric in metrics else _with_new(run.metrics, metrics, query.patterns)
-        )
+        if not (objective and objective.metric in metrics):
+            # Without a selection, what the record has stands. It may be from a file that is gone.
+            metrics = run.metrics | {name: metrics[name] for name in query.patterns if name in metrics}
         several = tuple(selection.measurements) if selection.measurements[1:] else ()
         return replace(point, run=replace(run, metrics=metrics, measurements=several))
     problems.update(
@@ -205,12 +204,12 @@ def _reruns_left_out(points: Sequence[Point], related: Sequence[Record]) -> Iter
                 yield f"the rerun {rerun.id} has other settings, so it is left out; name it too to see it"
 
 
-def curves(*ids: str, metric: str | Sequence[str] = (), **options: Any) -> list[dict[str, Any]]:
+def curves(*ids: str, metric: Names = (), **options: Any) -> list[dict[str, Any]]:
     """Return a mapping for each step of each metric of each row, for `pandas.DataFrame`.
 
     `metric` names the metrics, by default all. The other options are those of `results`.
     """
-    return as_rows(curves_of(query_for(ids, **options), [metric] if isinstance(metric, str) else metric)[0])
+    return as_rows(curves_of(query_for(ids, **options), _names(metric))[0])
 
 
 def curves_of(query: Query, metrics: Sequence[str]) -> tuple[list[Curve], list[str]]:

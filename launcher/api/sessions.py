@@ -4,8 +4,10 @@ import math
 import os
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
 
 from launcher.api.handle import Handle
 from launcher.api.submit import Options, submission_for, submit_to_backend
@@ -23,8 +25,7 @@ _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 _TOKEN = "JUPYTER_TOKEN"
 
 
-@dataclass(frozen=True)
-class Notebook:
+class Notebook(Struct, frozen=True):
     """A JupyterLab server that has been submitted."""
 
     handle: Handle

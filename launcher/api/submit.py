@@ -14,7 +14,7 @@ from launcher.api.handle import Handle
 from launcher.api.records import reconcile
 from launcher.backends.registry import get_backend
 from launcher.errors import Exit, LaunchError, folder_error, usage_error
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
 from launcher.job import Job
 from launcher.job.load import check_again
 from launcher.plan import with_defaults

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import click
+import msgspec
 
 from launcher.api import cleaning
 from launcher.cli import options
@@ -48,7 +49,7 @@ def _clean_runs(older_than: float, yes: bool, as_json: bool) -> None:
             say(f"kept {kept} of the listed jobs, now in use")
     say(f"removed {_summary(runs)}" if yes else _kept(_summary(runs)) if runs else _none_older("job", older_than))
     if as_json:
-        print_json({"removed": yes, "runs": [vars(run) for run in runs]})
+        print_json({"removed": yes, "runs": msgspec.to_builtins(runs)})
 
 
 def _summary(runs: Sequence[cleaning.OldRun]) -> str:

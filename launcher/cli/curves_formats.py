@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from launcher.cli.chart import LEVELS
+from launcher.cli.describe import LEVELS
 from launcher.cli.output import table
 from launcher.cli.results_formats import csv_text
 from launcher.errors import usage_error

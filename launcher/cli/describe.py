@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from launcher.cli.chart import chart
 from launcher.cli.output import printable, table
 from launcher.job import Job
-from launcher.job.command import as_shell_line, fill
+from launcher.job.command import as_shell_line, fill, words_of
 from launcher.job.shell import quote
 from launcher.plan.ports import describe_ports
 from launcher.runs.record import AttemptResult, Phase, Record, group_by_failure
@@ -19,6 +18,9 @@ _MAX_METRICS, _MAX_FAILURES = 12, 10
 _BRIEF_METRICS, _BRIEF_ARGUMENTS, _BRIEF_FAILURE = 4, 60, 120
 _MOSTLY_IDLE_PERCENT = 30
 _LONG_ENOUGH_TO_JUDGE_S = 5
+
+LEVELS = "▁▂▃▄▅▆▇█"
+_NOTHING, _NOT_SAMPLED = "·", " "
 
 
 def closing_line(record: Record) -> str:
@@ -143,7 +145,7 @@ def _shortened(value: object) -> object:
 
 def _arguments(job: Job, parameters: Mapping[str, str]) -> str:
     """Format what tells a job from others of its name: its arguments, or all of a command that was typed."""
-    typed = () if job.has_file or job.session else [job.command] if isinstance(job.command, str) else job.command
+    typed = () if job.has_file or job.session else words_of(job.command)
     text = " ".join([*(f"{name}={value}" for name, value in parameters.items()), *map(quote, (*typed, *job.args))])
     if len(text) <= _BRIEF_ARGUMENTS:
         return text
@@ -280,3 +282,28 @@ def _attempt(attempt: AttemptResult) -> str:
 def clock(moment: float) -> str:
     """Format a time in the local zone."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def chart(record: Record) -> dict[str, str]:
+    """Draw a run's GPU memory and load over time, as lines of blocks by their labels. A short run gets none."""
+    samples = record.samples
+    if not samples or len(samples.memory_mib) < 2:
+        return {}
+    top = max(each or 0 for each in samples.memory_mib)
+    lines = {"memory": f"{_line(samples.memory_mib, top)}  up to {format_size(top)}"} if top else {}
+    if any(each is not None for each in samples.busy_percent):
+        whose = (
+            "other jobs' work included" if record.gpu_busy_percent is None else f"{record.gpu_busy_percent}% on average"
+        )
+        lines["GPU busy"] = f"{_line(samples.busy_percent, 100)}  {whose}"
+    return lines | {"": f"from the start, a mark for each {format_duration(samples.interval_s)}"} if lines else {}
+
+
+def _line(values: Sequence[int | None], top: int) -> str:
+    return "".join(_mark(value, top) for value in values)
+
+
+def _mark(value: int | None, top: int) -> str:
+    if not value:
+        return _NOT_SAMPLED if value is None else _NOTHING
+    return LEVELS[min(value * len(LEVELS) // top, len(LEVELS) - 1)]

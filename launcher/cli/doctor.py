@@ -2,8 +2,7 @@
 
 import click
 
-from launcher.api.doctor import examine
-from launcher.api.host import verdict_for
+from launcher.api.doctor import examine, verdict_for
 from launcher.cli.output import fail, print_json, printable, say, table, warn
 from launcher.compat import GpuVerdict
 from launcher.errors import Exit

@@ -14,9 +14,9 @@ from launcher.cli.errors import show_error
 from launcher.cli.output import print_json, printable, say, warn
 from launcher.errors import Exit, LaunchError
 from launcher.job.advice import file_warnings
+from launcher.job.definition import Override
 from launcher.job.keys import json_schema
 from launcher.job.load import JobFileError, from_command_line, load
-from launcher.job.overrides import Override
 
 
 @click.command()

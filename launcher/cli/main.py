@@ -34,7 +34,7 @@ _SECTIONS = {
     "See how jobs are doing": {
         "status": ("host", "Show the GPUs, who holds what, and why each queued job waits."),
         "logs": ("jobs", "Print a job's output."),
-        "exec": ("exec", "Run a command, or a shell, in a job that runs."),
+        "exec": ("sessions", "Run a command, or a shell, in a job that runs."),
         "wait": ("jobs", "Wait for jobs to end."),
     },
     "Stop or change jobs": {

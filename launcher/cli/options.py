@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from launcher.errors import LaunchError, suppress_and_log
-from launcher.job.model import Option
-from launcher.job.overrides import Override
+from launcher.job.definition import Option, Override
 from launcher.units import parse_duration, parse_moment
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -80,6 +79,44 @@ detach = click.option("-d", "--detach", is_flag=True, help="Print the job's id a
 junit = click.option("--junit", type=click.Path(dir_okay=False), help="Write a JUnit report, with a case for each run.")
 idle = click.option("--idle", type=duration, help="End it after this long without use.")
 
+choosing_the_best = together(
+    click.option("--max", metavar="METRIC", help="Take the step and the setting at which this is highest."),
+    click.option("--min", metavar="METRIC", help="Take those at which this is lowest."),
+    click.option("--best", is_flag=True, help="Only the setting with the best objective."),
+    click.option("--best-per", metavar="A,B", help="Only the best for each value of these parameters."),
+)
+"""The options that choose the best settings."""
+changing_keys = together(
+    click.option("--gpus", metavar="N", help="How many GPUs, or all. Default: 1."),
+    click.option("--gpu-memory", metavar="SIZE", help="A share of each GPU, like 10GiB, or auto."),
+    click.option("--image", metavar="IMAGE", help="An NGC PyG release, or any image. Default: 23.11."),
+    click.option("--name", "job_name", metavar="NAME", help="What status and history call the job."),
+    overrides,
+)
+"""--set, and the options for the keys that are set most often. `overrides_from` reads them."""
+placing = together(
+    click.option("--wait", type=duration, help="Give up if no GPU is free within, say, 2h."),
+    click.option("--no-wait", is_flag=True, help="Give up at once if no GPU is free."),
+    click.option("--require-gpu", is_flag=True, help="Never run on the CPU instead."),
+    click.option("--skip-compat", is_flag=True, help="Start even if driver or GPU do not suit the image."),
+    click.option("--output", type=click.Path(file_okay=False), help="The folder for /workspace/output."),
+)
+"""The options that decide whether and where a job starts."""
+submitting = together(
+    detach,
+    placing,
+    click.option(
+        "--after",
+        metavar="ID",
+        multiple=True,
+        shell_complete=complete_ids,
+        help="Start once that job has succeeded.",
+    ),
+    click.option("--on", type=click.Choice(["docker", "slurm"]), help="Run on this host, or through Slurm."),
+    junit,
+)
+"""The options of `run` and `rerun`."""
+
 
 def job_ids(required: bool) -> Callable[[F], F]:
     """Return the argument for any number of jobs."""
@@ -88,30 +125,9 @@ def job_ids(required: bool) -> Callable[[F], F]:
     )
 
 
-def choosing_the_best(command: F) -> F:
-    """Add the options that choose the best settings."""
-    return together(
-        click.option("--max", metavar="METRIC", help="Take the step and the setting at which this is highest."),
-        click.option("--min", metavar="METRIC", help="Take those at which this is lowest."),
-        click.option("--best", is_flag=True, help="Only the setting with the best objective."),
-        click.option("--best-per", metavar="A,B", help="Only the best for each value of these parameters."),
-    )(command)
-
-
 def split_names(text: str | None) -> list[str]:
     """Split a list of names at its commas."""
     return [name.strip() for name in (text or "").split(",") if name.strip()]
-
-
-def changing_keys(command: F) -> F:
-    """Add --set, and the options for the keys that are set most often. `overrides_from` reads them."""
-    return together(
-        click.option("--gpus", metavar="N", help="How many GPUs, or all. Default: 1."),
-        click.option("--gpu-memory", metavar="SIZE", help="A share of each GPU, like 10GiB, or auto."),
-        click.option("--image", metavar="IMAGE", help="An NGC PyG release, or any image. Default: 23.11."),
-        click.option("--name", "job_name", metavar="NAME", help="What status and history call the job."),
-        overrides,
-    )(command)
 
 
 def overrides_from(flags: Mapping[str, Any]) -> list[Override]:
@@ -134,31 +150,3 @@ def check_command(words: list[str], flags: Mapping[str, Any], if_missing: str) -
         raise click.UsageError(if_missing)
     if words[0].endswith((".yaml", ".yml")) and " " not in words[0]:
         raise click.UsageError(f"a job file goes before --: launch {words[0]}")
-
-
-def placing(command: F) -> F:
-    """Add the options that decide whether and where a job starts."""
-    return together(
-        click.option("--wait", type=duration, help="Give up if no GPU is free within, say, 2h."),
-        click.option("--no-wait", is_flag=True, help="Give up at once if no GPU is free."),
-        click.option("--require-gpu", is_flag=True, help="Never run on the CPU instead."),
-        click.option("--skip-compat", is_flag=True, help="Start even if driver or GPU do not suit the image."),
-        click.option("--output", type=click.Path(file_okay=False), help="The folder for /workspace/output."),
-    )(command)
-
-
-def submitting(command: F) -> F:
-    """Add the options of `run` and `rerun`."""
-    return together(
-        detach,
-        placing,
-        click.option(
-            "--after",
-            metavar="ID",
-            multiple=True,
-            shell_complete=complete_ids,
-            help="Start once that job has succeeded.",
-        ),
-        click.option("--on", type=click.Choice(["docker", "slurm"]), help="Run on this host, or through Slurm."),
-        junit,
-    )(command)

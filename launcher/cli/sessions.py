@@ -1,22 +1,31 @@
-"""Commands for interactive work: `shell` and `notebook`."""
+"""Commands for interactive work: `shell`, `notebook` and `exec`."""
 
 import os
+import signal
 import termios
 import threading
 import time
-from typing import Any
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from launcher.api import sessions
-from launcher.api.handle import Handle
+from launcher.api.handle import Handle, find
 from launcher.cli import options
-from launcher.cli.output import say
+from launcher.cli.output import print_json, say
+from launcher.cli.screen import Screen
 from launcher.cli.viewer import submit_and_follow, submit_options
-from launcher.errors import suppress_and_log
+from launcher.errors import LaunchError, suppress_and_log
 from launcher.job import Job
-from launcher.job.load import for_session, load
+from launcher.job.load import load
 from launcher.plan.ports import tunnel
+from launcher.runs.log import Stream
+
+if TYPE_CHECKING:
+    from launcher.runtime.interface import Process
 
 
 @click.command()
@@ -35,13 +44,9 @@ def shell(file: str | None, idle: float | None, **flags: Any) -> int:
     if not os.isatty(0):
         raise click.UsageError("launch shell needs a terminal; to run a command, type launch -- COMMAND")
     job, chosen = _session_job(file, "shell", flags), submit_options(flags)
-    terminal, before = os.dup(0), termios.tcgetattr(0)
-    try:
+    terminal = os.dup(0)
+    with _restoring_terminal():  # The supervisor puts it back too, unless it is killed.
         return submit_and_follow(lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags)
-    finally:
-        # The supervisor puts it back too, unless it is killed.
-        with suppress_and_log("restore the terminal", termios.error):
-            termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
 @click.command()
@@ -80,5 +85,69 @@ def notebook(file: str | None, port: int | None, idle: float | None, **flags: An
 
 
 def _session_job(file: str | None, kind: str, flags: dict[str, Any]) -> Job:
-    overrides = options.overrides_from(flags)
-    return load(file, overrides) if file else for_session(kind, overrides)
+    """Without a file, it is a job of defaults. The session replaces its command."""
+    return load(file or {"command": kind}, options.overrides_from(flags))
+
+
+@click.command("exec", cls=options.TakesWords, usages=["ID [OPTIONS] [-- COMMAND…]"])
+@options.job_id
+def exec_(name: str, words: list[str], as_json: bool) -> int:
+    """Run a command, or a shell, in a job that runs.
+
+    It shares the job's GPUs and their memory, and ends with the job. Its exit code is this command's.
+
+    \b
+    Examples:
+      launch exec sage
+      launch exec sage -- nvidia-smi
+    """
+    record, terminal = find(name).record(), os.isatty(0) and os.isatty(1) and not as_json
+    process, screen = sessions.start_process(record, words, terminal), Screen(as_json, owner=False)
+    with _raw_terminal(process) if terminal else nullcontext():
+        threading.Thread(target=_send_input, args=[process], daemon=True).start()
+        code = process.follow(lambda stream, data: screen.show(Stream(stream), data))
+    if as_json:
+        print_json({"id": record.id, "exit_code": code})
+    return code
+
+
+def _send_input(process: "Process") -> None:
+    with suppress_and_log("pass on stdin", LaunchError, OSError):
+        # Reading the terminal from the background would stop this whole process.
+        while not (os.isatty(0) and _is_in_background()) and (data := os.read(0, 65536)):
+            process.write(data)
+    with suppress_and_log("end the process's stdin", LaunchError):
+        process.write(b"")
+
+
+def _is_in_background() -> bool:
+    with suppress_and_log("see who has the terminal", OSError):
+        return os.tcgetpgrp(0) != os.getpgrp()
+    return False
+
+
+@contextmanager
+def _raw_terminal(process: "Process") -> Iterator[None]:
+    def resize(*_: object) -> None:
+        with suppress_and_log("resize the terminal", LaunchError, OSError):
+            process.resize(*os.get_terminal_size(0))
+
+    def leave(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGWINCH, resize)
+    signal.signal(signal.SIGTERM, leave)
+    with _restoring_terminal():
+        tty.setraw(0, termios.TCSANOW)
+        resize()
+        yield
+
+
+@contextmanager
+def _restoring_terminal() -> Iterator[None]:
+    before = termios.tcgetattr(0)
+    try:
+        yield
+    finally:
+        with suppress_and_log("restore the terminal", termios.error):
+            termios.tcsetattr(0, termios.TCSADRAIN, before)

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from launcher.compat.releases import CUDA_DRIVERS
-from launcher.compat.versions import parse_version
+from launcher.compat.releases import CUDA_DRIVERS, parse_version
 from launcher.errors import usage_error
 from launcher.host import Gpu, Host
 

@@ -1,11 +1,14 @@
-"""What NVIDIA states about its PyG releases and the CUDA versions under them. Data only.
+"""What NVIDIA states about its PyG releases and the CUDA versions under them, and how such versions are written.
 
 A release that has no row is judged by its own metadata once it is pulled.
 """
 
+import re
+
 from msgspec import Struct
 
-from launcher.compat.versions import Version
+Version = tuple[int, ...]
+
 
 _NOTES = "https://docs.nvidia.com/deeplearning/frameworks"
 _PYG_NOTES = f"{_NOTES}/pyg-release-notes/"
@@ -111,3 +114,15 @@ LOWEST_CAPABILITY: dict[int, Version] = {11: (3, 5), 12: (5, 0), 13: (7, 5)}
 
 # By major compute capability: the first CUDA that builds kernels for it.
 FIRST_CUDA: dict[int, Version] = {8: (11, 0), 9: (11, 8), 10: (12, 8), 11: (13, 0), 12: (12, 8)}
+
+
+def parse_version(text: str | None) -> Version | None:
+    """Parse up to four dotted numbers, as in `CUDA_VERSION=12.3.2.001`; return None for anything else."""
+    if text is None or not re.fullmatch(r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}", text):
+        return None
+    return tuple(int(part) for part in text.split("."))
+
+
+def dotted(version: Version) -> str:
+    """Format a version as in `12.3`."""
+    return ".".join(map(str, version))

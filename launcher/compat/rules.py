@@ -4,16 +4,17 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from launcher.compat.needs import Needs
+from launcher.compat.needs import Needs, is_met
 from launcher.compat.releases import (
     CUDA_DRIVERS,
     FIRST_CUDA,
     LOWEST_CAPABILITY,
     MINOR_VERSION_DRIVER,
     Drivers,
+    Version,
+    dotted,
+    parse_version,
 )
-from launcher.compat.requirements import is_met
-from launcher.compat.versions import Version, dotted, parse_version
 from launcher.host import Gpu, Host
 
 

@@ -1,18 +1,18 @@
 """Judges each GPU against an image, and says what to change where the answer is no."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 
-from launcher.compat.needs import Needs, needs_of, release_needs
+from msgspec import Struct
+from msgspec.structs import replace
+
+from launcher.compat.needs import Needs, needs_of, release_needs, stated_requirements
 from launcher.compat.releases import RELEASES
-from launcher.compat.requirements import stated_requirements
 from launcher.compat.rules import RuleResult, check_driver, check_generation, check_requirements
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, Host
 
 
-@dataclass(frozen=True)
-class GpuVerdict:
+class GpuVerdict(Struct, frozen=True):
     """Whether an image can use one GPU, and why."""
 
     gpu: Gpu
@@ -25,8 +25,7 @@ class GpuVerdict:
     """False where the image's needs are not known."""
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """Whether an image can use each of a host's GPUs."""
 
     gpus: tuple[GpuVerdict, ...]

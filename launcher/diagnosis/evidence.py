@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from launcher.host import Gpu, Host
 from launcher.job import Job
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     """Everything that was observed of an attempt that has ended."""
 
     output: str = ""

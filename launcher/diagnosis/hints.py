@@ -4,8 +4,9 @@ import re
 from pathlib import PurePosixPath
 from posixpath import join, normpath
 
+from launcher.diagnosis.cuda_errors import last_oom
 from launcher.diagnosis.evidence import Evidence
-from launcher.diagnosis.oom import last_oom
+from launcher.host import as_devices
 from launcher.job import DATA_DIR, OUTPUT_DIR, PROJECT_DIR
 from launcher.units import format_size
 
@@ -53,7 +54,7 @@ def device_ordinal(evidence: Evidence, text: str) -> str:
         advice = 'The checkpoint was saved on another device: pass map_location="cuda:0" to torch.load.'
     else:
         advice = "Count from cuda:0 and leave CUDA_VISIBLE_DEVICES alone; `gpus` in the job file picks cards."
-    return f"The job has {devices}, whichever cards it is given ({_cards(evidence)}).\n{advice}"
+    return f"The job has {devices}, whichever cards it is given ({as_devices(evidence.gpus)}).\n{advice}"
 
 
 def gpu_architecture(evidence: Evidence, text: str) -> str:
@@ -154,7 +155,7 @@ def dataset_corrupt(evidence: Evidence, text: str) -> str:
 
 def gpu_fault(evidence: Evidence, text: str) -> str:
     """Say which cards may be faulty, and where to look."""
-    cards = f" ({_cards(evidence)})" if evidence.gpus else ""
+    cards = f" ({as_devices(evidence.gpus)})" if evidence.gpus else ""
     return (
         f"A GPU reported a hardware fault{cards}.\n"
         "Look for Xid lines in `dmesg` and at `nvidia-smi -q -d ECC`; `gpus.ids` keeps a job off that card."
@@ -260,10 +261,6 @@ def _use_the_cache(evidence: Evidence) -> str:
 
 def _first(*figures: float | None) -> float | None:
     return next((figure for figure in figures if figure is not None), None)
-
-
-def _cards(evidence: Evidence) -> str:
-    return ", ".join(f"cuda:{number} = {gpu}" for number, gpu in enumerate(evidence.gpus))
 
 
 def _cache(evidence: Evidence) -> str:

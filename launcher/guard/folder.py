@@ -25,7 +25,7 @@ from msgspec import Meta, Struct, field
 
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.guard.container import exchange, reporting
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
 from launcher.job import GUARD_DIR, Mount
 from launcher.job.command import restoring
 from launcher.plan import Plan

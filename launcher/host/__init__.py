@@ -1,5 +1,5 @@
-"""This machine: its driver and GPUs, its users, and file locks."""
+"""This machine: its driver and GPUs, its users, and its files."""
 
-from launcher.host.model import Gpu, GpuProcess, Host, as_devices
+from launcher.host.snapshot import Gpu, GpuProcess, Host, as_devices
 
 __all__ = ["Gpu", "GpuProcess", "Host", "as_devices"]

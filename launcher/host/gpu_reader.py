@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Collection
 
 from launcher.errors import Exit, LaunchError, TransientError, logger
-from launcher.host.model import Host
 from launcher.host.nvml import Driver
+from launcher.host.snapshot import Host
 from launcher.threads import ThreadPool
 from launcher.timing import NOTICE_AFTER_S, notices
 

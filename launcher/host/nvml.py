@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,7 @@ import pynvml
 
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.host import processes
-from launcher.host.brands import BRANDS, is_data_centre
-from launcher.host.model import Gpu, Host
+from launcher.host.snapshot import Gpu, Host
 
 _BROKEN_DRIVER = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
@@ -42,6 +42,30 @@ _FAULTS = {
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NOT_FOUND)
 _UNKNOWN_MODEL = "unknown model"
 _MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
+
+# nvmlBrandType_t in nvml.h, spelt as in NVIDIA_REQUIRE_CUDA of the nvidia/cuda images.
+_BRANDS = {
+    0: "unknown",
+    1: "quadro",
+    2: "tesla",
+    3: "nvs",
+    4: "grid",
+    5: "geforce",
+    6: "titan",
+    7: "vapps",
+    8: "vpc",
+    9: "vcs",
+    10: "vws",
+    11: "cloudgaming",
+    12: "quadrortx",
+    13: "nvidiartx",
+    14: "nvidia",
+    15: "geforcertx",
+    16: "titanrtx",
+}
+# A100, H100, L4 and their kin are plain "nvidia". From "grid" on, these are virtual GPUs on such cards.
+_DATA_CENTRE_BRANDS = {"tesla", "nvidia", "grid", "vapps", "vpc", "vcs", "vws", "cloudgaming"}
+_DESKTOP_NAME = re.compile(r"GeForce|Quadro|TITAN|RTX(?!.*Server)|\bT\d{3,4}\b")
 
 
 class Driver:
@@ -110,7 +134,7 @@ def _identify(index: int) -> tuple[object, Gpu]:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     uuid = pynvml.nvmlDeviceGetUUID(handle)
     name = _try(pynvml.nvmlDeviceGetName, handle) or _UNKNOWN_MODEL
-    brand = BRANDS.get(_try(pynvml.nvmlDeviceGetBrand, handle))
+    brand = _BRANDS.get(_try(pynvml.nvmlDeviceGetBrand, handle))
     cores = _try(pynvml.nvmlDeviceGetNumGpuCores, handle)
     clock = _try(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
     minor = _try(pynvml.nvmlDeviceGetMinorNumber, handle)
@@ -120,7 +144,7 @@ def _identify(index: int) -> tuple[object, Gpu]:
         name,
         capability=_try(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
         brand=brand,
-        data_centre=is_data_centre(brand, name),
+        data_centre=_is_data_centre(brand, name),
         speed=cores * clock if cores and clock else None,
         device_nodes=() if minor is None else (f"/dev/nvidia{minor}",),
     )
@@ -204,3 +228,8 @@ def _has_nvidia_card(pci_devices: Path) -> bool:
         vendor.read_text().strip() == "0x10de" and vendor.with_name("class").read_text().startswith("0x03")
         for vendor in pci_devices.glob("*/vendor")
     )
+
+
+def _is_data_centre(brand: str | None, name: str) -> bool:
+    """Only data-centre cards run a newer CUDA than their driver's. Where the brand is not known, the name decides."""
+    return brand in {*_DATA_CENTRE_BRANDS, "unknown", None} and not _DESKTOP_NAME.search(name)

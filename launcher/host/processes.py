@@ -8,8 +8,8 @@ import struct
 import pynvml
 
 from launcher.errors import logger
-from launcher.host.model import GpuProcess
-from launcher.host.users import user_name
+from launcher.host.identity import user_name
+from launcher.host.snapshot import GpuProcess
 
 MemoryByPid = dict[int, int | None]
 """MiB by PID. None where NVML has no figure."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from launcher.errors import Exit, LaunchError, logger
 from launcher.job import dockerfile
-from launcher.plan.fallback import CPU_IMAGE
+from launcher.plan.run import CPU_IMAGE
 from launcher.runs.log import LogWriter, Stream
 from launcher.runtime.errors import UNRECOGNISED, engine_error
 from launcher.runtime.interface import BuildRequest, LocalImage, Runtime

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.host.locks import file_lock
+from launcher.host.files import file_lock
 from launcher.images import fetch
 from launcher.images.installer import START_AFRESH
 from launcher.images.recipe import Addition, Recipe

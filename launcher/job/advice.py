@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from launcher.errors import suppress_and_log
 from launcher.job import sbatch
 from launcher.job.arguments import only_prints_arguments
-from launcher.job.command import placeholders, variable_for
-from launcher.job.model import DATA_DIR, Command, Job, sweep_key
+from launcher.job.command import placeholders, variable_for, words_of
+from launcher.job.container import leads_to_gpu
+from launcher.job.definition import DATA_DIR, Command, Job, sweep_key
 from launcher.job.scripts import Script, all_scripts, format_problem, lost_options
 from launcher.job.shell import Quoting, quoting
 
@@ -51,7 +52,7 @@ def file_warnings(job: Job) -> Iterator[str]:
     for name, value in job.env.items():
         if found := re.search(rf"\$\{{?({re.escape(name)}|HOME|PWD)\b", value):
             yield f"env.{name} reaches the job as typed, with ${found[1]} not expanded; export it in the command"
-    text = " ".join([job.command] if isinstance(job.command, str) else job.command) + " ".join(job.env.values())
+    text = " ".join([*words_of(job.command), *job.env.values()])
     used = {sweep_key(name) for name in job.sweep if name in placeholders(text) or variable_for(name) in text}
     for name, values in job.sweep.items():
         if len(values) > 1 and sweep_key(name) not in used:
@@ -106,7 +107,7 @@ def _list_warnings(key: str, command: Command) -> Iterator[str]:
 
 
 def _interactive_warnings(job: Job) -> Iterator[str]:
-    line = job.command.strip() if isinstance(job.command, str) else " ".join(job.command)
+    line = " ".join(words_of(job.command)).strip()
     if re.fullmatch(_INTERACTIVE, line) and not job.args:
         yield f"a job has no terminal, so {line} ends at once; `launch shell` gives you one in the job's container"
     elif re.fullmatch(_KEEPS_ALIVE, line):
@@ -128,8 +129,6 @@ def _mount_warnings(job: Job) -> Iterator[str]:
         if _has_entries(point):
             yield f"data_at: the dataset cache hides what is in {point}; move that into the cache, or drop data_at"
     for mount in job.mounts:
-        from launcher.job.devices import leads_to_gpu
-
         if leads_to_gpu(mount.source):
             yield f"the mount {mount.source} gives the job no GPU; only `gpus` reserves a card and lets the job open it"
         if mount.source.startswith("/dev/infiniband") and not job.devices:

@@ -14,24 +14,8 @@ _ENDS_IN_A_BLOCK = r"(?:(?:^|[;\n&])\s*(?:done|fi|esac|\})|(?:^|[;\n&|])\s*\([^\
 _PRINTS = ("echo", "printf")
 _HELPERS = (
     *("true", "false", ":", "exit", "wait", "sync", "cd", "sleep", "date", "yes", "seq"),
-    *(
-        "tee",
-        "cat",
-        "zcat",
-        "grep",
-        "egrep",
-        "sed",
-        "awk",
-        "head",
-        "tail",
-        "sort",
-        "uniq",
-        "cut",
-        "tr",
-        "wc",
-        "ts",
-        "jq",
-    ),
+    *("tee", "cat", "zcat", "grep", "egrep", "sed", "awk", "head", "tail"),
+    *("sort", "uniq", "cut", "tr", "wc", "ts", "jq"),
     *("cp", "mv", "rm", "ls", "mkdir", "touch", "tar", "gzip", "rsync"),
 )
 """Commands that stand beside a job's program, and that its arguments are not meant for."""

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from launcher.job.command import check_command, check_placeholders
-from launcher.job.model import CACHE_DIR, DATA_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
+from launcher.job.container import check_device, check_mount
+from launcher.job.definition import CACHE_DIR, DATA_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
 from launcher.job.scripts import check_format
 
 _OWN_MOUNTS = {
@@ -21,8 +22,6 @@ _OWN_MOUNTS = {
 def _check_mounts(job: Job) -> None:
     targets = dict(_OWN_MOUNTS)
     for mount in job.mounts:
-        from launcher.job.devices import check_mount
-
         check_mount(mount)
         if not os.path.exists(mount.source):
             raise ValueError(f"{mount.source} does not exist, or you may not see it")
@@ -33,8 +32,6 @@ def _check_mounts(job: Job) -> None:
 
 def _check_devices(job: Job) -> None:
     for device in job.devices:
-        from launcher.job.devices import check_device
-
         check_device(device)
 
 

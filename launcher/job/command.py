@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 from launcher.job.arguments import check_inner_shell, with_arguments
-from launcher.job.model import Command, Job
+from launcher.job.definition import Command, Job
 from launcher.job.pipes import allow_sigpipe
 from launcher.job.shell import PLACEHOLDER, Quoting, is_compound, quote, quoting
 
@@ -37,6 +37,11 @@ _QUOTES = {Quoting.DOUBLE: ('"', '"'), Quoting.SINGLE: ("'", "'"), Quoting.ANSI:
 """How to close a quotation, and to open it again."""
 
 
+def words_of(command: Command) -> tuple[str, ...]:
+    """Return the words of a list, or a script as one word."""
+    return (command,) if isinstance(command, str) else command
+
+
 def variable_for(placeholder: str) -> str:
     """Return the environment variable that holds a placeholder's value."""
     return "LAUNCH_JOB_ID" if placeholder == "job.id" else "LAUNCH_PARAM_" + placeholder.replace(".", "_")
@@ -59,8 +64,8 @@ def arguments(
 
     In a script, each placeholder becomes a reference to its `variable_for`, which the caller must set in `env`.
     """
-    if _takes_script(entrypoint) and (isinstance(command, str) or len(command) == 1):
-        return (*entrypoint, _script(command if isinstance(command, str) else command[0], args, torchrun), "sh", *args)
+    if _takes_script(entrypoint) and len(words_of(command)) == 1:
+        return (*entrypoint, _script(words_of(command)[0], args, torchrun), "sh", *args)
     if entrypoint and (joined := _after_entrypoint(entrypoint, command)):
         return arguments(joined, args, values, torchrun, env=env)
     if isinstance(command, tuple):
@@ -167,10 +172,9 @@ def as_shell_line(command: Command, args: Sequence[str], values: Mapping[str, st
 
 def program_name(command: Command) -> str:
     """Name a job after what its command runs: `train` for `python -u train.py`."""
-    text = command if isinstance(command, str) else " ".join(command)
-    found = re.search(r"([\w.-]+)\.(?:py|sh|sbatch|slurm)\b|\s-m\s+([\w.]+)", text) or re.match(
-        r"\s*(?:\S*/)?(\w[\w.-]*)", text
-    )
+    text = " ".join(words_of(command))
+    script_or_module = re.search(r"([\w.-]+)\.(?:py|sh|sbatch|slurm)\b|\s-m\s+([\w.]+)", text)
+    found = script_or_module or re.match(r"\s*(?:\S*/)?(\w[\w.-]*)", text)
     return (found[found.lastindex or 0].strip(".")[:60] if found else "") or "job"
 
 
@@ -194,13 +198,13 @@ def check_placeholders(text: str, parameters: Collection[str]) -> None:
 
 def check_command(job: Job) -> None:
     """Raise ValueError for whatever `arguments` could not do for some run of the job."""
-    for text in [job.command] if isinstance(job.command, str) else job.command:
+    for text in words_of(job.command):
         check_placeholders(text, job.sweep)
     if not job.entrypoint:
         with_commas(job.command)
     arguments(job.command, job.args, torchrun=["torchrun"] if job.torchrun else [], entrypoint=job.entrypoint or ())
     if isinstance(job.command, str) or _takes_script(job.entrypoint or ()):
-        script = job.command if isinstance(job.command, str) else job.command[0]
+        script = words_of(job.command)[0]
         marks = quoting(script)
         for match in PLACEHOLDER.finditer(script):
             # In arithmetic, bash runs commands that it finds in a variable's value.

@@ -1,14 +1,19 @@
-"""Parses the values of `entrypoint`, `devices`, `cap_add`, `tmpfs` and `ulimits`. Each parser raises ValueError.
+"""Parses and checks `entrypoint`, `devices`, `cap_add`, `tmpfs` and `ulimits`. A wrong value raises ValueError.
 
+None may give a job a GPU that it has not reserved.
 The forms are Compose's: https://github.com/compose-spec/compose-spec/blob/main/05-services.md
 """
 
+import os
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from launcher.job.model import Command, Device, Ulimit
+from launcher.errors import suppress_and_log
+from launcher.job.definition import Command, Device, Mount, Ulimit
 from launcher.spelling import closest
 
 # From capabilities(7).
@@ -22,16 +27,26 @@ _CAPABILITIES = (
 _REFUSED_CAPABILITIES = ("ALL", "SYS_MODULE", "SYS_RAWIO")
 """They reach the hardware past the engine's list of a container's devices."""
 # Those that Docker takes: https://github.com/docker/go-units/blob/master/ulimit.go
-_ULIMITS = (
+ULIMITS = (
     *("core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue", "nice", "nofile", "nproc", "rss", "rtprio"),
     *("rttime", "sigpending", "stack"),
 )
 # From tmpfs(5) and mount(8).
-_TMPFS_OPTION = re.compile(
+_TMPFS_OPTION = (
     r"defaults|r[ow]|a?sync|dirsync|(?:no)?(?:exec|suid|dev|mand|atime|diratime|relatime|strictatime)"
     r"|size=[0-9]+[kKmMgGtT%]?|nr_(?:inodes|blocks)=[0-9]+[kKmMgG]?|mode=[0-7]{3,5}|[ug]id=[0-9]+|mpol=[\w:=-]+"
 )
 _PERMISSIONS = r"(?!.*(.).*\1)[rwm]{1,3}"
+
+# Beside NVIDIA's own: DRM, AMD's compute driver, WSL's GPU, cards bound for virtual machines, Tegra, physical memory.
+_GPU_PATH = r"/dev/(?:nvidia[^/]*|dri|kfd|dxg|vfio|nvhost[^/]*|nvgpu|nvmap|mem)(?:/.*)?|/dev"
+# https://www.kernel.org/doc/Documentation/admin-guide/devices.txt has NVIDIA's and DRM's. Others are set at boot.
+_FIXED_GPU_MAJORS = {195, 226}
+# NVIDIA's container toolkit can be set to give a container the cards that are named by mounts in this folder.
+_DEVICE_LIST = r"(?:/var)?/run/nvidia-container-devices(?:/.*)?"
+_OPTIONAL_HARDWARE = r"/dev/(?:infiniband|gdrdrv|knem|xpmem|fuse|kvm|net/tun)(?:/.*)?"
+"""Absent from many machines on which a job file is checked, so that its absence is no sign of a typing error."""
+_USE_GPUS = "ask for cards with `gpus`, which reserves them"
 
 
 def entrypoint(value: Command) -> tuple[str, ...]:
@@ -88,7 +103,7 @@ def tmpfs(items: Sequence[str]) -> dict[str, str]:
     """Return the options of each path, from items like `/scratch:size=1g,exec`."""
     found: dict[str, str] = {}
     for item in items:
-        if _TMPFS_OPTION.fullmatch(item):
+        if re.fullmatch(_TMPFS_OPTION, item):
             raise ValueError(f"{item} is an option, and not a path; in [ ], quote an item that has a comma")
         path, _, options = item.partition(":")
         if (path := _absolute(path)) in found:
@@ -96,16 +111,9 @@ def tmpfs(items: Sequence[str]) -> dict[str, str]:
         # The kernel takes 1g, but neither 1gb nor 1GiB.
         found[path] = re.sub(r"(?<=\bsize=)([0-9]+[kKmMgGtT])i?[bB]\b", r"\1", options)
         for option in found[path].split(",") if options else ():
-            if not _TMPFS_OPTION.fullmatch(option):
+            if not re.fullmatch(_TMPFS_OPTION, option):
                 raise ValueError(f"{option!r} is not an option of tmpfs; write them like {path}:size=1g,mode=1777,exec")
     return found
-
-
-def ulimit_name(text: str) -> str:
-    """Check the name of a limit."""
-    if text not in _ULIMITS:
-        raise ValueError(f"{text!r} is not one of {', '.join(_ULIMITS)}")
-    return text
 
 
 def ulimit_value(text: str) -> int:
@@ -129,3 +137,58 @@ def _absolute(path: str) -> str:
     if not path.startswith("/") or ":" in path:
         raise ValueError(f"{path!r} is not an absolute path without a colon")
     return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def check_device(device: Device) -> None:
+    """Raise ValueError for a device that leads to a GPU, or that is none."""
+    real = os.path.realpath(device.source)
+    if real == "/" or leads_to_gpu(device.source):
+        raise ValueError(f"{device.source} would give the job GPUs that it has not reserved; {_USE_GPUS}")
+    if re.fullmatch(_GPU_PATH, device.target):
+        raise ValueError(f"{device.target} is where the job's GPUs appear; choose another target")
+    if not os.path.exists(real):
+        if re.fullmatch(_OPTIONAL_HARDWARE, real):
+            return
+        raise ValueError(f"{device.source} does not exist, or you may not see it")
+    inside = list(_entries(real)) if real.startswith("/dev/") else []
+    if gpu := next(filter(leads_to_gpu, inside), None):
+        raise ValueError(f"{device.source} holds {gpu}, which is a GPU's; {_USE_GPUS}")
+    if not any(map(_is_device, (real, *inside))):
+        raise ValueError(
+            f"{device.source} is neither a device nor a folder of devices in /dev; files go under `mounts`"
+        )
+
+
+def check_mount(mount: Mount) -> None:
+    """Raise ValueError for a mount that asks for GPUs. One of a device is harmless: the job may not open it."""
+    if re.fullmatch(_DEVICE_LIST, mount.target):
+        raise ValueError(f"a mount at {mount.target} could give the job GPUs that it has not reserved; {_USE_GPUS}")
+
+
+def _is_device(path: str) -> bool:
+    """Tell whether a path is a device node, or a link to one."""
+    with suppress_and_log(f"look at {path}", OSError):
+        return stat.S_IFMT(os.stat(path).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
+    return False
+
+
+def leads_to_gpu(path: str) -> bool:
+    """Tell whether a path is a GPU's device, a folder of them, or a link to either."""
+    if re.fullmatch(_GPU_PATH, path) or re.fullmatch(_GPU_PATH, os.path.realpath(path)):
+        return True
+    with suppress_and_log(f"look at {path}", OSError):
+        status = os.stat(path)
+        return stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) in _gpu_majors()
+    return False
+
+
+def _gpu_majors() -> set[int]:
+    with suppress_and_log("read the kernel's list of drivers", OSError):
+        listed = re.findall(r"(?m)^\s*([0-9]+) (?:nvidia|kfd|vfio)", Path("/proc/devices").read_text())
+        return _FIXED_GPU_MAJORS | set(map(int, listed))
+    return _FIXED_GPU_MAJORS
+
+
+def _entries(folder: str) -> Iterator[str]:
+    for top, folders, files in os.walk(folder):
+        yield from (os.path.join(top, name) for name in (*folders, *files))

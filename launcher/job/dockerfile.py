@@ -15,8 +15,8 @@ from launcher import document
 from launcher.document import DocumentError
 from launcher.errors import suppress_and_log
 from launcher.job import dockerignore
+from launcher.job.definition import Build
 from launcher.job.dockerignore import Ignored
-from launcher.job.model import Build
 from launcher.job.shell import Quoting, quoting
 
 _KEYWORDS = {

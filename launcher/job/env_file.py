@@ -17,8 +17,8 @@ from dotenv.parser import parse_stream
 from launcher import document
 from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
-from launcher.job.model import SET_BY_LAUNCHER, VARIABLE_NAME, EnvFile, Job
-from launcher.job.variables import expand
+from launcher.job.definition import SET_BY_LAUNCHER, VARIABLE_NAME, EnvFile, Job
+from launcher.job.paths import expand
 
 _MAX_VALUE_BYTES = 120 * 1024
 """Linux starts no program with a variable of more than 128 KiB."""

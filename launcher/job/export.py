@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from launcher.job import requirements
-from launcher.job.model import PROJECT_DIR, Build, EnvFile, Gpus, Job, sweep_key
+from launcher.job.definition import PROJECT_DIR, Build, EnvFile, Gpus, Job, sweep_key
 from launcher.job.shell import quote
 
 _AS_THEY_ARE = (
@@ -98,7 +98,7 @@ def as_command_line(job: Job, options: Sequence[str] = ()) -> str:
     for key, value in keys.items():
         # `--set` would read `[ -f x ] && …` as YAML. This prefix changes neither a path nor a command.
         is_bracketed = isinstance(value, str) and value.startswith(("[", "{"))
-        prefix = ("./" if key == "metrics" else " ") * is_bracketed
+        prefix = "" if not is_bracketed else "./" if key == "metrics" else " "
         words += ["--set", f"{key}={prefix}{_as_text(value)}"]
     line = " ".join(map(quote, [*words, *(["--", *rest] if rest else [])]))
     return f"cd {quote(os.path.dirname(job.file))} && {line}"

@@ -1,253 +1,106 @@
-"""What the keys of other tools are called in a job file. A key that is not here gets a guess only by its spelling."""
+"""What the keys of other tools are called in a job file. A key that is not here gets a guess only by its spelling.
+
+Most are from Compose, `docker run`, Kubernetes, sbatch, pyxis, SkyPilot, dstack, Ray, GitHub Actions and GitLab CI.
+"""
 
 import re
 
 from launcher.spelling import closest
 
-_ONE_JOB = "A job file describes one container, with `image`, `command` and `gpus` at the top level."
-_NOT_NEEDED = "Drop it: a job needs no such key."
-
-# Each row: the answer, and the keys that get it by the tool that has them. A key stands once, under one of its tools.
-_ANSWERS: tuple[tuple[str, dict[str, str]], ...] = (
-    (
-        "Did you mean `command`? Several steps go into one string, joined with &&.",
-        {
-            "dstack": "commands",
-            "SkyPilot": "run",
-            "GitHub Actions": "steps",
-            "GitLab CI": "script",
-            "sbatch": "wrap",
-            "Dockerfile": "cmd",
-            "W&B": "program",
-            "HTCondor": "executable",
-        },
+_KEYS_BY_ANSWER = {
+    "Did you mean `command`? Several steps go into one string, joined with &&.": (
+        "commands run steps script wrap cmd program executable"
     ),
-    (
-        "Arguments are a part of `command`, or follow `launch job.yaml --`.",
-        {"Kubernetes": "args", "HTCondor": "arguments"},
+    "Arguments are a part of `command`, or follow `launch job.yaml --`.": "args arguments",
+    "Did you mean `mounts`? Write it like mounts: [./data:/data:ro].": (
+        "volumes volumes_from configs volume v mount file_mounts files volumeMounts hostPath container-mounts bind "
+        "binds bind_mounts"
     ),
-    (
-        "Did you mean `mounts`? Write it like mounts: [./data:/data:ro].",
-        {
-            "Compose": "volumes volumes_from configs",
-            "docker run": "volume v mount",
-            "SkyPilot": "file_mounts",
-            "dstack": "files",
-            "Kubernetes": "volumeMounts hostPath",
-            "pyxis": "container-mounts",
-            "Apptainer": "bind binds",
-            "Determined": "bind_mounts",
-        },
+    "Did you mean `env`?": "environment envs e variables env_vars",
+    "Did you mean `env_file`?": "envFrom dotenv",
+    "Set variables with `env`, and take them from your environment with `secrets`.": "export",
+    "Ask for resources with `gpus`, `cpus` and `ram` at the top level, like gpus: {count: 2, memory: 10GiB}.": (
+        "resources deploy limits requests instance_type"
     ),
-    (
-        "Did you mean `env`?",
-        {"Compose": "environment", "SkyPilot": "envs", "docker run": "e", "GitLab CI": "variables", "Ray": "env_vars"},
+    "Did you mean `gpus`? It takes a count, or a mapping like {count: 2, model: A100}.": (
+        "accelerators gres gpus-per-node gpus-per-task nvidia.com/gpu num_gpus n_gpus gpu_count runtime nv"
     ),
-    ("Did you mean `env_file`?", {"Kubernetes": "envFrom", "Task": "dotenv"}),
-    ("Set variables with `env`, and take them from your environment with `secrets`.", {"sbatch": "export"}),
-    (
-        "Ask for resources with `gpus`, `cpus` and `ram` at the top level, like gpus: {count: 2, memory: 10GiB}.",
-        {"dstack": "resources", "Compose": "deploy", "Kubernetes": "limits requests", "SkyPilot": "instance_type"},
+    "Did you mean `gpus.ids`?": "device_ids gpu_ids cuda_visible_devices",
+    "Did you mean `gpus.memory`?": "gpu-memory gpu_mem vram",
+    "Did you mean `gpus.model`?": "accelerator_type gpu_type gpu_model",
+    "Did you mean `gpus.memory`? That is the card's memory; the host's is `ram`.": "memory",
+    "Did you mean `ram`? It is for the whole job, and allows no swap.": (
+        "mem_limit mem_reservation memswap_limit mem mem-per-cpu mem-per-gpu memory-swap"
     ),
-    (
-        "Did you mean `gpus`? It takes a count, or a mapping like {count: 2, model: A100}.",
-        {
-            "SkyPilot": "accelerators",
-            "sbatch": "gres gpus-per-node gpus-per-task",
-            "Kubernetes": "nvidia.com/gpu",
-            "Ray": "num_gpus n_gpus gpu_count",
-            "Compose": "runtime",
-            "Apptainer": "nv",
-        },
+    "Did you mean `cpus`? It takes a number of cores.": (
+        "cpus-per-task cpus-per-gpu mincpus cpu_count cpuset cpu_shares cpu_quota cpuset-cpus num_cpus cores threads"
     ),
-    ("Did you mean `gpus.ids`?", {"Compose": "device_ids gpu_ids cuda_visible_devices"}),
-    ("Did you mean `gpus.memory`?", {"Run:ai": "gpu-memory gpu_mem vram"}),
-    ("Did you mean `gpus.model`?", {"Ray": "accelerator_type gpu_type gpu_model"}),
-    ("Did you mean `gpus.memory`? That is the card's memory; the host's is `ram`.", {"SkyPilot": "memory"}),
-    (
-        "Did you mean `ram`? It is for the whole job, and allows no swap.",
-        {
-            "Compose": "mem_limit mem_reservation memswap_limit",
-            "sbatch": "mem mem-per-cpu mem-per-gpu",
-            "docker run": "memory-swap",
-        },
+    "Packages go under `pip`, like pip: [ogb], and the download of a dataset under `prepare`.": (
+        "setup before_script install initContainers"
     ),
-    (
-        "Did you mean `cpus`? It takes a number of cores.",
-        {
-            "sbatch": "cpus-per-task cpus-per-gpu mincpus",
-            "Compose": "cpu_count cpuset cpu_shares cpu_quota",
-            "docker run": "cpuset-cpus",
-            "Ray": "num_cpus",
-            "Snakemake": "cores threads",
-        },
+    "Python comes with the `image`. Add packages with `pip`, or build an image with image: {build: .}.": (
+        "conda conda_env python_env python nvcc channels module modules"
     ),
-    (
-        "Packages go under `pip`, like pip: [ogb], and the download of a dataset under `prepare`.",
-        {"SkyPilot": "setup", "GitLab CI": "before_script", "Travis CI": "install", "Kubernetes": "initContainers"},
+    "Did you mean `pip`?": "dependencies requirements packages python_packages",
+    "Write image: {build: DIR}, with `dockerfile` and `args` beside `build`.": "build dockerfile context",
+    "Did you mean `image`?": "container image_id container-image docker_env docker_image",
+    "Did you mean `timeout`? It takes a unit, like 90m or 12:30:00.": (
+        "time time_limit walltime max_duration timeout-minutes activeDeadlineSeconds"
     ),
-    (
-        "Python comes with the `image`. Add packages with `pip`, or build an image with image: {build: .}.",
-        {
-            "MLflow": "conda conda_env python_env",
-            "dstack": "python nvcc",
-            "conda": "channels",
-            "Lmod": "module modules",
-        },
+    "Did you mean `idle_timeout`?": "idle_duration inactivity_duration utilization_policy autostop",
+    "Did you mean `stop_grace`? It is the time from SIGTERM to SIGKILL.": (
+        "stop_grace_period stop_signal stop-timeout terminationGracePeriodSeconds stop_duration signal"
     ),
-    ("Did you mean `pip`?", {"conda": "dependencies", "pip": "requirements packages", "Cog": "python_packages"}),
-    (
-        "Write image: {build: DIR}, with `dockerfile` and `args` beside `build`.",
-        {"Compose": "build dockerfile context"},
+    "Did you mean `retries`? It takes a number of further attempts.": (
+        "restart retry backoffLimit restartPolicy requeue job_recovery max_retries max_restarts"
     ),
-    (
-        "Did you mean `image`?",
-        {
-            "GitHub Actions": "container",
-            "SkyPilot": "image_id",
-            "pyxis": "container-image",
-            "MLflow": "docker_env docker_image",
-        },
+    "Did you mean `workdir`?": "working_dir working-directory chdir container-workdir w cwd",
+    "Did you mean `code`? It names the folder that the job gets.": "repos repo source_dir",
+    "Did you mean `name`?": "container_name job-name run-name",
+    "Did you mean `sweep`? Write it like sweep: {lr: [0.1, 0.01], seed: {from: 0, to: 9}}.": (
+        "strategy matrix array parameters hyperparameters completions"
     ),
-    (
-        "Did you mean `timeout`? It takes a unit, like 90m or 12:30:00.",
-        {
-            "sbatch": "time time_limit",
-            "PBS": "walltime",
-            "dstack": "max_duration",
-            "GitHub Actions": "timeout-minutes",
-            "Kubernetes": "activeDeadlineSeconds",
-        },
+    "Did you mean `parallel`?": "max-parallel parallelism",
+    "Did you mean `nodes`?": "num_nodes nnodes",
+    "For a process on each GPU, write `torchrun: true`, or on Slurm slurm: {tasks: per-gpu}.": (
+        "ntasks ntasks-per-node nproc_per_node"
     ),
-    (
-        "Did you mean `idle_timeout`?",
-        {"dstack": "idle_duration inactivity_duration utilization_policy", "SkyPilot": "autostop"},
+    "Did you mean `slurm.partition`?": "queue",
+    "Did you mean `priority`? A higher one goes first.": "nice priorityClassName",
+    "Did you mean `preemptible`?": "use_spot spot_policy",
+    "Did you mean `network`?": "network_mode networks net hostNetwork",
+    "Did you mean `ipc`?": "hostIPC",
+    "Did you mean `shm_size`?": "shm",
+    "Did you mean `ports`?": "expose publish p containerPort",
+    "Did you mean `user`? By default the job runs as you, with your groups.": "runAsUser group_add u uid gid",
+    "A job is never privileged. Name what it needs with `cap_add` and `devices`.": (
+        "privileged security_opt device_cgroup_rules securityContext capabilities"
     ),
-    (
-        "Did you mean `stop_grace`? It is the time from SIGTERM to SIGKILL.",
-        {
-            "Compose": "stop_grace_period stop_signal",
-            "docker run": "stop-timeout",
-            "Kubernetes": "terminationGracePeriodSeconds",
-            "dstack": "stop_duration",
-            "sbatch": "signal",
-        },
+    "Did you mean `notify`? It takes a command that runs when the job ends.": "mail-user mail-type",
+    "Order jobs on the command line: `launch job.yaml --after ID`.": "depends_on after dependency needs",
+    "`launch logs` has what a job prints. Its files go to /workspace/output, which `--output` places on the host.": (
+        "output error logging outputs artifacts"
     ),
-    (
-        "Did you mean `retries`? It takes a number of further attempts.",
-        {
-            "Compose": "restart",
-            "dstack": "retry",
-            "Kubernetes": "backoffLimit restartPolicy",
-            "sbatch": "requeue",
-            "SkyPilot": "job_recovery",
-            "Ray": "max_retries",
-            "Determined": "max_restarts",
-        },
+    "A job has no terminal; `launch shell` gives you one.": "tty stdin_open interactive it ide",
+    "Detach on the command line: `launch job.yaml --detach`.": "detach d",
+    "A job runs on this host, or with `--on slurm` on a cluster. Choose cards with `gpus`.": (
+        "runs-on cloud infra region zone backends regions fleets nodeSelector affinity tolerations nodelist"
     ),
-    (
-        "Did you mean `workdir`?",
-        {
-            "Compose": "working_dir",
-            "GitHub Actions": "working-directory",
-            "sbatch": "chdir",
-            "pyxis": "container-workdir",
-            "docker run": "w cwd",
-        },
+    "A job file describes one container, with `image`, `command` and `gpus` at the top level.": (
+        "services jobs on apiVersion kind metadata spec containers template"
     ),
-    (
-        "Did you mean `code`? It names the folder that the job gets.",
-        {"dstack": "repos repo", "SageMaker": "source_dir"},
-    ),
-    ("Did you mean `name`?", {"Compose": "container_name", "sbatch": "job-name", "GitHub Actions": "run-name"}),
-    (
-        "Did you mean `sweep`? Write it like sweep: {lr: [0.1, 0.01], seed: {from: 0, to: 9}}.",
-        {
-            "GitHub Actions": "strategy matrix",
-            "sbatch": "array",
-            "W&B": "parameters",
-            "Determined": "hyperparameters",
-            "Kubernetes": "completions",
-        },
-    ),
-    ("Did you mean `parallel`?", {"GitHub Actions": "max-parallel", "Kubernetes": "parallelism"}),
-    ("Did you mean `nodes`?", {"SkyPilot": "num_nodes", "torchrun": "nnodes"}),
-    (
-        "For a process on each GPU, write `torchrun: true`, or on Slurm slurm: {tasks: per-gpu}.",
-        {"sbatch": "ntasks ntasks-per-node", "torchrun": "nproc_per_node"},
-    ),
-    ("Did you mean `slurm.partition`?", {"PBS": "queue"}),
-    ("Did you mean `priority`? A higher one goes first.", {"sbatch": "nice", "Kubernetes": "priorityClassName"}),
-    ("Did you mean `preemptible`?", {"SkyPilot": "use_spot", "dstack": "spot_policy"}),
-    ("Did you mean `network`?", {"Compose": "network_mode networks", "docker run": "net", "Kubernetes": "hostNetwork"}),
-    ("Did you mean `ipc`?", {"Kubernetes": "hostIPC"}),
-    ("Did you mean `shm_size`?", {"docker run": "shm"}),
-    ("Did you mean `ports`?", {"Compose": "expose", "docker run": "publish p", "Kubernetes": "containerPort"}),
-    (
-        "Did you mean `user`? By default the job runs as you, with your groups.",
-        {"Kubernetes": "runAsUser", "Compose": "group_add", "docker run": "u", "sbatch": "uid gid"},
-    ),
-    (
-        "A job is never privileged. Name what it needs with `cap_add` and `devices`.",
-        {"Compose": "privileged security_opt device_cgroup_rules", "Kubernetes": "securityContext capabilities"},
-    ),
-    ("Did you mean `notify`? It takes a command that runs when the job ends.", {"sbatch": "mail-user mail-type"}),
-    (
-        "Order jobs on the command line: `launch job.yaml --after ID`.",
-        {"Compose": "depends_on after", "sbatch": "dependency", "GitHub Actions": "needs"},
-    ),
-    (
-        "`launch logs` has what a job prints. Its files go to /workspace/output, which `--output` places on the host.",
-        {"sbatch": "output error", "Compose": "logging", "GitHub Actions": "outputs", "GitLab CI": "artifacts"},
-    ),
-    (
-        "A job has no terminal; `launch shell` gives you one.",
-        {"Compose": "tty stdin_open", "docker run": "interactive it", "dstack": "ide"},
-    ),
-    ("Detach on the command line: `launch job.yaml --detach`.", {"docker run": "detach d"}),
-    (
-        "A job runs on this host, or with `--on slurm` on a cluster. Choose cards with `gpus`.",
-        {
-            "GitHub Actions": "runs-on",
-            "SkyPilot": "cloud infra region zone",
-            "dstack": "backends regions fleets",
-            "Kubernetes": "nodeSelector affinity tolerations",
-            "sbatch": "nodelist",
-        },
-    ),
-    (
-        _ONE_JOB,
-        {
-            "Compose": "services",
-            "GitHub Actions": "jobs on",
-            "Kubernetes": "apiVersion kind metadata spec containers template",
-        },
-    ),
-    (
-        _NOT_NEEDED,
-        {
-            "Compose": "version init labels hostname healthcheck platform pull_policy profiles cap_drop",
-            "docker run": "rm",
-            "dstack": "type",
-            "Kubernetes": "imagePullPolicy namespace",
-            "SkyPilot": "disk_size",
-        },
+    "Drop it: a job needs no such key.": (
+        "version init labels hostname healthcheck platform pull_policy profiles cap_drop rm type imagePullPolicy "
+        "namespace disk_size gpus.driver gpus.capabilities gpus.vendor"
     ),
     # Keys inside ours.
-    ("Did you mean `memory`?", {"Run:ai": "gpus.mem gpus.vram gpus.size"}),
-    ("Did you mean `model`?", {"dstack": "gpus.name gpus.type"}),
-    ("Did you mean `ids`?", {"Compose": "gpus.device_ids", "docker run": "gpus.device gpus.devices"}),
-    (_NOT_NEEDED, {"Compose": "gpus.driver gpus.capabilities", "dstack": "gpus.vendor"}),
-    ("Did you mean `build`?", {"Compose": "image.context"}),
-    (
-        "Did you mean `source`?",
-        {"docker run": "mounts.src", "Kubernetes": "mounts.hostPath", "dstack": "mounts.instance_path"},
-    ),
-    (
-        "Did you mean `target`?",
-        {"docker run": "mounts.dst mounts.destination", "Kubernetes": "mounts.mountPath", "dstack": "mounts.path"},
-    ),
-)
+    "Did you mean `memory`?": "gpus.mem gpus.vram gpus.size",
+    "Did you mean `model`?": "gpus.name gpus.type",
+    "Did you mean `ids`?": "gpus.device_ids gpus.device gpus.devices",
+    "Did you mean `build`?": "image.context",
+    "Did you mean `source`?": "mounts.src mounts.hostPath mounts.instance_path",
+    "Did you mean `target`?": "mounts.dst mounts.destination mounts.mountPath mounts.path",
+}
 
 
 def _plain(key: str) -> str:
@@ -255,7 +108,7 @@ def _plain(key: str) -> str:
     return re.sub(r"[-_ ]", "", key.lower())
 
 
-ANSWER_FOR = {_plain(key): answer for answer, tools in _ANSWERS for keys in tools.values() for key in keys.split()}
+ANSWER_FOR = {_plain(key): answer for answer, keys in _KEYS_BY_ANSWER.items() for key in keys.split()}
 
 
 def answer_for(key: str, or_misspelt: bool = False) -> str | None:

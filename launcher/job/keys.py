@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from launcher.document import Node
@@ -25,8 +25,9 @@ from launcher.document.shapes import (
     truth,
     whole_number,
 )
+from launcher.job import container
 from launcher.job.command import with_commas
-from launcher.job.model import (
+from launcher.job.definition import (
     MAX_RUNS,
     OUTPUT_DIR,
     PROJECT_DIR,
@@ -41,6 +42,7 @@ from launcher.job.model import (
     Prepare,
     Slurm,
 )
+from launcher.job.paths import expand_path
 from launcher.job.patterns import MAX_PATTERNS, compile_pattern
 from launcher.job.sweep import SWEEP
 from launcher.units import parse_size
@@ -132,8 +134,6 @@ def _gpus(values: dict[str, Any]) -> Gpus:
 def _mount(values: dict[str, Any]) -> Mount:
     values.pop("type", None)
     if values["target"].startswith("$"):
-        from launcher.job.variables import expand_path
-
         values["target"] = expand_path(values["target"])
     if not values["source"] or not values["target"].startswith("/") or not values["target"].strip("/"):
         raise ValueError("needs a source, and a target that is an absolute path below /")
@@ -216,17 +216,6 @@ def _torchrun(text: str) -> bool | int:
     return whole_number(text, 1, MAX_GPUS) if text.isdigit() else truth(text)
 
 
-def _parser(name: str) -> Callable[[Any], Any]:
-    """Return a parser of `launcher.job.container`, which is imported only for a job that has such a key."""
-
-    def parse(value: Any) -> Any:
-        from launcher.job import container
-
-        return getattr(container, name)(value)
-
-    return parse
-
-
 _WORDS = either(TEXT, list_of(TEXT))
 COMMAND = _WORDS.then(_command).then(with_commas)
 GPU_IDS = one_or_more(TEXT).then(_gpu_ids)
@@ -255,10 +244,7 @@ _BUILD = keys(
     dockerfile=LINE.about("From that folder. Default: Dockerfile."),
     args=mapping_of(matching(r"\w+", "the name of an ARG"), TEXT).about("Values for its ARG lines."),
 )
-_COUNT = scalar(
-    _count,
-    anyOf=[{"type": "integer", "minimum": 0}, {"const": "all"}],
-)
+_COUNT = scalar(_count, anyOf=[{"type": "integer", "minimum": 0}, {"const": "all"}])
 _LIST_OF_CARDS = Shape(list_of(TEXT).then(_refuse_cards).forms, {"not": {}})
 _GPUS = keys(
     count=_COUNT.about("How many GPUs."),
@@ -274,11 +260,11 @@ _ENV_FILE = either(
     LINE.then(EnvFile),
     keys(("path",), path=LINE, required=BOOLEAN, format=choice("raw")).then(lambda values: EnvFile(**values)),
 )
-_DEVICE = either(
-    LINE.then(_parser("split_device")), keys(("source",), source=LINE, target=LINE, permissions=LINE)
-).then(_parser("device"))
-_LIMIT = scalar(_parser("ulimit_value"), type=["integer", "string"])
-_ULIMIT = either(_LIMIT, keys(("soft", "hard"), soft=_LIMIT, hard=_LIMIT)).then(_parser("ulimit"))
+_DEVICE = either(LINE.then(container.split_device), keys(("source",), source=LINE, target=LINE, permissions=LINE)).then(
+    container.device
+)
+_LIMIT = scalar(container.ulimit_value, type=["integer", "string"])
+_ULIMIT = either(_LIMIT, keys(("soft", "hard"), soft=_LIMIT, hard=_LIMIT)).then(container.ulimit)
 
 JOB = keys(
     ("command",),
@@ -301,11 +287,11 @@ JOB = keys(
     secrets=one_or_more(scalar(_variable)).about("Variables taken from the caller and never stored."),
     env_file=one_or_more(_ENV_FILE).about("Files of NAME=value lines, whose values are never shown or stored."),
     mounts=MOUNTS.about("SOURCE:TARGET or SOURCE:TARGET:ro."),
-    entrypoint=_WORDS.then(_parser("entrypoint")).about("Takes the place of the image's entrypoint; [] for none."),
+    entrypoint=_WORDS.then(container.entrypoint).about("Takes the place of the image's entrypoint; [] for none."),
     devices=one_or_more(_DEVICE).about("Devices other than GPUs, or folders of them: SOURCE[:TARGET][:PERMISSIONS]."),
-    cap_add=one_or_more(scalar(_parser("capability"), type="string")).about("Linux capabilities, like IPC_LOCK."),
-    tmpfs=one_or_more(LINE).then(_parser("tmpfs")).about("Folders in RAM: PATH or PATH:OPTIONS."),
-    ulimits=mapping_of(scalar(_parser("ulimit_name")), _ULIMIT).about(
+    cap_add=one_or_more(scalar(container.capability, type="string")).about("Linux capabilities, like IPC_LOCK."),
+    tmpfs=one_or_more(LINE).then(container.tmpfs).about("Folders in RAM: PATH or PATH:OPTIONS."),
+    ulimits=mapping_of(matching("|".join(container.ULIMITS), f"one of {', '.join(container.ULIMITS)}"), _ULIMIT).about(
         "Limits: a number, or {soft, hard}; -1 for none."
     ),
     pip=either(LINE, list_of(LINE)).about(

@@ -12,17 +12,19 @@ from typing import Any
 from launcher import document
 from launcher.document import DocumentError, Node
 from launcher.document.shapes import UnknownKeyError
-from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
 from launcher.job import sbatch, sweep
 from launcher.job.checks import CHECKS
-from launcher.job.command import placeholders, program_name
-from launcher.job.keys import JOB
-from launcher.job.model import BUILT_IMAGE, Build, Job, Option, Range
-from launcher.job.overrides import Override, apply_override
+from launcher.job.command import placeholders, program_name, words_of
+from launcher.job.definition import BUILT_IMAGE, Build, Job, Option, Override, Range
+from launcher.job.keys import JOB, env_as_mapping
+from launcher.job.paths import locate, locate_expanded
 from launcher.job.scripts import read_script
 from launcher.spelling import closest
 
 _COMMAND_LINE = "the command line"
+
+_SHORT_FOR = {"gpus": "count", "prepare": "command"}
 
 
 class JobFileError(LaunchError):
@@ -84,12 +86,6 @@ def from_file_or_script(path: str, overrides: Sequence[Override], args: Sequence
     return from_command_line([f"./{inside}", *args], overrides)
 
 
-def for_session(kind: str, overrides: Iterable[Override] = ()) -> Job:
-    """Make a job of defaults in the current folder, for a shell or a notebook, which brings its own command."""
-    with _as_job_file_error():
-        return _job(document.from_value({"command": kind}, _COMMAND_LINE), Path.cwd(), overrides, (), has_file=False)
-
-
 def with_overrides(job: Job, overrides: Iterable[Override]) -> Job:
     """Return a job with some keys changed, and checked anew."""
     from launcher.job.export import as_keys
@@ -101,36 +97,13 @@ def with_overrides(job: Job, overrides: Iterable[Override]) -> Job:
 
 def check_again(job: Job) -> None:
     """Check a job that was loaded some time ago, or to which the settings have added mounts."""
-    in_settings_too = "Check `code` and `mounts`, in the settings too."
-    for key, hint in (
-        ("code", in_settings_too),
-        ("mounts", in_settings_too),
-        ("command", ""),
-        ("devices", ""),
-        ("tmpfs", ""),
-        ("env_file", ""),
-    ):
+    for key in ("code", "mounts", "command", "devices", "tmpfs", "env_file"):
         try:
             with _as_job_file_error():
                 CHECKS[key](job)
         except ValueError as error:
+            hint = "Check `code` and `mounts`, in the settings too." if key in ("code", "mounts") else ""
             raise JobFileError(DocumentError(job.source, str(error), hint)) from None
-
-
-def locate(path: str, folder: Path) -> str:
-    """Make a path absolute, as typed in a file of that folder."""
-    return os.path.realpath(folder / os.path.expanduser(path))
-
-
-def _locate_expanded(path: str, folder: Path) -> str:
-    """Locate a path that may hold variables. One that exists with a `$` in its name is taken as it is."""
-    if "$" in path and not os.path.exists(locate(path, folder)):
-        from launcher.job.variables import expand_path
-
-        if not (expanded := expand_path(path)):
-            raise ValueError(f"{path} is empty in your environment")
-        return locate(expanded, folder)
-    return locate(path, folder)
 
 
 @contextmanager
@@ -161,9 +134,8 @@ def _read_job_file(path: Path) -> Node:
         hint = f"Did you mean {inside[0]}?" if inside else f"`launch init {path}` writes one there."
         raise DocumentError(str(path), "is a folder, not a job file", hint)
     if path.suffix == ".py" or read_script(path) is not None:
-        typed, command = (
-            (f"-- python {path}", f"python {path.name}") if path.suffix == ".py" else (path, f"./{path.name}")
-        )
+        typed = f"-- python {path}" if path.suffix == ".py" else path
+        command = f"python {path.name}" if path.suffix == ".py" else f"./{path.name}"
         hint = f"Type `launch {typed}`, or put `command: {command}` in a job.yaml beside it."
         raise DocumentError(str(path), "is a script, not a job file", hint)
     try:
@@ -200,18 +172,18 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
         raise root.error(f"the file holds {found}", "Write `key: value` lines, like `command: python train.py`.")
     nodes = dict(root.value)
     for override in overrides:
-        apply_override(nodes, override)
+        _apply_override(nodes, override)
     values = JOB.read(Node(nodes, root.where), "")
 
     file = path if has_file else path / program_name(values["command"])
     values = {"file": str(file), "name": file.stem if has_file else file.name, "has_file": has_file} | values
     values |= {"args": tuple(map(str, args)), "in_place": values.get("snapshot") is False}
     with _at(nodes, "code", root):
-        values["code"] = _locate_expanded(values.get("code", "."), file.parent)
+        values["code"] = locate_expanded(values.get("code", "."), file.parent)
     for key, field in (("mounts", "source"), ("env_file", "path")):
         with _at(nodes, key, root):
             values[key] = tuple(
-                replace(each, **{field: _locate_expanded(getattr(each, field), file.parent)})
+                replace(each, **{field: locate_expanded(getattr(each, field), file.parent)})
                 for each in values.get(key, ())
             )
     values |= {f"{key}_mib": values.pop(key, None) for key in ("ram", "shm_size", "log_limit")}
@@ -224,7 +196,7 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
         from launcher.job import requirements
 
         is_no_file = isinstance(values["pip"], str) and not os.path.exists(locate(values["pip"], file.parent))
-        hint = "For packages, write a list: pip: [ogb==1.3.6]." * is_no_file
+        hint = "For packages, write a list: pip: [ogb==1.3.6]." if is_no_file else ""
         with _at(nodes, "pip", root, hint):
             values["pip"] = requirements.resolve(values["pip"], file.parent, Path(values["code"]))
 
@@ -237,7 +209,7 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
 
 def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:
     typed, command, metrics = values.get("sweep", {}), values["command"], values.get("metrics")
-    texts = [values["name"], *([command] if isinstance(command, str) else command), *values.get("env", {}).values()]
+    texts = [values["name"], *words_of(command), *values.get("env", {}).values()]
     used = placeholders(" ".join([*texts, metrics if isinstance(metrics, str) else ""]))
     ranges = {name: each for name, each in typed.items() if isinstance(each, Range)}
     return {"sweep": sweep.expand(typed, values.get("samples") if ranges else None, used), "ranges": ranges}
@@ -246,7 +218,7 @@ def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:
 def _built_image(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     from launcher.job import dockerfile
 
-    context = _locate_expanded(values["build"], folder)
+    context = locate_expanded(values["build"], folder)
     if not os.path.isdir(context):
         raise ValueError(f"{context} is not a folder; `build` names the folder, and `dockerfile` a file in it")
     file = os.path.normpath(os.path.join(context, values.get("dockerfile", "Dockerfile")))
@@ -255,3 +227,41 @@ def _built_image(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     build = Build(context, file, values.get("args", {}))
     label = re.sub(r"[^\w.-]+", "-", os.path.basename(context), flags=re.ASCII).strip("-.")[:60] or "image"
     return {"image": f"{BUILT_IMAGE}:{label}", "build": replace(build, base=dockerfile.read(build).base)}
+
+
+def _apply_override(nodes: dict[str, Node], override: Override) -> None:
+    """Change the keys of a job file in place."""
+    dotted, value = _parse_override(override)
+    grid = nodes["sweep"].value if "sweep" in nodes else ()
+    if isinstance(grid, dict) and dotted in grid and dotted not in JOB.schema["properties"]:
+        raise value.error(f"unknown key `{dotted}`", f"Did you mean `sweep.{dotted}`?")
+    key, dot, inner = dotted.partition(".")
+    if not dot:
+        nodes[key] = value
+        return
+    entries = _entries(key, nodes.get(key), value) | {inner: value}
+    if key in ("sweep", "metrics") and value.null:
+        del entries[inner]
+    nodes[key] = Node(entries, value.where)
+
+
+def _parse_override(override: Override) -> tuple[str, Node]:
+    if isinstance(override, Option):
+        return override.key, Node(override.text, override.flag)
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted:
+        raise usage_error(f"--set {dotted} is not KEY=VALUE", "Like --set gpus.memory=10GiB.")
+    where = f"--set {dotted}"
+    is_structured = text.startswith(("[", "{")) and not dotted.startswith(("env.", "metrics."))
+    return dotted, (document.parse(text, where) if is_structured else None) or Node(text, where, null=not text)
+
+
+def _entries(key: str, old: Node | None, new: Node) -> dict[str, Node]:
+    """Return the keys inside a key, whose short form may have been written."""
+    if old is None or old.null:
+        return {}
+    if isinstance(current := (env_as_mapping(old) if key == "env" else old).value, dict):
+        return current
+    if key in _SHORT_FOR:
+        return {_SHORT_FOR[key]: old}
+    raise new.error(f"{key} has no keys inside it")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launcher.job.model import Option
+from launcher.job.definition import Option
 
 _SHORT_FOR = {
     "A": "account",

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.errors import suppress_and_log
-from launcher.job.command import SCRIPT_SUFFIXES, SHELL, script_file
-from launcher.job.model import Command, Job
+from launcher.job.command import SCRIPT_SUFFIXES, SHELL, script_file, words_of
+from launcher.job.definition import Command, Job
 from launcher.job.shell import quote
 
 _MAX_BYTES = 2**20
@@ -69,7 +69,7 @@ def all_scripts(job: Job) -> list[Script]:
 
 def check_format(command: Command, job: Job) -> None:
     """Raise ValueError if a command calls a script that was saved for Windows, and does not convert it."""
-    converts = re.search(r"dos2unix|\\r", command if isinstance(command, str) else " ".join(command))
+    converts = re.search(r"dos2unix|\\r", " ".join(words_of(command)))
     for script in () if converts else scripts_called(command, job):
         if problem := format_problem(script, command):
             raise ValueError(problem)

@@ -58,16 +58,12 @@ _HERE_DOCUMENT = re.compile(r"""<<(?!<)-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
 
 def quote(word: str) -> str:
     """Quote a word for bash, on one line and without control characters, so that it survives a terminal."""
-    if word.isprintable():
-        return shlex.quote(word)
-    escapes = {"\n": r"\n", "\t": r"\t", "'": r"\'", "\\": r"\\"}
-    letters = (
-        escapes.get(
-            letter, letter if letter.isprintable() else "".join(rf"\x{byte:02x}" for byte in os.fsencode(letter))
-        )
-        for letter in word
-    )
-    return f"$'{''.join(letters)}'"
+    return shlex.quote(word) if word.isprintable() else f"$'{''.join(map(_escaped, word))}'"
+
+
+def _escaped(letter: str) -> str:
+    plain = letter if letter.isprintable() else "".join(rf"\x{byte:02x}" for byte in os.fsencode(letter))
+    return {"\n": r"\n", "\t": r"\t", "'": r"\'", "\\": r"\\"}.get(letter, plain)
 
 
 def quoting(script: str) -> list[Quoting]:

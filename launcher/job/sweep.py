@@ -7,7 +7,7 @@ from typing import Any
 from launcher.document import Node
 from launcher.document.shapes import BOOLEAN, TEXT, Shape, either, integer, keys, list_of, mapping_of, matching, scalar
 from launcher.job.command import variable_for
-from launcher.job.model import MAX_RUNS, Range, sweep_key
+from launcher.job.definition import MAX_RUNS, Range, sweep_key
 
 Values = tuple[str, ...] | tuple[dict[str, str], ...] | Range
 

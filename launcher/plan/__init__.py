@@ -1,5 +1,5 @@
 """What a run executes, whichever back end starts it."""
 
-from launcher.plan.model import Plan, make_plan, run_name, with_defaults
+from launcher.plan.run import Plan, make_plan, run_name, with_defaults
 
 __all__ = ["Plan", "make_plan", "run_name", "with_defaults"]

@@ -16,8 +16,7 @@ from pathlib import Path
 
 from launcher.diagnosis import Evidence, diagnose, find_failure
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.host.folders import remove_tree
-from launcher.host.locks import file_lock
+from launcher.host.files import file_lock, remove_tree
 from launcher.job import DATA_DIR, Job, Mount, Prepare
 from launcher.job.command import entrypoint_for_other_commands, fill
 from launcher.plan.recipe import recipe_of

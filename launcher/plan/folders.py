@@ -1,12 +1,16 @@
-"""Makes the folders that a run mounts."""
+"""Makes the folders that a run mounts, and the mount points inside them."""
 
 import os
 import stat
 from pathlib import Path
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.job import CACHE_DIR, DATA_DIR, OUTPUT_DIR, Job, Mount
-from launcher.plan.model import Plan
+from launcher.plan.run import Plan
+
+_IN_USE = ".pyg-launch-used-by-"
+_MADE = ".made"
+"""Ends the name where the launcher has made the mount point, and so may remove it."""
 
 
 def create_folders(plan: Plan) -> None:
@@ -64,3 +68,37 @@ def can_write_as(folder: str, user: str) -> bool:
     (uid, gid), status = map(int, user.split(":")), os.stat(folder)
     bit = stat.S_IWUSR if uid == status.st_uid else stat.S_IWGRP if gid == status.st_gid else stat.S_IWOTH
     return uid == 0 or bool(status.st_mode & bit)
+
+
+def claim_mount_points(job: Job, job_id: str) -> None:
+    """Make the mount points that our own mounts need in a folder that a job mounts on /workspace, and mark them in use.
+
+    Removing a mount point unmounts it in every container. So each job that uses one keeps an empty folder in it, which
+    the mount hides and git ignores, and only the last job's `rmdir` succeeds. That holds across users and hosts.
+    """
+    for point in job.workspace_mount_points():
+        with suppress_and_log(f"mark {point} as in use", OSError):
+            names = os.listdir(point) if point.exists() else None
+            if all(name.startswith(_IN_USE) for name in names or ()):
+                is_ours = names is None or any(name.endswith(_MADE) for name in names)
+                (point / f"{_IN_USE}{job_id}{_MADE if is_ours else ''}").mkdir(parents=True, exist_ok=True)
+
+
+def release_mount_points(job: Job, job_id: str, mounted: set[str]) -> None:
+    """Take the job's marks away, and remove the mount points that were made for jobs and that none uses now.
+
+    `mounted` holds what running containers mount, since those of `docker run` leave no marks.
+    """
+    for point in job.workspace_mount_points():
+        for mark in point.glob(f"{_IN_USE}{job_id}*"):
+            with suppress_and_log(f"remove the mount point {point}", OSError):
+                mark.rmdir()
+                if mark.name.endswith(_MADE):
+                    _remove_mount_point(point, Path(job.workspace_folder or point), mounted)
+
+
+def _remove_mount_point(point: Path, workspace: Path, mounted: set[str]) -> None:
+    if str(workspace) not in mounted:
+        point.rmdir()
+        if point.parent != workspace:  # The folder of the inputs.
+            point.parent.rmdir()

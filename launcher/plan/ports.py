@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.host.users import caller
+from launcher.host.identity import caller
 from launcher.job import Job, Port
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from launcher.errors import suppress_and_log
 from launcher.job import DATA_DIR, PROJECT_DIR, Job, Prepare
+from launcher.job.command import words_of
 
 _SCRIPTS = (".py", ".sh", ".bash", ".R", ".pl", ".jl")
 _CONFIGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", "/Makefile")
@@ -25,9 +26,8 @@ _IMPORT = r"\b(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|[\w.,* \t]+)"
 
 def recipe_of(step: Prepare, job: Job, code_dir: str) -> str:
     """Return a key that is the same for equal recipes, whichever project has them. `code_dir` holds the job's code."""
-    command = step.command if isinstance(step.command, str) else " ".join(step.command)
     variables = step.variables(job.env)
-    files = _read_scripts(" ".join([command, *variables.values()]), job, code_dir)
+    files = _read_scripts(" ".join([*words_of(step.command), *variables.values()]), job, code_dir)
     words = {word for text in files.values() for word in re.findall(r"\w+", text)}
     variables |= {name: value for name, value in job.env.items() if name in words}
     contents = sorted((os.path.basename(path), text) for path, text in files.items())

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from launcher.errors import suppress_and_log
-from launcher.host.locks import file_lock, try_lock
+from launcher.host.files import file_lock, try_lock
 from launcher.project import storage
 
 

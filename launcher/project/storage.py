@@ -13,7 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from launcher.errors import logger
-from launcher.host.atomic import DRAFT_PREFIX, atomic_write
+from launcher.host.files import DRAFT_PREFIX, atomic_write
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from launcher.errors import suppress_and_log
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
 from launcher.project import rules, storage
 from launcher.project.code import CodeFile, CodeStore
 from launcher.project.scan import list_folder

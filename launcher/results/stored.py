@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import suppress_and_log
-from launcher.host.atomic import atomic_write
+from launcher.host.files import atomic_write
 from launcher.results import files
 from launcher.results.printed import reports_in
 from launcher.results.series import PRINTED, Break, Report, Segment, segments_of, step_name

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from launcher.errors import suppress_and_log
-from launcher.host.atomic import atomic_write
+from launcher.host.files import atomic_write
 
 
 def host_state(state_dir: str) -> Path:

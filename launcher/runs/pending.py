@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import suppress_and_log
-from launcher.host.locks import file_lock, try_lock
+from launcher.host.files import file_lock, try_lock
 from launcher.runs.paths import RunFolder, make_host_state, pending_dir
 from launcher.runs.record import Record, decode_record
 from launcher.timing import notice_if_slow

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, folder_error
-from launcher.host.users import caller
+from launcher.host.identity import caller
 from launcher.job import Job
 from launcher.job.advice import file_warnings
 from launcher.job.command import fill

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from launcher.host import Gpu
-from launcher.host.users import caller
+from launcher.host.identity import caller
 from launcher.job import GUARD_DIR, PROJECT_DIR, Mount, Port, Ulimit
 from launcher.placement import Placement, Reservation
 from launcher.placement.reservation import longest_reservation_s

@@ -24,7 +24,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from launcher.errors import logger, suppress_and_log
-from launcher.host.locks import try_lock
+from launcher.host.files import try_lock
 from launcher.scheduling import tickets
 from launcher.scheduling.postings import Activity, Deadline, Postings, SuspensionNotice
 from launcher.scheduling.shared_folder import FOREIGN, ID, EngineAccess, SharedFolder, is_fresh, opened

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from launcher.errors import logger, suppress_and_log
-from launcher.host.locks import try_lock
+from launcher.host.files import try_lock
 
 VOID_AFTER_S = 15.0
 """A file that its owner has not renewed for so long counts no more."""

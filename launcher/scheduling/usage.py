@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from launcher.errors import logger, suppress_and_log
-from launcher.host.locks import try_lock
+from launcher.host.files import try_lock
 from launcher.scheduling.shared_folder import FOREIGN, SharedFolder, opened
 
 _HOUR_S, _DAY_S = 3600, 86400

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import Exit, LaunchError, logger
-from launcher.host.atomic import atomic_write
+from launcher.host.files import atomic_write
 from launcher.settings.files import drains_file, exists, site_files, unreadable
 from launcher.settings.values import Drain
 

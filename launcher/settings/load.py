@@ -12,7 +12,7 @@ from launcher.document import DocumentError
 from launcher.document.shapes import BOOLEAN, DURATION, LINE, SIZE, choice, integer, keys
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
-from launcher.job.load import locate
+from launcher.job.paths import locate
 from launcher.settings.drains import read_drains
 from launcher.settings.files import SITE_FILE, site_files, stamp, with_drop_ins
 from launcher.settings.values import Settings

@@ -30,7 +30,7 @@ class Drain:
     def __str__(self) -> str:
         until = self.until and time.strftime(" until %Y-%m-%d %H:%M", time.localtime(self.until))
         what = f"kept for {self.for_user}" if self.for_user else "drained"
-        return f"{what}{until or ''}" + f": {self.reason}" * bool(self.reason)
+        return f"{what}{until or ''}" + (f": {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from asyncio import to_thread
 from collections.abc import Container
 
 from launcher.errors import LaunchError, logger, suppress_and_log
-from launcher.plan import mount_points
+from launcher.plan.folders import release_mount_points
 from launcher.runs.record import Record
 from launcher.runtime.interface import Runtime
 from launcher.runtime.oneshot import chown_outputs
@@ -53,7 +53,7 @@ async def clean_up(records: Records, workspace: Workspace, allocator: Allocator,
         await to_thread(workspace.files.remove_working_files, records.runs)
     if root.job.workspace_folder:
         with suppress_and_log("remove the job's mount points", LaunchError):
-            await to_thread(lambda: mount_points.release(root.job, root.id, runtime.mounted_paths()))
+            await to_thread(lambda: release_mount_points(root.job, root.id, runtime.mounted_paths()))
     records.update(root.id, supervisor_pid=None, recovery=None)
     return await records.flush(_KEEP_SAVING_FOR_S)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from launcher.backends.local.admission import Admission, admit_again
 from launcher.errors import LaunchError, as_launch_error, usage_error
-from launcher.host.users import user_name
+from launcher.host.identity import user_name
 from launcher.placement.pool import check_machine
 from launcher.runs import events as ev
 from launcher.runs.record import WAITING_PHASES, HoldReason, Phase, Record, StopReason

@@ -13,8 +13,8 @@ from launcher.backends.local.admission import Admission, admit, gpu_reader_for, 
 from launcher.backends.local.link import Takeover
 from launcher.backends.local.lock import SupervisorLock
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
-from launcher.host.boot import boot_id
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
+from launcher.host.identity import boot_id
 from launcher.job import Job
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder

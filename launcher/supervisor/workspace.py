@@ -14,7 +14,7 @@ from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.job import Job
 from launcher.placement.estimates import Observation, Timing
-from launcher.plan import mount_points
+from launcher.plan.folders import claim_mount_points
 from launcher.results.reader import MetricsReader
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogReader, LogWriter, Stream, last_written
@@ -150,7 +150,7 @@ class Workspace:
     def claim_mount_points(self, job: Job) -> None:
         """Make the mount points that the launcher's folders need in one that the job mounts on /workspace."""
         if job.workspace_folder:
-            mount_points.claim(job, self.folder.id)
+            claim_mount_points(job, self.folder.id)
 
     def metrics_reader(self, run: Record) -> MetricsReader:
         """Return a reader for the metrics of a run's attempt. This does not block."""

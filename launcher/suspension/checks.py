@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from launcher.compat.versions import parse_version
+from launcher.compat.releases import parse_version
 from launcher.errors import Exit, LaunchError
 from launcher.host import Host
 from launcher.placement.capacity import Occupancy, used_by

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from launcher.host.atomic import atomic_write
+from launcher.host.files import atomic_write
 
 
 def test_the_file_changes_only_when_the_block_has_ended(tmp_path):

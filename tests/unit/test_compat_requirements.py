@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.compat import judge
-from launcher.compat.requirements import is_met
+from launcher.compat.needs import is_met
 from launcher.host import Gpu, Host
 
 T4 = Gpu(0, "GPU-a", "Tesla T4", (7, 5), brand="tesla", data_centre=True)

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.cli.chart import chart
-from launcher.cli.describe import closing_line
+from launcher.cli.describe import chart, closing_line
 from launcher.host import GpuProcess, Host
 from launcher.host.nvml import Driver
 from launcher.job import Gpus, Job

@@ -13,9 +13,9 @@ from launcher.errors import LaunchError
 from launcher.job import env_file
 from launcher.job.advice import file_warnings
 from launcher.job.command import arguments, entrypoint_for_other_commands
+from launcher.job.definition import Device, Ulimit
 from launcher.job.keys import json_schema
 from launcher.job.load import check_again, load
-from launcher.job.model import Device, Ulimit
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from launcher.job import Mount, foreign_keys
 from launcher.job.advice import file_warnings
 from launcher.job.keys import JOB
 from launcher.job.load import load
-from launcher.plan import mount_points
+from launcher.plan.folders import claim_mount_points, release_mount_points
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_key_that_is_close_to_none_gets_no_guess(read, key):
 
 
 def test_the_table_answers_each_key_once_and_names_only_keys_that_exist():
-    listed = [key for _, tools in foreign_keys._ANSWERS for keys in tools.values() for key in keys.split()]
+    listed = [key for keys in foreign_keys._KEYS_BY_ANSWER.values() for key in keys.split()]
     assert len(listed) == len(foreign_keys.ANSWER_FOR)
     meant = {name for answer in foreign_keys.ANSWER_FOR.values() for name in re.findall(r"mean `(\w+)", answer)}
     assert meant - set(JOB.schema["properties"]) == {"memory", "model", "ids", "build", "source", "target"}
@@ -150,14 +150,14 @@ def test_a_folder_may_be_mounted_at_its_own_path_or_have_a_dollar_in_its_name(re
 def test_a_mount_point_in_the_project_goes_with_the_last_job_that_uses_it(read):
     job = read("mounts: [.:/workspace]")
     os.mkdir("output")
-    mount_points.claim(job, "first"), mount_points.claim(job, "second")
-    mount_points.release(job, "first", set())
+    claim_mount_points(job, "first"), claim_mount_points(job, "second")
+    release_mount_points(job, "first", set())
     assert sorted(os.listdir()) == ["cache", "data", "home", "job.yaml", "output", "project"]
-    mount_points.release(job, "second", set())
+    release_mount_points(job, "second", set())
     assert (sorted(os.listdir()), os.listdir("output")) == (["job.yaml", "output"], [])
 
 
 def test_a_mount_point_stays_while_a_container_without_marks_may_use_it(read, tmp_path):
-    mount_points.claim(job := read("mounts: [.:/workspace]"), "first")
-    mount_points.release(job, "first", {str(tmp_path)})
+    claim_mount_points(job := read("mounts: [.:/workspace]"), "first")
+    release_mount_points(job, "first", {str(tmp_path)})
     assert os.listdir("data") == []

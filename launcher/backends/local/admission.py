@@ -17,8 +17,8 @@ from launcher.placement.estimates import Observation, Parameters, estimate_busy,
 from launcher.placement.pool import check_machine, demand_for, with_exclusions
 from launcher.placement.reservation import longest_reservation_s
 from launcher.plan import Plan, make_plan
-from launcher.plan.fallback import CPU_IMAGE, fallback_image, fallback_warning
 from launcher.plan.ports import check_ports
+from launcher.plan.run import CPU_IMAGE, fallback_image, fallback_warning
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission

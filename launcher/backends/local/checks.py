@@ -9,12 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from msgspec import structs
+
 from launcher.backends.machine import Check, Findings
 from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host import Gpu, Host
 from launcher.host.gpu_reader import GpuReader
-from launcher.host.users import caller
+from launcher.host.identity import caller
 from launcher.placement.pool import EXCLUDED, unknown_exclusions, with_exclusions
 from launcher.runs.store import History
 from launcher.runtime.docker import DockerRuntime
@@ -143,8 +145,8 @@ def _closed_gpus(host: Host, settings: Settings) -> Iterator[Check]:
 
 def _gpus(host: Host, verdict: Verdict) -> Iterator[Check]:
     hint = "`exclude_gpus` in the site's settings keeps it out; ask the admin."
-    cards = tuple(replace(each, hint=hint) if each.gpu.fault == EXCLUDED else each for each in verdict.gpus)
-    verdict = replace(verdict, gpus=cards)
+    cards = tuple(structs.replace(each, hint=hint) if each.gpu.fault == EXCLUDED else each for each in verdict.gpus)
+    verdict = structs.replace(verdict, gpus=cards)
     if host.driver:
         yield Check("driver", "ok", host.driver)
     yield from (Check("host", "warning", warning) for warning in verdict.warnings)

@@ -10,8 +10,7 @@ from launcher.job.env_file import read_for_run
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
 from launcher.placement.choice import choose_hold
-from launcher.plan import mount_points
-from launcher.plan.folders import create_folders
+from launcher.plan.folders import claim_mount_points, create_folders, release_mount_points
 from launcher.plan.ports import choose_ports
 from launcher.runs.files.run_files import RunFiles
 from launcher.runs.paths import RunFolder, make_host_state
@@ -46,9 +45,9 @@ def dry_run(submission: Submission) -> Preview:
         plan = files.with_home_and_guard(plan, admission.image_env)
         if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
             files.guard.publish([], now=0)
-        mount_points.claim(job, record.id)
+        claim_mount_points(job, record.id)
         create_folders(plan)
-        mount_points.release(job, record.id, runtime.mounted_paths() if job.workspace_folder else set())
+        release_mount_points(job, record.id, runtime.mounted_paths() if job.workspace_folder else set())
     except OSError as error:
         raise folder_error(error) from None
     cards, from_files = occupancy.host.cards(placement.gpus), read_for_run(job) if job.env_file else None

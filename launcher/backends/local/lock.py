@@ -6,7 +6,7 @@ import threading
 import time
 
 from launcher.errors import suppress_and_log
-from launcher.host.locks import try_lock
+from launcher.host.files import try_lock
 from launcher.runs.paths import RunFolder, make_host_state
 
 LOCK_HEARTBEAT_S = 15.0

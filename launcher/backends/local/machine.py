@@ -12,7 +12,7 @@ from launcher.backends.status import Status
 from launcher.errors import Exit, LaunchError
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
-from launcher.host.users import user_name
+from launcher.host.identity import user_name
 from launcher.images.store import BuiltImages
 from launcher.runs.record import Phase, Record
 from launcher.runtime.docker import DockerRuntime

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from launcher.backends.status import GpuStatus, QueuedJob, RunningJob, Status
 from launcher.host import Gpu
-from launcher.host.users import caller
+from launcher.host.identity import caller
 from launcher.placement import Reservation
 from launcher.placement.capacity import Occupancy, used_by
 from launcher.scheduling.allocator import Allocator

@@ -15,7 +15,7 @@ from launcher.backends.local import spawn
 from launcher.backends.local.link import Takeover, Task, send_task
 from launcher.backends.local.lock import is_supervised, is_supervisor
 from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
-from launcher.host.locks import try_lock
+from launcher.host.files import try_lock
 from launcher.runs.paths import RunFolder, host_state
 from launcher.runs.record import HoldReason, Record
 from launcher.runs.store import History

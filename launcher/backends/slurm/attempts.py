@@ -19,7 +19,7 @@ from launcher.guard import GuardFolder
 from launcher.guard.folder import check_started
 from launcher.host import as_devices
 from launcher.plan import Plan
-from launcher.plan.fallback import fallback_image, fallback_warning
+from launcher.plan.run import fallback_image, fallback_warning
 from launcher.results.reader import MetricsReader
 from launcher.runs import events as ev
 from launcher.runs.files.job_files import CODE_EDITED, JobFiles, where_files_are

@@ -15,9 +15,9 @@ from launcher.backends.slurm.cluster import pyxis_options
 from launcher.backends.slurm.spool import ContainerTool
 from launcher.backends.slurm.steps import StepResult
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.host.locks import file_lock
+from launcher.host.files import file_lock
 from launcher.job import Job
-from launcher.job.load import locate
+from launcher.job.paths import locate
 from launcher.plan.cache import make_shared
 
 _SUFFIXES: dict[ContainerTool, str] = {"apptainer": ".sif", "pyxis": ".sqsh"}

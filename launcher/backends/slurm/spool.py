@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from launcher.errors import Exit, LaunchError
-from launcher.host.locks import file_lock
+from launcher.host.files import file_lock
 from launcher.runs.events import RunsChanged, StopRequested
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogWriter, Stream

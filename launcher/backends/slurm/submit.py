@@ -11,7 +11,7 @@ from launcher.backends.slurm.script import Script
 from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.backends.slurm.srun import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
 from launcher.job.env_file import read_for_run
 from launcher.plan.cache import use_prepared
 from launcher.plan.folders import create_folders

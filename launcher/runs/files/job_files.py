@@ -15,7 +15,7 @@ from msgspec import structs
 from launcher.errors import logger, suppress_and_log
 from launcher.guard.container.reporting import READ_ONLY_PROJECT_DIR
 from launcher.guard.folder import FileUse
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
 from launcher.job import PROJECT_DIR, Gpus, Job
 from launcher.job.command import as_shell_line
 from launcher.job.shell import is_compound

@@ -14,10 +14,10 @@ from launcher.guard.container.reporting import (
     READ_ONLY_PROJECT_DIR,
 )
 from launcher.guard.folder import reporting_its_start
-from launcher.host.folders import remove_tree
+from launcher.host.files import remove_tree
 from launcher.job import CACHE_DIR, HOME_DIR, PROJECT_DIR, Mount
 from launcher.plan.folders import make_output_dir
-from launcher.plan.model import Overlay, Plan
+from launcher.plan.run import Overlay, Plan
 from launcher.project import storage
 from launcher.project.view import View
 from launcher.runs.paths import RunFolder

@@ -7,7 +7,7 @@ from typing import Any
 
 from launcher.errors import Exit, LaunchError
 from launcher.job import PROJECT_DIR, Mount
-from launcher.job.model import Device
+from launcher.job.definition import Device
 from launcher.runtime import cdi
 from launcher.runtime.gpu_access import GpuMethod, GpuRequest
 from launcher.runtime.request import ContainerRequest, Dialect, OneShotRequest

@@ -14,6 +14,8 @@ from launcher.settings import Settings
 # Port 0 lets the kernel choose, so that two jobs on the host's network never meet.
 _ONE_NODE = ("--nnodes=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1")
 
+CPU_IMAGE = "pyg-launch-cpu"
+
 
 class Overlay(Struct, frozen=True):
     """The project, which is to show through the folder that is mounted in its place."""
@@ -120,3 +122,16 @@ def make_plan(
         env=env,
         mounts=tuple(by_target.values()),
     )
+
+
+def fallback_image(job: Job, require_gpu: bool, has_driver: bool) -> str | None:
+    """Return the image for running on the CPU, or None if the job keeps its own.
+
+    Only a machine with no NVIDIA driver at all falls back. A broken driver or card is an error.
+    """
+    return job.cpu_fallback if job.gpus.count and not has_driver and not require_gpu else None
+
+
+def fallback_warning(subject: str, image: str) -> str:
+    """Word the warning for a job that falls back. `subject` is as in `this host has`."""
+    return f"{subject} no NVIDIA GPU, so the job runs on the CPU, in {image}"

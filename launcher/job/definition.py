@@ -242,14 +242,8 @@ class Job:
         """Return the places in that folder which the launcher's own mounts cover."""
         if not (folder := self.workspace_folder):
             return []
-        own = [
-            PROJECT_DIR,
-            DATA_DIR,
-            OUTPUT_DIR,
-            *[CACHE_DIR] * (self.user == "caller"),
-            *[HOME_DIR] * (self.user != "root"),
-        ]
-        targets = [*own, *(mount.target for mount in self.inputs)]
+        of_user = {"root": (), "caller": (CACHE_DIR, HOME_DIR)}.get(self.user, (HOME_DIR,))
+        targets = [PROJECT_DIR, DATA_DIR, OUTPUT_DIR, *of_user, *(mount.target for mount in self.inputs)]
         return [folder / Path(target).relative_to(WORKSPACE_DIR) for target in targets]
 
     def runs(self) -> Iterator["Job"]:
@@ -289,3 +283,7 @@ class Option(NamedTuple):
     flag: str
     key: str
     text: str
+
+
+Override = str | Option
+"""A change of one key. A string is `KEY=VALUE`, as for `--set`."""

@@ -1,6 +1,6 @@
 import pytest
 
-from launcher.diagnosis import device_warnings, spawns_workers
+from launcher.plan.advice import spawns_workers, warnings_for_text
 
 
 @pytest.mark.parametrize(
@@ -20,9 +20,9 @@ from launcher.diagnosis import device_warnings, spawns_workers
     ],
 )
 def test_a_device_beyond_the_jobs(text):
-    (warning,) = device_warnings(text, 2, "the command")
+    (warning,) = warnings_for_text(text, 2, "the command")
     assert warning.startswith("the command names cuda:2, but the job has cuda:0 to cuda:1")
-    assert device_warnings(text, 3, "the command") == []
+    assert warnings_for_text(text, 3, "the command") == []
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_device_beyond_the_jobs(text):
     ],
 )
 def test_setting_the_mask(text):
-    (warning,) = device_warnings(text, 1, "the command")
+    (warning,) = warnings_for_text(text, 1, "the command")
     assert "sets CUDA_VISIBLE_DEVICES" in warning
     assert "gpus.ids" in warning
 
@@ -61,12 +61,12 @@ def test_setting_the_mask(text):
     ],
 )
 def test_comments_reads_and_guards_are_no_mistake(text):
-    assert device_warnings(text, 1, "t.py") == []
+    assert warnings_for_text(text, 1, "t.py") == []
 
 
 def test_a_script_gets_the_first_line_of_each_mistake():
     source = '"""Trains.\n"""\r\nx.cuda(1)\ny.cuda(1)\n\nz.cuda(2)\n'
-    warnings = device_warnings(source, 1, "t.py")
+    warnings = warnings_for_text(source, 1, "t.py")
     assert [warning.split(", but")[0] for warning in warnings] == [
         "t.py, line 3, names cuda:1",
         "t.py, line 6, names cuda:2",
@@ -74,8 +74,8 @@ def test_a_script_gets_the_first_line_of_each_mistake():
 
 
 def test_a_job_without_gpus():
-    assert "no GPU" in device_warnings("x.to('cuda:0')", 0, "t.py")[0]
-    assert device_warnings("d = 'cuda:0' if torch.cuda.is_available() else 'cpu'", 0, "t.py") == []
+    assert "no GPU" in warnings_for_text("x.to('cuda:0')", 0, "t.py")[0]
+    assert warnings_for_text("d = 'cuda:0' if torch.cuda.is_available() else 'cpu'", 0, "t.py") == []
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
-"""Expands variables as Compose does: https://github.com/compose-spec/compose-spec/blob/main/12-interpolation.md"""
+"""Makes a job's paths absolute, and expands variables in them and in env files.
+
+The forms are Compose's: https://github.com/compose-spec/compose-spec/blob/main/12-interpolation.md
+"""
 
 import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
-_REFERENCE = re.compile(
+_REFERENCE = (
     r"\$(?:\$|(?P<bare>[A-Za-z_]\w*)"
-    r"|\{(?P<braced>[A-Za-z_]\w*)(?:(?P<operator>:?[-+?])(?P<word>(?:\{[^{}]*\}|[^{}])*))?\})",
-    re.ASCII,
+    r"|\{(?P<braced>[A-Za-z_]\w*)(?:(?P<operator>:?[-+?])(?P<word>(?:\{[^{}]*\}|[^{}])*))?\})"
 )
 
 
@@ -30,7 +33,7 @@ def expand(text: str, values: Mapping[str, str], if_unset: Callable[[str], str])
             raise KeyError(name)
         return values[name] if is_set else expand(match["word"], values, if_unset)
 
-    return _REFERENCE.sub(value_of, text)
+    return re.sub(_REFERENCE, value_of, text, flags=re.ASCII)
 
 
 def expand_path(path: str) -> str:
@@ -43,3 +46,17 @@ def expand_path(path: str) -> str:
         return expand(path.replace("$(pwd)", "${PWD}"), {**os.environ, "PWD": os.getcwd()}, refuse)
     except KeyError as error:
         return refuse(f"${error.args[0]}")
+
+
+def locate(path: str, folder: Path) -> str:
+    """Make a path absolute, as typed in a file of that folder."""
+    return os.path.realpath(folder / os.path.expanduser(path))
+
+
+def locate_expanded(path: str, folder: Path) -> str:
+    """Locate a path that may hold variables. One that exists with a `$` in its name is taken as it is."""
+    if "$" in path and not os.path.exists(locate(path, folder)):
+        if not (expanded := expand_path(path)):
+            raise ValueError(f"{path} is empty in your environment")
+        return locate(expanded, folder)
+    return locate(path, folder)
