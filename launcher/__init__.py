@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from launcher.api.status import status as status
     from launcher.api.submit import dry_run as dry_run
     from launcher.api.submit import submit as submit
+    from launcher.backends.machine import Status as Status
     from launcher.backends.machine import Usage as Usage
-    from launcher.backends.status import Status as Status
     from launcher.errors import LaunchError as LaunchError
     from launcher.job import Job as Job
     from launcher.job.load import load as load
@@ -46,8 +46,7 @@ _MODULES = {
     "api.results": ("curves", "results"),
     "api.status": ("status",),
     "api.submit": ("dry_run", "submit"),
-    "backends.machine": ("Usage",),
-    "backends.status": ("Status",),
+    "backends.machine": ("Status", "Usage"),
     "errors": ("LaunchError",),
     "job": ("Job",),
     "job.load": ("load",),

@@ -6,9 +6,9 @@ import shutil
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.api.records import stream_records
 from launcher.backends.machine import BuiltImage

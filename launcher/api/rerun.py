@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from launcher.api.handle import Handle
 from launcher.api.results import Query, objective_for, results_table
 from launcher.api.submit import Options, submission_for, submit_to_backend
@@ -69,11 +71,11 @@ def rerun(
     options["output"] = options.get("output") or (record.output_dir if resume else None)
     submission = submission_for(job, options, recorded_after=record.requested_after or record.after)
     resumes = (*record.resumes, record.id) if resume else ()
-    submission = replace(
+    submission = structs.replace(
         submission, runs=numbers, same_code=stored, resumes=resumes, warnings=(*submission.warnings, *notes)
     )
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
-    return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
+    return submit_to_backend(structs.replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
 
 
 def _best_numbers(

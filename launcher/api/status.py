@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher.api.records import reconcile_all
+from launcher.backends.machine import QueuedJob, RunningJob, Status
 from launcher.backends.registry import get_machine
-from launcher.backends.status import QueuedJob, RunningJob, Status
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.runs.record import Phase, Record, root_of
 from launcher.runs.store import History

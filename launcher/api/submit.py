@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 import msgspec
+from msgspec import structs
 
 from launcher.api.after import resolve
 from launcher.api.handle import Handle
@@ -124,7 +125,10 @@ def submit_to_backend(submission: Submission, secrets: Mapping[str, str] = {}) -
         from launcher.job.requirements import split_credentials  # Only jobs with `pip` need its parser.
 
         lines, credentials = split_credentials(submission.job.pip)  # No record may hold them.
-        submission, secrets = replace(submission, job=replace(submission.job, pip=lines)), {**secrets, **credentials}
+        submission, secrets = (
+            structs.replace(submission, job=replace(submission.job, pip=lines)),
+            {**secrets, **credentials},
+        )
     with _begin(submission):
         try:
             watch = backend.submit(with_frozen_code(submission, secrets), secrets)

@@ -1,20 +1,106 @@
-"""What the API needs of a machine as a whole: its GPUs, its engine and its queue, with every user's jobs.
+"""What the API learns of a machine as a whole: its status, its checks, its usage, its images, and every user's jobs.
 
-`Backend` is about one job of the caller's. A launch needs only that, and does not load this module.
+The JSON of the commands has these fields, so none is ever renamed. Times are Unix times.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from launcher.backends.status import Status
+from msgspec import Struct
+
 from launcher.errors import Exit, LaunchError
-from launcher.host import Gpu, Host
-from launcher.settings import Settings
+from launcher.host import Gpu, GpuProcess, Host
+from launcher.job import Port
+from launcher.settings.values import Drain
 
 
 @dataclass(frozen=True)
-class HostJob:
+class GpuStatus:
+    """One GPU: its memory, and who is on it."""
+
+    index: int
+    mig_instance: int | None
+    uuid: str
+    name: str
+    total_mib: int | None
+    used_mib: int | None
+    available_mib: int
+    """What a share could get now."""
+    idle: bool
+    fault: str | None
+    jobs: tuple[str, ...]
+    outside: tuple[GpuProcess, ...]
+    """Processes that cannot be traced to those jobs."""
+    busy_percent: int | None = None
+    drained: bool = False
+    drain: Drain | None = None
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    """A job that holds a reservation here, or runs on a cluster."""
+
+    id: str
+    name: str
+    user: str
+    since: float
+    gpus: tuple[str, ...] = ()
+    gpu_memory_mib: int | None = None
+    used_mib: int | None = None
+    cpus: int = 0
+    ram_mib: int = 0
+    backend: str = "docker"
+    idle_seconds: float | None = None
+    """For how long it has had no output, CPU time or GPU work; None if no supervisor says."""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """Its latest, if it is the caller's."""
+    ports: tuple[Port, ...] = ()
+    ends_by: float | None = None
+    """When its time limit is up."""
+    expected_end: float | None = None
+    """Going by how long its earlier runs took."""
+    preemptible: bool = False
+    phase: str = "running"
+    """Or `suspended`, in which it holds no GPU."""
+    suspended_on: tuple[str, ...] = ()
+    """The cards on which a suspended job will go on."""
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    """A job or a sweep that waits, and why."""
+
+    id: str
+    name: str
+    user: str
+    since: float
+    reason: str
+    needs: str = ""
+    runs: int = 1
+    """All of a sweep's that wait. Only its owner sees those that are held."""
+    priority: int = 0
+    expected_start: float | None = None
+    """An estimate, if no other job comes."""
+    starts_by: float | None = None
+    """The latest start, for the first in line where time limits bound its wait."""
+    preemptible: bool = False
+    phase: str = "queued"
+    """Or `preparing`, `held`, or `suspended` for a run that waits to go on."""
+
+
+@dataclass
+class Status:
+    """All that `launch status` shows."""
+
+    driver: str | None = None
+    gpus: list[GpuStatus] = field(default_factory=list)
+    running: list[RunningJob] = field(default_factory=list)
+    queued: list[QueuedJob] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class HostJob(Struct, frozen=True):
     """A job that has a container or a ticket on the machine, and no record that we can read."""
 
     id: str
@@ -37,8 +123,7 @@ class Usage:
     """The start of the period, or of the host's data if they begin later."""
 
 
-@dataclass(frozen=True)
-class BuiltImage:
+class BuiltImage(Struct, frozen=True):
     """An image that was built for the caller. Its size includes that of its base."""
 
     name: str
@@ -46,8 +131,7 @@ class BuiltImage:
     bytes: int
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     """The result of one of `doctor`'s checks."""
 
     name: str
@@ -63,47 +147,9 @@ class Check:
         return cls(name, "failed", error.message, error.hint, code)
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(Struct, frozen=True):
     """A machine's checks, and the cards that a container could be tried on."""
 
     checks: list[Check]
     host: Host
     cards: Sequence[Gpu]
-
-
-class Machine(Protocol):
-    """A machine that users share. But for the checks, a method raises if what it needs does not answer."""
-
-    def hardware(self) -> Host:
-        """Return the driver and the GPUs. It needs no engine."""
-
-    def image_env(self, image: str) -> dict[str, str] | None:
-        """Return an image's variables, or None if it is not there. Nothing is pulled."""
-
-    def check(self, image: str) -> Findings:
-        """Check all that a job in this image needs, without starting a container. A fault is a failed check."""
-
-    def check_toolkit(self, image: str, findings: Findings) -> list[Check]:
-        """Check that a container gets each of the findings' cards. A fault is a failed check."""
-
-    def status(self, settings: Settings) -> Status:
-        """End the reservations that have expired, and return who holds what and who waits."""
-
-    def usage(self, since: float, settings: Settings) -> list[Usage]:
-        """Return each user's use of the GPUs from that Unix time on."""
-
-    def jobs(self, settings: Settings) -> list[HostJob]:
-        """Return every user's jobs and runs that hold something or wait."""
-
-    def cancel(self, job: HostJob, reason: str, settings: Settings) -> None:
-        """Stop anybody's job, and return when it holds and awaits nothing. Its owner is told the `reason`."""
-
-    def mounted_paths(self) -> Collection[str]:
-        """Return the paths that running containers mount."""
-
-    def built_images(self, settings: Settings) -> list[BuiltImage]:
-        """Return the images that were built for the caller, each with the time when a job last asked for it."""
-
-    def remove_image(self, image: BuiltImage, settings: Settings) -> None:
-        """Remove a built image, unless a job has asked for it since its `used_at`."""

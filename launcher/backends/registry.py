@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from launcher.backends.interface import Backend
 
 if TYPE_CHECKING:
-    from launcher.backends.machine import Machine
+    from launcher.backends.local.machine import LocalMachine
 
 _BACKENDS = {
     "docker": ("launcher.backends.local.backend", "LocalBackend"),
@@ -23,7 +23,7 @@ def get_backend(name: str) -> Backend:
     return backend
 
 
-def get_machine() -> "Machine":
+def get_machine() -> "LocalMachine":
     """Return this machine. Only this call loads the engine's client and pynvml."""
     from launcher.backends.local.machine import LocalMachine
 

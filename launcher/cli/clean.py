@@ -67,7 +67,7 @@ def _clean_images(older_than: float, yes: bool, as_json: bool) -> None:
         cleaning.remove_images(old)
     say(f"removed {summary}" if yes else _kept(summary) if old else _none_older("image", older_than))
     if as_json:
-        print_json({"removed": yes, "runs": [], "images": [vars(image) for image in old]})
+        print_json({"removed": yes, "runs": [], "images": msgspec.to_builtins(old)})
 
 
 def _counted(number: int, noun: str) -> str:

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from launcher.backends.status import GpuStatus, QueuedJob, RunningJob, Status
+from launcher.backends.machine import GpuStatus, QueuedJob, RunningJob, Status
 from launcher.cli.describe import brief_metrics
 from launcher.cli.output import printable
 from launcher.placement.capacity import describe_process

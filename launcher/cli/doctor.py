@@ -1,6 +1,7 @@
 """Commands that say whether jobs can run here: `check` and `doctor`."""
 
 import click
+import msgspec
 
 from launcher.api.doctor import examine, verdict_for
 from launcher.cli.output import fail, print_json, printable, say, table, warn
@@ -78,7 +79,7 @@ def doctor(image: str, probe: bool, as_json: bool) -> int:
     checks = examine(image, probe)
     code = max(each.exit_code for each in checks)
     if as_json:
-        print_json({"ok": not code, "checks": [vars(each) for each in checks]})
+        print_json({"ok": not code, "checks": msgspec.to_builtins(checks)})
         return code
     for each in checks:
         text = each.detail if each.status == "ok" else f"{each.detail}\n{each.hint}".strip()

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from msgspec import Struct, structs
 
@@ -28,7 +27,7 @@ _LIGHT_PROCESS_PERCENT = 14
 _BUSY_PER_BUS_PERCENT = 100 / 70
 
 
-class Promise(NamedTuple):
+class Promise(Struct, frozen=True):
     """Memory on one card that a reservation is entitled to."""
 
     made_at: float
@@ -106,8 +105,7 @@ class FreeCapacity(Struct, frozen=True):
         return FreeCapacity({**self.cards, **taken}, cores, self.ram_mib - placement.ram_mib, self.distances)
 
 
-@dataclass(frozen=True)
-class Occupancy:
+class Occupancy(Struct, frozen=True):
     """The host and the ledger, read at about one moment."""
 
     host: Host
@@ -130,7 +128,7 @@ class Occupancy:
         """Return what is free now."""
         capacity = self._capacity([self.card(gpu) for gpu in self.host.gpus if not gpu.fault])
         for reservation in self.reservations:
-            capacity = capacity.after(replace(reservation.placement, gpus=()))
+            capacity = capacity.after(structs.replace(reservation.placement, gpus=()))
         return capacity
 
     def once_jobs_end(self) -> FreeCapacity:
@@ -143,7 +141,9 @@ class Occupancy:
         if not containers:
             return self
         host = replace(self.host, gpus=tuple(self._gpu_without(gpu, containers) for gpu in self.host.gpus))
-        return replace(self, host=host, reservations=[r for r in self.reservations if r.container not in containers])
+        return structs.replace(
+            self, host=host, reservations=[r for r in self.reservations if r.container not in containers]
+        )
 
     def holders(self, gpu: Gpu) -> list[Reservation]:
         """Return the reservations on a card."""

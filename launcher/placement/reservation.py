@@ -1,8 +1,10 @@
 """What a run asks of the host, what it is given, and what others hold."""
 
 import math
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.job import Job
 from launcher.units import format_size
@@ -18,8 +20,7 @@ def longest_reservation_s(job: Job) -> float | None:
     return job.timeout + job.stop_grace + DEADLINE_SLACK_S if job.timeout else None
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Struct, frozen=True):
     """The GPUs, cores and RAM that a run asks for.
 
     Queue tickets carry it between versions, so a field is never renamed and a new one has a default.
@@ -47,8 +48,7 @@ class Demand:
         return ", ".join(part for part in parts if part) or "no GPU"
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Struct, frozen=True):
     """The GPUs, cores and RAM that a run is given."""
 
     gpus: tuple[str, ...] = ()
@@ -60,8 +60,7 @@ class Placement:
     """As in the demand."""
 
 
-@dataclass(frozen=True)
-class Reservation:
+class Reservation(Struct, frozen=True):
     """A placement that a run holds for as long as its container exists and has not exited."""
 
     id: str

@@ -98,18 +98,14 @@ class ProjectActivity:
 
     def note_written(self, job_id: str, names: Iterable[str], code: Container[str]) -> None:
         """Note that a job has written these files as they are now."""
-        statuses = {name: storage.status_of(f"{self._project}/{name}") for name in names}
-        if new := {
-            name: Written(job_id, each.st_size, each.st_mtime_ns, name in code)
-            for name, each in statuses.items()
-            if each
-        }:
+        if new := storage.statuses_of(self._project, names):
             with self.lock():
-                old = self.written().items()
-                kept = {
-                    name: each for name, each in old if each.holds_for(storage.status_of(f"{self._project}/{name}"))
-                }
-                storage.save(self._folder / "written.json", kept | new)
+                old = self.written()
+                now = storage.statuses_of(self._project, old)
+                written = {name: each for name, each in old.items() if each.holds_for(now.get(name))}
+                for name, status in new.items():
+                    written[name] = Written(job_id, status.st_size, status.st_mtime_ns, name in code)
+                storage.save(self._folder / "written.json", written)
 
     def _join_other_users(self) -> bool:
         """Take a shared lock on the project's folder, which other users' jobs see. Tell whether nobody else has one."""

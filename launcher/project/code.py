@@ -139,11 +139,9 @@ def freeze(
     project: str, store: CodeStore, skipped: frozenset[str], written: Mapping[str, Written], secrets: Collection[bytes]
 ) -> FrozenCode:
     """Store a project's code, which is none of what runs have written."""
-    found, written = (
-        find_code(project, skipped).items(),
-        {name: each for name, each in written.items() if not each.was_code},
-    )
-    code = store.freeze(project, {name: each for name, each in found if not _writer(name, each, written)}, secrets)
+    results = {name: each for name, each in written.items() if not each.was_code}
+    found = {name: each for name, each in find_code(project, skipped).items() if not _writer(name, each, results)}
+    code = store.freeze(project, found, secrets)
     return structs.replace(code, skipped=skipped)
 
 

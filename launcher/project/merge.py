@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from launcher.errors import logger, suppress_and_log
 from launcher.project import storage
@@ -78,11 +78,11 @@ class Source(Struct, frozen=True):
 class Outcome(Struct):
     """The names of the files that have moved, and by run and reason of those that have not."""
 
-    moved: dict[str, list[str]] = field(default_factory=dict)
+    moved: dict[str, list[str]] = {}
     """Each with the runs that wrote it."""
-    kept: dict[Action | str, dict[str, list[str]]] = field(default_factory=dict)
+    kept: dict[Action | str, dict[str, list[str]]] = {}
     """A reason is an action, or the words of an error."""
-    stuck: dict[str, str] = field(default_factory=dict)
+    stuck: dict[str, str] = {}
     """By run: why some files are still in its view."""
 
 

@@ -39,6 +39,11 @@ def status_of(file: str | Path) -> os.stat_result | None:
         return None
 
 
+def statuses_of(folder: str | Path, names: Iterable[str]) -> dict[str, os.stat_result]:
+    """Return the status of each of a folder's files or links with these names, if it exists."""
+    return {name: status for name in names if (status := status_of(f"{folder}/{name}"))}
+
+
 def files_in(folder: Path) -> Iterator[str]:
     """Yield the relative paths of the plain files and links in a tree."""
     for parent, folders, files in os.walk(folder, onerror=lambda error: logger.info("cannot list: %s", error)):

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from launcher.errors import suppress_and_log
 from launcher.host.files import remove_tree
@@ -54,16 +54,16 @@ class Original(Struct, frozen=True, array_like=True):
 class ViewState(Struct):
     """What is known of a view's files. It is stored, so a field is never renamed and a new one has a default."""
 
-    originals: dict[str, Original] = field(default_factory=dict)
-    being_added: list[str] = field(default_factory=list)
+    originals: dict[str, Original] = {}
+    being_added: list[str] = []
     """Files that may be half copied. No run has seen them."""
-    appended: dict[str, int] = field(default_factory=dict)
+    appended: dict[str, int] = {}
     """The files that the run was seen to append to, each with its size before that."""
-    resumed: list[str] = field(default_factory=list)
+    resumed: list[str] = []
     """Files that an earlier job has left in the output folder."""
-    covered: list[str] = field(default_factory=list)
+    covered: list[str] = []
     """Mount points."""
-    hidden: list[str] = field(default_factory=list)
+    hidden: list[str] = []
     """The project's files that the run was not shown, and so must not replace."""
 
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from launcher.results.points import Point
 from launcher.results.run_settings import RunSettings, differing, parse_number
 from launcher.results.selection import mean_of
@@ -26,7 +28,7 @@ def one_for_each_file(points: Sequence[Point]) -> Iterator[Point]:
             continue
         for name, own in by_file.items():
             run = replace(point.run, metrics=mean_of(own), measurements=tuple(own) if own[1:] else ())
-            yield replace(point, run=run, file=name)
+            yield structs.replace(point, run=run, file=name)
 
 
 def with_code_and_file(points: Sequence[Point], settings: Sequence[RunSettings]) -> list[RunSettings]:

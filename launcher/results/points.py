@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.job import Job
 from launcher.results.run_settings import Experiment, experiment_of
@@ -12,8 +13,7 @@ _Key = tuple[Experiment, int]
 """A point's experiment, and how many points before it have the same, as with `seed: [0, 0]`."""
 
 
-@dataclass
-class Point:
+class Point(Struct):
     """One run that was asked for."""
 
     job: Job

@@ -7,7 +7,9 @@ import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from launcher.job.patterns import asks_for_a_number, compile_pattern, value_group, whole_number
 from launcher.results.series import Break, Report
@@ -27,7 +29,7 @@ _MIN_SPARE_CPU_S = 1.0
 _ESCAPE_CODES = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 
-class _Text(NamedTuple):
+class _Text(Struct, frozen=True):
     """Some of the output, and the number of its first line among those of both streams."""
 
     data: bytes = b""

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from launcher.diagnosis import RETRYABLE, Diagnosis, Failure
 from launcher.errors import Exit, LaunchError
 from launcher.plan.cache import PrepareError
@@ -107,7 +109,7 @@ def _started(run: Record, event: ev.Started, now: float) -> Transition:
 def _suspended(run: Record, event: ev.Suspended, now: float) -> Transition:
     if run.suspension is None:
         return run, []
-    run = replace(run, suspension=replace(run.suspension, is_complete=True))
+    run = replace(run, suspension=structs.replace(run.suspension, is_complete=True))
     if run.phase is Phase.STOPPING:
         return run, []
     return _enter(run, Phase.SUSPENDED, waiting_for=run.waiting_for), []

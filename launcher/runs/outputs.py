@@ -4,8 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
 from launcher.job import INPUT_DIR, Job, Mount
@@ -16,15 +18,14 @@ from launcher.runs.record import Record, root_of
 from launcher.runs.store import History
 
 
-@dataclass(frozen=True)
-class Earlier:
+class Earlier(Struct, frozen=True):
     """A job of `--after`, with the reruns that stand in for it."""
 
     named: Record
     awaited: tuple[Record, ...]
     """The jobs that must succeed."""
     output_dir: str
-    other_runs: dict[int, Record] = field(default_factory=dict)
+    other_runs: dict[int, Record] = {}
     """By number, the runs of a sweep whose output does not lie in `output_dir`."""
 
 

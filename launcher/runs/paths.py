@@ -61,11 +61,48 @@ def job_owning(path: str, state_dir: str) -> str | None:
     return real.removeprefix(runs).partition("/")[0] if real.startswith(runs) else None
 
 
+class _Entry:
+    """An attribute of `RunFolder` that gives the path of this name in it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "RunFolder", _: type) -> Path:
+        return folder.path / self._name
+
+
 class RunFolder(Struct, frozen=True):
     """The folder of a job, a sweep, or one run of a sweep. Other versions use the same names."""
 
     state_dir: str
     id: str
+
+    log = _Entry("log")
+    """The job's output and the launcher's messages."""
+    output = _Entry("output")
+    """The default for /workspace/output."""
+    view = _Entry("code")
+    """The run's view of its project. With `snapshot: true` it stays."""
+    frozen_code = _Entry("code.json")
+    """The list of the job's code as it was submitted."""
+    merge_steps = _Entry("merge.json")
+    """What is to become of each file that the job's runs wrote, while those move into the project."""
+    owners = _Entry("owners.json")
+    """For a sweep that has not succeeded, which of its runs wrote each file that has moved into the project."""
+    series = _Entry("series")
+    """The run's metrics at each step."""
+    home = _Entry("home")
+    """The run's HOME, until the job ends."""
+    guard = _Entry("guard")
+    """What the run shares with its guard, until the job ends."""
+    recipe = _Entry("recipe")
+    """The key of the `prepare` recipe whose result the job's runs get."""
+    lock = _Entry("lock")
+    """The file that the supervisor keeps locked."""
+    debug_log = _Entry("debug.log")
+    """What the back end has logged about the job, which `--verbose` shows."""
+    crashes = _Entry("crashes")
+    """A file with a line for each supervisor that has crashed."""
 
     @property
     def path(self) -> Path:
@@ -80,71 +117,6 @@ class RunFolder(Struct, frozen=True):
     def step(self, name: str) -> "RunFolder":
         """Return the folder of a step that goes before the job's runs."""
         return RunFolder(self.state_dir, f"{self.id}/{name}")
-
-    @property
-    def log(self) -> Path:
-        """The job's output and the launcher's messages."""
-        return self.path / "log"
-
-    @property
-    def output(self) -> Path:
-        """The default for /workspace/output."""
-        return self.path / "output"
-
-    @property
-    def view(self) -> Path:
-        """The run's view of its project. With `snapshot: true` it stays."""
-        return self.path / "code"
-
-    @property
-    def frozen_code(self) -> Path:
-        """The list of the job's code as it was submitted."""
-        return self.path / "code.json"
-
-    @property
-    def merge_steps(self) -> Path:
-        """What is to become of each file that the job's runs wrote, while those move into the project."""
-        return self.path / "merge.json"
-
-    @property
-    def owners(self) -> Path:
-        """For a sweep that has not succeeded, which of its runs wrote each file that has moved into the project."""
-        return self.path / "owners.json"
-
-    @property
-    def series(self) -> Path:
-        """The run's metrics at each step."""
-        return self.path / "series"
-
-    @property
-    def home(self) -> Path:
-        """The run's HOME, until the job ends."""
-        return self.path / "home"
-
-    @property
-    def guard(self) -> Path:
-        """What the run shares with its guard, until the job ends."""
-        return self.path / "guard"
-
-    @property
-    def recipe(self) -> Path:
-        """The key of the `prepare` recipe whose result the job's runs get."""
-        return self.path / "recipe"
-
-    @property
-    def lock(self) -> Path:
-        """The file that the supervisor keeps locked."""
-        return self.path / "lock"
-
-    @property
-    def debug_log(self) -> Path:
-        """What the back end has logged about the job, which `--verbose` shows."""
-        return self.path / "debug.log"
-
-    @property
-    def crashes(self) -> Path:
-        """A file with a line for each supervisor that has crashed."""
-        return self.path / "crashes"
 
     @property
     def unsaved(self) -> Path:

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from launcher.diagnosis import Diagnosis, Failure
 from launcher.errors import Exit, LaunchError
@@ -81,8 +82,7 @@ class HoldReason(_Name):
     """It had no supervisor for over a day."""
 
 
-@dataclass(frozen=True)
-class CudaProcess:
+class CudaProcess(Struct, frozen=True):
     """The process of a job that uses its GPUs."""
 
     pid: int
@@ -92,8 +92,7 @@ class CudaProcess:
     """What it holds on its fullest card."""
 
 
-@dataclass(frozen=True)
-class Suspension:
+class Suspension(Struct, frozen=True):
     """Why a run is suspended. It is saved before the first step, so that a successor can take the rest."""
 
     reason: str
@@ -106,8 +105,7 @@ class Suspension:
     """It goes on as soon as it gets its cards."""
 
 
-@dataclass(frozen=True)
-class GpuName:
+class GpuName(Struct, frozen=True):
     """A GPU as a record names it."""
 
     index: int
@@ -115,8 +113,7 @@ class GpuName:
     name: str
 
 
-@dataclass(frozen=True)
-class RecordedError:
+class RecordedError(Struct, frozen=True):
     """A LaunchError as a record keeps it."""
 
     kind: str
@@ -129,8 +126,7 @@ class RecordedError:
         return cls(error.kind, error.message, error.hint)
 
 
-@dataclass(frozen=True)
-class AttemptResult:
+class AttemptResult(Struct, frozen=True):
     """How one attempt ended."""
 
     number: int
@@ -144,7 +140,7 @@ class AttemptResult:
     failure: Failure | None = None
 
 
-class Measurement(msgspec.Struct, frozen=True):
+class Measurement(Struct, frozen=True):
     """What a run reports for one of its repetitions or files of metrics."""
 
     metrics: dict[str, Any]
@@ -153,8 +149,7 @@ class Measurement(msgspec.Struct, frozen=True):
     file: str | None = None
 
 
-@dataclass(frozen=True)
-class EngineIdentity:
+class EngineIdentity(Struct, frozen=True):
     """Which engine has a run's containers. The engine's own ID would not do: several can share one."""
 
     address: str
@@ -166,8 +161,7 @@ class EngineIdentity:
         return self.address == other.address or (self.host, self.data_root) == (other.host, other.data_root)
 
 
-@dataclass(frozen=True)
-class RecoveryInfo:
+class RecoveryInfo(Struct, frozen=True):
     """What a new supervisor needs, beyond the record, to start a job's waiting runs. It holds no secret."""
 
     settings: Settings

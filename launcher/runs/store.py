@@ -142,8 +142,7 @@ class History:
     def count_records(self, root_id: str) -> int:
         """Count the records of a job and its runs, with those that this version cannot read."""
         query = "SELECT (SELECT count(*) FROM runs WHERE id = ?1) + (SELECT count(*) FROM runs WHERE sweep = ?1)"
-        with self._open() as database:
-            return int(database.execute(query, [root_id]).fetchone()[0])
+        return int(self._query(query, [root_id])[0][0])
 
     def count_waiting(self, sweep_id: str) -> tuple[int, int]:
         """Count a sweep's runs that wait, and those of them that are held."""
@@ -152,16 +151,13 @@ class History:
             WHERE sweep = ? AND active
                 AND CASE WHEN json_valid(record) THEN json_extract(record, '$.state') END = 'queued'
         """
-        with self._open() as database:
-            waiting, held = database.execute(query, [sweep_id]).fetchone()
+        waiting, held = self._query(query, [sweep_id])[0]
         return waiting, held
 
     def observations(self, job: Job) -> list[Observation]:
         """Return what the latest successful runs of the same file, name and image were seen to need."""
-        with self._open() as database:
-            rows = database.execute(_OBSERVATIONS, [_lineage(job)]).fetchall()
         found = []
-        for peak_mib, figures in rows:
+        for peak_mib, figures in self._query(_OBSERVATIONS, [_lineage(job)]):
             with suppress_and_log("learn from an earlier run", msgspec.MsgspecError):
                 parameters, needed_mib, busy, runs = msgspec.json.decode(figures or "", type=_Figures)
                 if runs is None:  # A sweep's own record only sums up those of its runs.
@@ -170,10 +166,8 @@ class History:
 
     def timings(self, job: Job) -> list[Timing]:
         """Return how long the latest successful runs of the same file, name and image have taken."""
-        with self._open() as database:
-            rows = database.execute(_TIMINGS, [_lineage(job)]).fetchall()
         found = []
-        for (figures,) in rows:
+        for (figures,) in self._query(_TIMINGS, [_lineage(job)]):
             with suppress_and_log("learn from an earlier run", msgspec.MsgspecError):
                 state, runs, parameters, args, start, end, suspended = msgspec.json.decode(figures, type=_Times)
                 if state == "succeeded" and runs is None and start and end:
@@ -185,8 +179,7 @@ class History:
         query = """
             SELECT lineage FROM runs WHERE lineage > ?1 AND lineage < ?1 || x'7f' AND peak_mib IS NOT NULL LIMIT 100
         """
-        with self._open() as database:
-            lineages = database.execute(query, [json.dumps([job.file]).removesuffix("]") + ","]).fetchall()
+        lineages = self._query(query, [json.dumps([job.file]).removesuffix("]") + ","])
         return any(name != job.name and image == job.image for _, name, image in (json.loads(r[0]) for r in lineages))
 
     def forget(self, *run_ids: str) -> None:
@@ -246,9 +239,12 @@ class History:
         return None
 
     def _rows(self, condition: str, values: Sequence[object], columns: str = "*") -> list[Any]:
+        return self._query(f"SELECT {columns} FROM runs WHERE {condition}", values)
+
+    def _query(self, query: str, values: Sequence[object]) -> list[Any]:
         with self._open() as database:
             database.row_factory = sqlite3.Row
-            return database.execute(f"SELECT {columns} FROM runs WHERE {condition}", values).fetchall()
+            return database.execute(query, values).fetchall()
 
     def _in_batches(self, condition: str, values: Sequence[object]) -> Iterator[Record]:
         """Yield the records that match. Those that cannot be read are skipped, so that they hide no others."""

@@ -29,8 +29,7 @@ class StoredCode(Struct, frozen=True):
     hash: str | None = None
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(Struct, frozen=True):
     """A job with the options and settings that it was submitted with."""
 
     id: str

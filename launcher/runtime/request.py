@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from launcher.host import Gpu
 from launcher.host.identity import caller
@@ -199,7 +199,7 @@ def request_for(
     # A preemptible job's time stands still while it is suspended, and a label cannot change. See `Deadline`.
     deadline = now + limit_s if (limit_s := longest_reservation_s(job)) and not job.preemptible else None
     held = Reservation(plan.id, plan.name, user, placement, deadline=deadline, expected_s=expected_s)
-    held = replace(held, timeout_s=job.timeout, give_way_s=job.stop_grace if job.preemptible else None)
+    held = structs.replace(held, timeout_s=job.timeout, give_way_s=job.stop_grace if job.preemptible else None)
     ids, groups = ids_and_groups(job.user, traits.rootless)
 
     # torch calls getpass.getuser(), which fails for a uid without a passwd entry unless USER is set.

@@ -5,9 +5,9 @@ The engine is the ledger: a reservation is a labelled container, and ends when t
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
 from launcher.host import Host

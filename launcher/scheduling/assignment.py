@@ -6,8 +6,9 @@ Where time limits give the first in line a latest start, others may borrow its r
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
@@ -25,7 +26,7 @@ _TO_START_S = 2.0
 _TO_GIVE_WAY_S = 30.0
 
 
-class Guarantee(NamedTuple):
+class Guarantee(Struct, frozen=True):
     """A time by which a demand fits, whatever the running jobs do."""
 
     at: float

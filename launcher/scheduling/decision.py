@@ -1,8 +1,7 @@
 """What the policy decides for a ticket, and the reasons that it gives for a wait."""
 
-from dataclasses import replace
-
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from launcher.host import Gpu
 from launcher.placement import Reservation
 from launcher.placement.capacity import Occupancy
@@ -19,7 +21,7 @@ _MAX_STEPS, _MAX_DECISIONS = 500, 4000
 
 def expected_starts(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, float]:
     """Return when the next run of each ticket should start, if no other job comes. What cannot be known is left out."""
-    waiting = {ticket.id: replace(ticket, backlog=max(ticket.backlog, ticket.runs)) for ticket in tickets}
+    waiting = {ticket.id: structs.replace(ticket, backlog=max(ticket.backlog, ticket.runs)) for ticket in tickets}
     starts: dict[str, float] = {}
     decisions_left = _MAX_DECISIONS
     for _ in range(_MAX_STEPS):
@@ -34,10 +36,10 @@ def expected_starts(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str
             break
         now = min([*ends.values(), *drain_ends])
         ended = [each for each in occupancy.reservations if ends.get(each.container) == now]
-        occupancy = replace(occupancy.without(ended), at=now)
+        occupancy = structs.replace(occupancy.without(ended), at=now)
         for each in ended:
             if ticket := waiting.get(root_of(each.id)):  # It may have waited for this run of its own.
-                waiting[ticket.id] = replace(ticket, runs=min(ticket.runs + 1, ticket.backlog))
+                waiting[ticket.id] = structs.replace(ticket, runs=min(ticket.runs + 1, ticket.backlog))
     return starts
 
 
@@ -52,7 +54,7 @@ def _carry_out(decision: Decision, occupancy: Occupancy, waiting: dict[str, Tick
         waiting[ticket.id] = decision.renewed_ticket(occupancy.at) if decision.needs_wakeup else ticket
         return occupancy
     if ticket.backlog > len(placements):
-        left = replace(ticket, runs=ticket.runs - len(placements), backlog=ticket.backlog - len(placements))
+        left = structs.replace(ticket, runs=ticket.runs - len(placements), backlog=ticket.backlog - len(placements))
         waiting[ticket.id] = left.with_standing_of(None)
     else:
         del waiting[ticket.id]
@@ -60,7 +62,7 @@ def _carry_out(decision: Decision, occupancy: Occupancy, waiting: dict[str, Tick
     started = [
         ticket.reservation(each, f"{ticket.id} {ticket.backlog - n}", occupancy.at) for n, each in enumerate(placements)
     ]
-    return replace(occupancy, reservations=[*occupancy.reservations, *started])
+    return structs.replace(occupancy, reservations=[*occupancy.reservations, *started])
 
 
 def wanted_by_waiters(tickets: Iterable[Ticket], occupancy: Occupancy, shrinking: Container[str]) -> dict[str, int]:
@@ -69,7 +71,7 @@ def wanted_by_waiters(tickets: Iterable[Ticket], occupancy: Occupancy, shrinking
     sizes = {container: share for container, share in shares.items() if share and container in shrinking}
     host = replace(occupancy.host, gpus=tuple(_shrunk(gpu, sizes) for gpu in occupancy.host.gpus))
     wanted: Counter[str] = Counter()
-    for decision in schedule(tickets, replace(occupancy, host=host)).values():
+    for decision in schedule(tickets, structs.replace(occupancy, host=host)).values():
         for placement in decision.placements if not decision.ticket.is_preemptible else ():
             wanted.update(dict.fromkeys(placement.gpus, placement.share_mib or 0))
     return wanted

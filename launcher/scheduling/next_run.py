@@ -1,9 +1,9 @@
 """Chooses which of a job's queued runs goes next, what it asks for, and how long it may wait."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.errors import Exit, LaunchError
 from launcher.job import Job
@@ -68,7 +68,7 @@ def first_in_line(runs: Iterable[Record]) -> list[Record]:
 def at_most(turn: Turn, side_by_side: int, runs: Iterable[Record]) -> Turn | Deferred:
     """Let no more than that many of the job's runs be under way."""
     room = side_by_side - sum(run.phase in ATTEMPT_PHASES for run in runs)
-    return structs.replace(turn, count=min(turn.count, room)) if room > 0 else Deferred()
+    return replace(turn, count=min(turn.count, room)) if room > 0 else Deferred()
 
 
 def timings(runs: Iterable[Record], earlier: Sequence[Timing]) -> list[Timing]:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from launcher.errors import suppress_and_log
-from launcher.scheduling.shared_folder import FOREIGN, ID, SharedFolder, is_fresh, opened
+from launcher.scheduling.shared_folder import ID, SharedFolder, is_fresh
 
 _MAX_BYTES = 4096
 _Time = Annotated[float, Meta(ge=0, le=2**40)]
@@ -76,16 +76,9 @@ class Postings(Generic[P]):
 
     def read(self) -> dict[str, P]:
         """Return the valid files of all users, by container."""
-        found = (self._read(name) for name in self._shared.names(self._folder) if ID.fullmatch(name))
-        return {posting.container: posting for posting in found if posting}
+        return {posting.container: posting for posting in self._shared.read_all(self._folder, ID, self._read)}
 
-    def _read(self, name: str) -> P | None:
-        with (
-            suppress_and_log(f"read {self._folder}/{name}", OSError, msgspec.MsgspecError, RecursionError),
-            self._shared.open(self._folder) as folder,
-            opened(name, os.O_RDONLY | FOREIGN, folder) as file,
-        ):
-            status = os.fstat(file)
-            if (is_fresh(status) or not self._must_be_fresh) and self._shared.is_trusted(name, status, folder):
-                return msgspec.json.decode(os.read(file, _MAX_BYTES), type=self._kind)
-        return None
+    def _read(self, name: str, file: int) -> P | None:
+        if self._must_be_fresh and not is_fresh(file):
+            return None
+        return msgspec.json.decode(os.read(file, _MAX_BYTES), type=self._kind)

@@ -17,6 +17,7 @@ safety, so where the folder cannot be used, each method logs that and does witho
 
 import fcntl
 import os
+import re
 import stat
 import threading
 from collections.abc import Callable, Iterator
@@ -34,6 +35,7 @@ from launcher.scheduling.usage import UsageFiles
 TICKET_HEARTBEAT_S = 4.0
 
 _TICKETS, _WAKE_FIFOS, _CANCEL, _WATCH = "tickets", "bells", "cancel", "watch-2"
+_TICKET_NAME = re.compile(rf"{ID.pattern}(\..*)?")
 _PLACING_TIMEOUT_S = 10.0
 _MAX_TICKET_BYTES = 64 * 1024
 _REASON_SUFFIX, _MAX_REASON_BYTES = ".reason", 1024
@@ -91,7 +93,7 @@ class QueueDir:
     def is_watched(self) -> bool:
         """Tell whether some waiter watches the host."""
         with suppress_and_log("read the watcher's heartbeat", OSError), self._shared.open(_WATCH) as folder:
-            return is_fresh(os.fstat(folder))
+            return is_fresh(folder)
         return False
 
     def post(self, ticket: Ticket) -> bool:
@@ -114,10 +116,7 @@ class QueueDir:
 
     def tickets(self) -> list[Ticket]:
         """Return the valid tickets of all users."""
-        with suppress_and_log("read the tickets", OSError), self._shared.open(_TICKETS) as folder:
-            names = (name for name in os.listdir(folder) if ID.fullmatch(name.partition(".")[0]))
-            return list(filter(None, (self._read_ticket(name, folder) for name in names)))
-        return []
+        return self._shared.read_all(_TICKETS, _TICKET_NAME, _read_ticket)
 
     def listen(self, job_id: str, on_wake: Callable[[], object]) -> bool:
         """Make the job's wake FIFO, and call `on_wake` from a thread whenever somebody writes to it."""
@@ -168,10 +167,9 @@ class QueueDir:
 
     def withdraw_cancel(self, run_id: str) -> None:
         """Remove the requests to cancel a job. Those of other users stay."""
-        with suppress_and_log("list the requests to cancel", OSError), self._shared.open(_CANCEL) as folder:
-            for name in os.listdir(folder):
-                if name.partition(".")[0] == run_id:
-                    self._shared.unlink(_CANCEL, name)
+        for name in self._shared.names(_CANCEL):
+            if name.partition(".")[0] == run_id:
+                self._shared.unlink(_CANCEL, name)
 
     def cancel_requests(self) -> list[CancelFile]:
         """Return the valid requests, for any job."""
@@ -207,22 +205,6 @@ class QueueDir:
         except OSError as error:
             self.problem = f"cannot use {self.path} ({error.strerror})"
 
-    def _read_ticket(self, name: str, folder: int) -> Ticket | None:
-        with (
-            suppress_and_log(f"read the ticket {name}", OSError, ValueError),
-            opened(name, os.O_RDONLY | FOREIGN, folder) as file,
-        ):
-            status = os.fstat(file)
-            if (
-                not is_fresh(status)
-                or try_lock(file, fcntl.LOCK_SH)
-                or not self._shared.is_trusted(name, status, folder)
-            ):
-                return None
-            ticket = tickets.decode(os.read(file, _MAX_TICKET_BYTES))
-            return ticket if ticket.id == name.partition(".")[0] else None
-        return None
-
     def _read_wake_fifo(self, fifo: int, on_wake: Callable[[], None]) -> None:
         while os.read(fifo, 4096) and fifo == self._wake_fifo:
             on_wake()
@@ -232,6 +214,13 @@ class QueueDir:
     def _close_ticket(self, ticket_id: str) -> None:
         if ticket_id in self._ticket_files:
             os.close(self._ticket_files.pop(ticket_id))
+
+
+def _read_ticket(name: str, file: int) -> Ticket | None:
+    if not is_fresh(file) or try_lock(file, fcntl.LOCK_SH):
+        return None
+    ticket = tickets.decode(os.read(file, _MAX_TICKET_BYTES))
+    return ticket if ticket.id == name.partition(".")[0] else None
 
 
 def _read_reason(name: str, uid: int, folder: int) -> str:

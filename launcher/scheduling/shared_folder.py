@@ -11,11 +11,16 @@ import re
 import stat
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from msgspec import MsgspecError
 
 from launcher.errors import logger, suppress_and_log
 from launcher.host.files import try_lock
+
+T = TypeVar("T")
 
 VOID_AFTER_S = 15.0
 """A file that its owner has not renewed for so long counts no more."""
@@ -119,6 +124,20 @@ class SharedFolder:
                 return os.listdir(descriptor)
         return []
 
+    def read_all(self, folder: str, names: re.Pattern[str], read: Callable[[str, int], T | None]) -> list[T]:
+        """Return what `read` makes of the name and descriptor of each trusted file. What it cannot read is left out."""
+        found = []
+        if wanted := list(filter(names.fullmatch, self.names(folder))):
+            with suppress_and_log(f"open {self.path}/{folder}", OSError), self.open(folder) as parent:
+                for name in wanted:
+                    with (
+                        suppress_and_log(f"read {folder}/{name}", OSError, ValueError, MsgspecError, RecursionError),
+                        opened(name, os.O_RDONLY | FOREIGN, parent) as file,
+                    ):
+                        if self.is_trusted(name, os.fstat(file), parent) and (value := read(name, file)):
+                            found.append(value)
+        return found
+
     def write(self, folder: str, name: str, data: bytes) -> None:
         """Add or replace a file that all can read, whole or not at all. Raises OSError."""
         os.close(self.write_locked(folder, name, data))
@@ -190,6 +209,6 @@ def opened(name: str, flags: int, folder: int | None = None) -> Iterator[int]:
         os.close(descriptor)
 
 
-def is_fresh(status: os.stat_result) -> bool:
+def is_fresh(file: int) -> bool:
     """Tell whether a file has been renewed lately."""
-    return abs(time.time() - status.st_mtime) < VOID_AFTER_S
+    return abs(time.time() - os.fstat(file).st_mtime) < VOID_AFTER_S

@@ -1,23 +1,21 @@
 """What a waiting job tells the others. Supervisors outlive an upgrade, so a key is never renamed or newly required."""
 
 import json
-from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.job import MAX_RUNS
 from launcher.placement import Demand, Placement, Reservation
 
 RESUME_SUFFIX = "-resume"
-_STORED_AS = {"next_in_line_since": "earmarked_at"}
-"""Other versions use this name."""
 _LARGEST_NUMBER = 2**40
 """Beyond any size in MiB and any Unix time, and small enough for the policy's arithmetic."""
 
 
-@dataclass(frozen=True)
-class Ticket:
+class Ticket(Struct, frozen=True):
     """A waiting job's or sweep's entry in the queue, or that of a suspended run which is to go on."""
 
     id: str
@@ -28,7 +26,7 @@ class Ticket:
     priority: int = 0
     runs: int = 1
     """How many runs of a sweep would start now, each with that demand."""
-    next_in_line_since: float | None = None
+    next_in_line_since: float | None = msgspec.field(default=None, name="earmarked_at")
     """Since when it is next in line."""
     version: int = 1
     front_since: float | None = None
@@ -77,17 +75,15 @@ class Ticket:
 
 def encode(ticket: Ticket) -> bytes:
     """Return the text of a ticket's file."""
-    return json.dumps({_STORED_AS.get(key, key): value for key, value in msgspec.to_builtins(ticket).items()}).encode()
+    return json.dumps(msgspec.to_builtins(ticket)).encode()
 
 
 @lru_cache(maxsize=1024)  # The watcher reads the same tickets again and again.
 def decode(data: bytes) -> Ticket:
     """Read a ticket that another user has written. Raises ValueError unless every value is possible."""
     try:
-        document = json.loads(data)
-        document |= {field: document.get(key) for field, key in _STORED_AS.items()}
-        ticket = msgspec.convert(document, Ticket)
-    except (RecursionError, OverflowError, TypeError, AttributeError, msgspec.ValidationError) as error:
+        ticket = msgspec.convert(json.loads(data), Ticket)
+    except (RecursionError, OverflowError, msgspec.ValidationError) as error:
         raise ValueError(str(error)) from error
     demand = ticket.demand
     sizes = (demand.count, demand.cpus, demand.ram_mib, demand.share_mib or 0, demand.busy_percent or 0)

@@ -5,19 +5,21 @@ A file has a sum for each hour of the last week, and for each day of the 400 bef
 
 import fcntl
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
-from launcher.errors import logger, suppress_and_log
+from launcher.errors import logger
 from launcher.host.files import try_lock
 from launcher.scheduling.shared_folder import FOREIGN, SharedFolder, opened
 
 _HOUR_S, _DAY_S = 3600, 86400
 _HOURS_KEPT_S, _DAYS_KEPT_S = 7 * _DAY_S, 400 * _DAY_S
+_NAME = re.compile(r"usage-.*")
 _MAX_BYTES = 64 * 1024
 _LOCK_TIMEOUT_S = 2.0
 _Figure = Annotated[float, Meta(ge=0, le=2**40)]
@@ -40,7 +42,7 @@ class _Sums(Struct):
     by_start: dict[Annotated[int, Meta(ge=0, le=2**40)], Amount] = {}
 
 
-class UserTotal(NamedTuple):
+class UserTotal(Struct, frozen=True):
     """What one file holds for a period, and when its data begin."""
 
     uid: int
@@ -59,7 +61,8 @@ class UsageFiles:
         prefix = f"usage-{os.getuid()}-"
         with self._shared.open("") as folder:
             while True:
-                own = [name for name in self._names(prefix) if os.lstat(name, dir_fd=folder).st_uid == os.getuid()]
+                names = (name for name in self._shared.names("") if name.startswith(prefix))
+                own = [name for name in names if os.lstat(name, dir_fd=folder).st_uid == os.getuid()]
                 # Two that begin at once make two files, which do as well as one.
                 name = min(own, default=prefix + os.urandom(4).hex())
                 with opened(name, os.O_RDONLY | os.O_CREAT | FOREIGN, folder) as file:
@@ -70,23 +73,19 @@ class UsageFiles:
                         self._shared.write("", name, msgspec.json.encode(sums))
                         return
 
-    def totals(self, since: float) -> Iterator[UserTotal]:
-        """Yield each file's sum of the hours and days that reach beyond that time."""
-        for name in self._names("usage-"):
-            with (
-                suppress_and_log(f"read {name}", OSError),
-                self._shared.open("") as folder,
-                opened(name, os.O_RDONLY | FOREIGN, folder) as file,
-            ):
-                if self._shared.is_trusted(name, status := os.fstat(file), folder) and (sums := _decode(name, file)):
-                    total = Amount()
-                    for start, amount in sums.by_start.items():
-                        length = _HOUR_S if start >= status.st_mtime - _HOURS_KEPT_S else _DAY_S
-                        total = total.plus(amount) if start + length > since else total
-                    yield UserTotal(status.st_uid, total, sums.since)
+    def totals(self, since: float) -> list[UserTotal]:
+        """Return each file's sum of the hours and days that reach beyond that time."""
+        return self._shared.read_all("", _NAME, partial(_total, since))
 
-    def _names(self, prefix: str) -> list[str]:
-        return [name for name in self._shared.names("") if name.startswith(prefix)]
+
+def _total(since: float, name: str, file: int) -> UserTotal | None:
+    if (sums := _decode(name, file)) is None:
+        return None
+    status, total = os.fstat(file), Amount()
+    for start, amount in sums.by_start.items():
+        length = _HOUR_S if start >= status.st_mtime - _HOURS_KEPT_S else _DAY_S
+        total = total.plus(amount) if start + length > since else total
+    return UserTotal(status.st_uid, total, sums.since)
 
 
 def _decode(name: str, file: int) -> _Sums | None:

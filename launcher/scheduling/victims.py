@@ -1,7 +1,8 @@
 """Chooses the running jobs that make room for a waiting one: as few as will do, and those that lose least."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy

@@ -3,7 +3,8 @@
 import asyncio
 from asyncio import to_thread
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from launcher.backends.local.admission import Admission
 from launcher.runs import events as ev

@@ -163,7 +163,7 @@ def _with_memory_failure(
     larger = None
     if root.recovery and usage.gpus and failure.would_more_help:
         with suppress_and_log("work out a larger demand", LaunchError):
-            demand = replace(run.retry_demand or _demand_of(run, root, allocator), share_mib=run.gpu_memory_mib)
+            demand = structs.replace(run.retry_demand or _demand_of(run, root, allocator), share_mib=run.gpu_memory_mib)
             host, card_mib = with_exclusions(usage.last, settings), min(gpu.total_mib or 0 for gpu in usage.gpus)
             larger = after_out_of_memory(demand, host, card_mib, needed_mib(usage, oom))
     return structs.replace(

@@ -5,6 +5,8 @@ from asyncio import to_thread
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from launcher.backends.local.admission import Admission, admit_again, resources_of
 from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.job import Job
@@ -63,9 +65,9 @@ class Preparation:
         root, self.waiting_for = records.root, None
         assert root.recovery
         assert admission.image
-        saved = replace(root.recovery, image_id=admission.image.id)
+        saved = structs.replace(root.recovery, image_id=admission.image.id)
         if resources_of(root.job) == resources_of(admission.job):  # Otherwise `launch update` has set it meanwhile.
-            saved = replace(saved, demand=admission.demand)
+            saved = structs.replace(saved, demand=admission.demand)
         waiting_for = root.waiting_for if root.hold_reason else None
         records.update(root.id, recovery=saved, image_digest=image_digest, waiting_for=waiting_for)
         records.warn(root.id, admission.warnings())
@@ -100,7 +102,7 @@ class Preparation:
             admission = admission.with_image(image)
         if root.job.pip:
             self._report("its packages")
-            admission = replace(admission, image=await self._build(root, admission, image, log))
+            admission = structs.replace(admission, image=await self._build(root, admission, image, log))
         if root.job.prepare:
             self._report("prepare")
             async with self._in_prepare:

@@ -6,6 +6,8 @@ from asyncio import to_thread
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from launcher.backends.local.admission import Admission, admit_again
 from launcher.errors import LaunchError, as_launch_error, usage_error
 from launcher.host.identity import user_name
@@ -157,7 +159,7 @@ class Requests:
                 records.update(each.id, retry_demand=None)
         if saved := records.root.recovery:
             demand = admission.demand if target.id == records.id else saved.demand
-            records.update(records.id, recovery=replace(saved, settings=admission.settings, demand=demand))
+            records.update(records.id, recovery=structs.replace(saved, settings=admission.settings, demand=demand))
         records.say(target.id, f"updated: {', '.join(request.keys)}")
         self._queue.wake()
 
@@ -168,5 +170,5 @@ class Requests:
             raise usage_error("an update cannot change whether the job uses a GPU at all", resubmit_hint(target.id))
         check_machine(job, allocator.runtime.info.cpus, allocator.runtime.info.ram_mib)
         assert root.recovery
-        recovery = replace(root.recovery, settings=allocator.settings())
+        recovery = structs.replace(root.recovery, settings=allocator.settings())
         return admit_again(replace(root, job=job, recovery=recovery), allocator)

@@ -2,7 +2,8 @@
 
 import asyncio
 from asyncio import to_thread
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from launcher.backends.local.admission import ticket_for
 from launcher.errors import Exit, LaunchError

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
+
+from msgspec import structs
 
 from launcher.errors import Exit
 from launcher.guard import Ending
@@ -124,7 +126,9 @@ class Engine:
         return [each for each in self.containers() if not each.has_exited]
 
     def containers(self, user=None):
-        return self.call(lambda: [replace(each.reservation, state=each.listed_state) for each in self.by_id.values()])
+        return self.call(
+            lambda: [structs.replace(each.reservation, state=each.listed_state) for each in self.by_id.values()]
+        )
 
     def ledger_events(self, cards):
         def events():

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, TransientError
@@ -29,8 +31,7 @@ from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 
 
-@dataclass(frozen=True)
-class Admission:
+class Admission(Struct, frozen=True):
     """A job that this host can run, with the image and the demand that it will run with."""
 
     job: Job
@@ -45,7 +46,7 @@ class Admission:
     image_name: str
     image: LocalImage | None = None
     """None until it is pulled."""
-    demand: Demand = field(default_factory=Demand)
+    demand: Demand = Demand()
     verdict: Verdict | None = None
 
     @property

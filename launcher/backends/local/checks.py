@@ -5,7 +5,6 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -128,8 +127,8 @@ def _disk(name: str, folder: str, wanted_mib: int) -> Check:
     check = Check(f"disk: {name}", "ok", f"{format_size(free)} free in {folder}")
     hint = f"Make room for {format_size(wanted_mib)}: see `launch clean` and `docker system df`."
     if free < 16:
-        return replace(check, status="failed", hint=hint, exit_code=Exit.UNAVAILABLE)
-    return check if free >= wanted_mib else replace(check, status="warning", hint=hint)
+        return structs.replace(check, status="failed", hint=hint, exit_code=Exit.UNAVAILABLE)
+    return check if free >= wanted_mib else structs.replace(check, status="warning", hint=hint)
 
 
 def _closed_gpus(host: Host, settings: Settings) -> Iterator[Check]:
@@ -190,7 +189,9 @@ def _toolkit(engine: Runtime, images: Iterable[str], host: Host, cards: Sequence
         except LaunchError as error:
             result = Check.failure("toolkit", error)
         results.setdefault(result, []).append(gpu.number)
-    checks = [replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()]
+    checks = [
+        structs.replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()
+    ]
     return [*checks, *_outdated_specs(engine, cards)] if not any(each.exit_code for each in checks) else checks
 
 

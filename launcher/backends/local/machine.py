@@ -7,8 +7,7 @@ from functools import cached_property
 from launcher.backends.local.cancel import cancel_job, list_jobs
 from launcher.backends.local.checks import check_host, check_toolkit
 from launcher.backends.local.status import host_status
-from launcher.backends.machine import BuiltImage, Check, Findings, HostJob, Usage
-from launcher.backends.status import Status
+from launcher.backends.machine import BuiltImage, Check, Findings, HostJob, Status, Usage
 from launcher.errors import Exit, LaunchError
 from launcher.host import Host
 from launcher.host.gpu_reader import GpuReader
@@ -25,7 +24,10 @@ _HOUR_S = 3600
 
 
 class LocalMachine:
-    """Implements `Machine`. It connects on first use and stays connected, since NVML can take seconds to start."""
+    """A machine that users share. But for the checks, a method raises if what it needs does not answer.
+
+    It connects on first use and stays connected, since NVML can take seconds to start.
+    """
 
     def __init__(self) -> None:
         self._allocator: Allocator | None = None
@@ -35,20 +37,24 @@ class LocalMachine:
         return DockerRuntime()
 
     def hardware(self) -> Host:
+        """Return the driver and the GPUs. It needs no engine."""
         return GpuReader().read()
 
     def image_env(self, image: str) -> dict[str, str] | None:
+        """Return an image's variables, or None if it is not there. Nothing is pulled."""
         found = self._engine.find_image(image)
         return found.env if found else None
 
     def check(self, image: str) -> Findings:
+        """Check all that a job in this image needs, without starting a container. A fault is a failed check."""
         return check_host(image)
 
     def check_toolkit(self, image: str, findings: Findings) -> list[Check]:
+        """Check that a container gets each of the findings' cards. A fault is a failed check."""
         return check_toolkit(image, findings.host, findings.cards)
 
     def status(self, settings: Settings) -> Status:
-        """Read the status. Where the driver fails, the jobs are shown without the cards."""
+        """End the reservations that have expired, and return who holds what and who waits, with or without a driver."""
         self._allocator = self._allocator or Allocator.on(DockerRuntime.on_this_host(), GpuReader(), settings)
         try:
             return host_status(self._allocator)
@@ -61,7 +67,7 @@ class LocalMachine:
 
     def usage(self, since: float, settings: Settings) -> list[Usage]:
         """Sum up what each user's supervisors have reported in the queue folder."""
-        files = list(open_queue_dir(DockerRuntime.on_this_host(), settings).usage.totals(since))
+        files = open_queue_dir(DockerRuntime.on_this_host(), settings).usage.totals(since)
         since = max(since, min((file.since for file in files), default=0))
         by_user: dict[str, Amount] = defaultdict(Amount)
         for file in files:
@@ -73,21 +79,26 @@ class LocalMachine:
         ]
 
     def jobs(self, settings: Settings) -> list[HostJob]:
+        """Return every user's jobs and runs that hold something or wait."""
         return list_jobs(self._engine, open_queue_dir(self._engine, settings))
 
     def cancel(self, job: HostJob, reason: str, settings: Settings) -> None:
+        """Stop anybody's job, and return when it holds and awaits nothing. Its owner is told the `reason`."""
         cancel_job(job, reason, self._engine, open_queue_dir(self._engine, settings))
 
     def mounted_paths(self) -> Collection[str]:
+        """Return the paths that running containers mount."""
         return self._engine.mounted_paths()
 
     def built_images(self, settings: Settings) -> list[BuiltImage]:
+        """Return the images that were built for the caller, each with the time when a job last asked for it."""
         asked = dict(BuiltImages(self._engine, settings.state_dir).last_asked())
         return [
             BuiltImage(name, at, found.bytes) for name, at in asked.items() if (found := self._engine.find_image(name))
         ]
 
     def remove_image(self, image: BuiltImage, settings: Settings) -> None:
+        """Remove a built image, unless a job has asked for it since its `used_at`."""
         BuiltImages(self._engine, settings.state_dir).remove(image.name, unless_asked_after=image.used_at)
 
 

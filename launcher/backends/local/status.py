@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from launcher.backends.status import GpuStatus, QueuedJob, RunningJob, Status
+from launcher.backends.machine import GpuStatus, QueuedJob, RunningJob, Status
 from launcher.host import Gpu
 from launcher.host.identity import caller
 from launcher.placement import Reservation

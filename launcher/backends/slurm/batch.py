@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from launcher.backends.slurm import images
 from launcher.backends.slurm.attempts import SlurmAttempts, refuse_if_not_started
@@ -21,7 +22,7 @@ from launcher.runs.record import Record, StopReason
 from launcher.runs.transitions import advance
 
 
-class _Interruption(NamedTuple):
+class _Interruption(Struct, frozen=True):
     """What has cut a process's work short, as events that finish a run."""
 
     events: list[Event]

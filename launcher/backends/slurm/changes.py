@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from launcher.backends.slurm import cluster, script, unsupported
 from launcher.backends.slurm.cluster import QueueEntry
 from launcher.backends.slurm.spool import SpoolDir
@@ -44,7 +46,7 @@ def _release(runs: Sequence[Record]) -> None:
 
 def _update(change: Request, target: Record, pending: Sequence[QueueEntry], spool: SpoolDir) -> None:
     job, history = change.updated(target.job), History(spool.state_dir)
-    unsupported.check(replace(spool.batch_job().submission, job=job))
+    unsupported.check(structs.replace(spool.batch_job().submission, job=job))
     _refuse_new_shape(target, job)
     try:
         with spool.history_lock():

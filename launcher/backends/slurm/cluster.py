@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.timing import notice_if_slow
@@ -31,8 +32,7 @@ _UNWANTED_BY_SBATCH = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS")
 _FILTERS = ("SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS")
 
 
-@dataclass(frozen=True)
-class QueueEntry:
+class QueueEntry(Struct, frozen=True):
     """A job, or one task of an array, as the controller has it."""
 
     id: str

@@ -7,8 +7,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from launcher.backends.slurm import cluster
 from launcher.backends.slurm.cluster import pyxis_options
@@ -23,8 +24,7 @@ from launcher.plan.cache import make_shared
 _SUFFIXES: dict[ContainerTool, str] = {"apptainer": ".sif", "pyxis": ".sqsh"}
 
 
-@dataclass(frozen=True)
-class ImageFile:
+class ImageFile(Struct, frozen=True):
     """An image as a file or a folder that every node sees."""
 
     name: str
@@ -37,11 +37,10 @@ class ImageFile:
         return f"{self.file}@{self.file.stat().st_mtime_ns}"
 
 
-@dataclass(frozen=True)
-class ImageContents:
+class ImageContents(Struct, frozen=True):
     """What an image says of itself."""
 
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = {}
     from_registry: bool = True
     """Then its runscript is the entrypoint. Any other runscript may ignore the command that it is given."""
 

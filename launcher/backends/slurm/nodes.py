@@ -4,9 +4,10 @@ import json
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
+from msgspec import Struct, structs
 
 from launcher.backends.slurm.spool import SpoolDir
 from launcher.compat import judge
@@ -19,8 +20,7 @@ from launcher.units import format_size
 _MARK = b"pyg-launch node: "
 
 
-@dataclass(frozen=True)
-class NodeReport:
+class NodeReport(Struct, frozen=True):
     """What one node of an allocation has reported."""
 
     rank: int
@@ -45,9 +45,9 @@ def report(spool: SpoolDir) -> int:
         try:
             host = GpuReader().read()
             gpus = granted(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
-            node = replace(node, host=replace(host, gpus=gpus, distances={}))
+            node = structs.replace(node, host=replace(host, gpus=gpus, distances={}))
         except LaunchError as error:
-            node = replace(node, error=RecordedError.of(error))
+            node = structs.replace(node, error=RecordedError.of(error))
     os.write(1, b"\n" + _MARK + msgspec.json.encode(node) + b"\n")
     return 0
 

@@ -3,15 +3,15 @@
 import math
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
+
+from msgspec import Struct
 
 from launcher.backends.slurm.spool import SETUP, BatchJob, job_name
 from launcher.job import Job
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(Struct, frozen=True):
     """A batch script, and the options that it holds."""
 
     options: tuple[str, ...]

@@ -6,11 +6,12 @@ import re
 import sys
 import time
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct, structs
 
 from launcher.errors import Exit, LaunchError
 from launcher.host.files import file_lock
@@ -34,8 +35,7 @@ _UPDATE = "update-"
 """Other versions use these names."""
 
 
-@dataclass(frozen=True)
-class BatchJob:
+class BatchJob(Struct, frozen=True):
     """All that the processes on the allocation need to know. Another version may have written it."""
 
     submission: Submission
@@ -67,7 +67,7 @@ class BatchJob:
         wait, spool = self.submission.wait, self.spool
         if wait is None or any(name.endswith(".running") for name in spool.names()):
             return None
-        before = [replace(spool, id=root_of(other)).path / f"{other}.ended" for other in self.submission.after]
+        before = [structs.replace(spool, id=root_of(other)).path / f"{other}.ended" for other in self.submission.after]
         if self.with_setup:
             before.append(spool.path / f"{SETUP}.ended")
         if not all(file.exists() for file in before):
@@ -83,8 +83,7 @@ def job_name(record: Record) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', record.job.name)[:40]}.{record.root}"
 
 
-@dataclass(frozen=True)
-class SpoolDir:
+class SpoolDir(Struct, frozen=True):
     """One job's or sweep's folder: the `BatchJob`, its updates, and each run's `ID.running`, `ID.stop` and `ID.ended`.
 
     The files are private, since a job's `env` and `notify` may hold what others should not read.
@@ -142,7 +141,9 @@ class SpoolDir:
         if (document := self._read(_BATCH_JOB)) is None:
             hint = "LAUNCH_STATE_DIR must be a folder that all nodes see."
             raise LaunchError(Exit.NO_RESULT, "lost", f"{self.path} is gone", hint)
-        return replace(msgspec.convert(document, BatchJob), record=self.updated(self._decode(document["record"])))
+        return structs.replace(
+            msgspec.convert(document, BatchJob), record=self.updated(self._decode(document["record"]))
+        )
 
     def add_update(self, change: Request) -> Path:
         """Record a `launch update` for the runs that are yet to start, and return its file."""

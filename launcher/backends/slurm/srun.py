@@ -5,8 +5,10 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from launcher.backends.slurm import script, unsupported
 from launcher.backends.slurm.cluster import pyxis_options
@@ -34,16 +36,14 @@ _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 _READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX)_\w+", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Rendezvous:
+class Rendezvous(Struct, frozen=True):
     """Where the tasks find each other: a free port of the first node."""
 
     host: str = "FIRST_NODE"
     port: str = "FREE_PORT"
 
 
-@dataclass(frozen=True)
-class SrunRequest:
+class SrunRequest(Struct, frozen=True):
     """One step that runs a plan on the job's nodes."""
 
     plan: Plan
@@ -53,7 +53,7 @@ class SrunRequest:
     with_gpus: bool
     hook_env: dict[str, str]
     """What enroot's hooks read, under pyxis."""
-    from_files: dict[str, str] = field(default_factory=dict, repr=False)
+    from_files: dict[str, str]
     """The variables of `env_file`. They are read on the node, so that Slurm does not store them with the job."""
 
     @property
@@ -66,7 +66,8 @@ class SrunRequest:
         """Return the arguments of the srun command."""
         return [word for line in self._lines() for word in line]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """The command as it would be typed, which has no secret in it."""
         return " \\\n  ".join(map(shlex.join, self._lines()))
 
     def srun_env(self) -> dict[str, str]:

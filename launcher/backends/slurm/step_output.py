@@ -2,7 +2,8 @@
 
 import re
 import signal
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 # Slurm's src/common/log.c starts a line with the program's name, to which slurmstepd may add the node's. From 25.05
 # slurmstepd gives the time instead. Before that, LogTimeFormat can ask for the time or for a thread's address.
@@ -20,8 +21,7 @@ _PYXIS_ERROR = re.compile(rf"{_ERROR}pyxis: +(?!printing |\[INFO\])(\S.*)")
 _MOST_REASONS = 8
 
 
-@dataclass(frozen=True)
-class _StartFailure:
+class _StartFailure(Struct, frozen=True):
     """A message that shows that the job's command never ran."""
 
     pattern: str

@@ -8,7 +8,8 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.backends.slurm import cluster, step_output
 from launcher.backends.slurm.spool import BatchJob
@@ -22,8 +23,7 @@ _RESEND_AFTER_S = 2.0
 _LONGEST_MESSAGE_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class StepResult:
+class StepResult(Struct, frozen=True):
     """How a command ended, with the start and the end of its output."""
 
     code: int

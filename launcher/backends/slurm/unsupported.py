@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.runs.submission import Submission
 
 
-@dataclass(frozen=True)
-class _Key:
+class _Key(Struct, frozen=True):
     key: str
     asked: Callable[[Job], object]
     why: str

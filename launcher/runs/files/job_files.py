@@ -231,10 +231,8 @@ class JobFiles:
         presence = self._activity.jobs().get(self._root.id)
         patterns = _shell_files(job, code, self._store, rules.written_by_shell)
         named = use.written.union(*(glob.glob(each, root_dir=self._project) for each in patterns))
-        statuses = {name: storage.status_of(f"{self._project}/{name}") for name in named}
-        written = {
-            name for name, each in statuses.items() if each and presence and each.st_ctime_ns > presence.since_ns
-        }
+        statuses = storage.statuses_of(self._project, named).items()
+        written = {name for name, each in statuses if presence and each.st_ctime_ns > presence.since_ns}
         self._note_written(written)
         edited = edits(self._project, code, self._activity.written()) - written
         is_one_python = use.is_reported and not (isinstance(job.command, str) and is_compound(job.command))

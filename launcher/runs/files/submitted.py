@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from launcher.errors import LaunchError, folder_error, logger
 from launcher.guard import GuardFolder
@@ -63,7 +62,7 @@ def freeze_job(
         saved = (storage.load(RunFolder(settings.state_dir, other).frozen_code, FrozenCode) for other in earlier)
         follows = frozenset([record.id, *earlier]).union(*(each.follows for each in saved if each))
         folder.path.mkdir(parents=True, exist_ok=True)
-        storage.save(folder.frozen_code, code := structs.replace(code, follows=follows))
+        storage.save(folder.frozen_code, code := replace(code, follows=follows))
     return code
 
 
@@ -86,8 +85,7 @@ def _stored_code(folder: RunFolder, store: CodeStore) -> FrozenCode:
         return code
     listing = folder.view.with_suffix(".files")
     names = os.fsdecode(listing.read_bytes()).split("\0") if listing.exists() else storage.files_in(folder.view)
-    found = {name: status for name in names if (status := storage.status_of(folder.view / name))}
-    return store.freeze(str(folder.view), found, ())
+    return store.freeze(str(folder.view), storage.statuses_of(folder.view, names), ())
 
 
 def _written_by_runs(state_dir: str, project: str) -> dict[str, Written]:
@@ -98,7 +96,6 @@ def _written_by_runs(state_dir: str, project: str) -> dict[str, Written]:
         folder = RunFolder(state_dir, job_id)
         code = storage.load(folder.frozen_code, FrozenCode)
         kept = code.lasting_files if code else ()
-        for name in GuardFolder(folder.guard).file_use().written:
-            if status := storage.status_of(f"{project}/{name}"):
-                written[name] = Written(job_id, status.st_size, status.st_mtime_ns, name in kept)
+        for name, status in storage.statuses_of(project, GuardFolder(folder.guard).file_use().written).items():
+            written[name] = Written(job_id, status.st_size, status.st_mtime_ns, name in kept)
     return written
