@@ -43,31 +43,36 @@ def read_file(file: str) -> dict[str, Any]:
     with open(file, "rb") as stream:
         header, size = stream.readline(MAX_BYTES), os.fstat(stream.fileno()).st_size
         end, is_whole = _last_lines(stream, size), size <= MAX_BYTES
-    if file.endswith((".csv", ".tsv")):
-        return _from_table(header, end.splitlines(keepends=True)[is_whole:], "\t" if file.endswith(".tsv") else ",")
-    documents = _json(header, end) if is_whole else _json_lines(header, end, f"it is over {MAX_BYTES // 1024} KiB")
-    values: dict[str, Any] = {}
-    for document in documents if isinstance(documents, list) else [documents]:
-        values |= _flatten(document, "")
-    return values
+    if delimiter := _delimiter(file):
+        rows = _table_rows(header, end.splitlines(keepends=True)[is_whole:], delimiter)
+    elif is_whole:
+        rows = _flat_rows(_json(header, end))
+    else:
+        rows = _flat_rows(_json_lines(header, end, f"it is over {MAX_BYTES // 1024} KiB"))
+    # Loggers leave a cell empty where a step has no such value, so each column's last filled one counts.
+    return {name: value for row in rows for name, value in row.items()}
 
 
 def rows_in(file: str, start: int = 0) -> Iterator[dict[str, Any]]:
     """Yield the values of each row from that byte on. Raise ValueError for another format."""
     with open(file, "rb") as stream:
-        header = stream.readline(MAX_BYTES)
-        is_table = file.endswith((".csv", ".tsv"))
-        stream.seek(max(start, len(header) * is_table))
-        if is_table:
-            lines = iter(lambda: stream.readline(MAX_BYTES), b"")
-            yield from filter(None, _table_rows(header, lines, "\t" if file.endswith(".tsv") else ","))
+        header, delimiter = stream.readline(MAX_BYTES), _delimiter(file)
+        stream.seek(max(start, len(header) if delimiter else 0))
+        lines = iter(lambda: stream.readline(MAX_BYTES), b"")
+        if delimiter:
+            yield from filter(None, _table_rows(header, lines, delimiter))
         elif _json_object(header) is not None:
-            yield from filter(
-                None, (_flatten(_json_object(line), "") for line in iter(lambda: stream.readline(MAX_BYTES), b""))
-            )
+            yield from filter(None, (_flatten(_json_object(line), "") for line in lines))
         else:
-            document = _json(header, stream.read(MAX_BYTES))
-            yield from (_flatten(each, "") for each in (document if isinstance(document, list) else [document]))
+            yield from _flat_rows(_json(header, stream.read(MAX_BYTES)))
+
+
+def _delimiter(file: str) -> str | None:
+    return {"csv": ",", "tsv": "\t"}.get(file.rpartition(".")[2])
+
+
+def _flat_rows(document: Any) -> Iterator[dict[str, Any]]:
+    return (_flatten(each, "") for each in (document if isinstance(document, list) else [document]))
 
 
 def _last_lines(stream: BinaryIO, size: int) -> bytes:
@@ -99,11 +104,6 @@ def _json_object(line: bytes) -> dict[str, Any] | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
-
-
-def _from_table(header: bytes, lines: list[bytes], delimiter: str) -> dict[str, Any]:
-    """Loggers leave a cell empty where a step has no such value, so each column's last filled one counts."""
-    return {name: value for row in _table_rows(header, lines, delimiter) for name, value in row.items()}
 
 
 def _table_rows(header: bytes, lines: Iterable[bytes], delimiter: str) -> Iterator[dict[str, Any]]:

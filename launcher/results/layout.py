@@ -16,6 +16,7 @@ from launcher.results.rows import (
     Mean,
     Result,
     metric_names,
+    parameter_names,
     unknown,
     unknown_metric,
 )
@@ -52,12 +53,12 @@ class Sheet(Struct, frozen=True):
 
 def lay_out(rows: list[Result], objective: Objective | None, layout: Layout) -> Sheet:
     """Apply a layout to a table's rows."""
-    parameters = dict.fromkeys(name for row in rows for name in row.parameters)
+    parameters = parameter_names(rows)
     columns = list(layout.columns)
-    if layout.pivot and layout.best_per and parameters.keys().isdisjoint(columns):
+    if layout.pivot and layout.best_per and set(parameters).isdisjoint(columns):
         # What was tuned differs from one column to the next, and would keep the rows apart.
         columns += [name for name in parameters if {name, sweep_key(name)} & {*layout.best_per}]
-    if layout.pivot in parameters and not parameters.keys().isdisjoint(columns):
+    if layout.pivot in parameters and not set(parameters).isdisjoint(columns):
         columns.append(layout.pivot)
     datasets = {row.parameters["dataset"] for row in rows if "dataset" in row.parameters}
     rows = choose_columns(rows, columns) if columns else rows
@@ -91,8 +92,8 @@ def relabel_curves(curves: Sequence[Curve], labels: Mapping[str, str]) -> list[C
 
 def pivot(rows: Sequence[Result], parameter: str) -> list[Result]:
     """Give each value of a parameter its own columns, and join the rows that differ in nothing else."""
-    if not any(parameter in row.parameters for row in rows):
-        raise unknown("parameter", parameter, dict.fromkeys(name for row in rows for name in row.parameters))
+    if parameter not in parameter_names(rows):
+        raise unknown("parameter", parameter, parameter_names(rows))
     metrics, joined = metric_names(rows), dict[frozenset[tuple[str, str]], Result]()
     for row in rows:
         rest = {name: value for name, value in row.parameters.items() if name != parameter}
@@ -137,7 +138,7 @@ def direction_of(metric: str, objective: Objective) -> str | None:
 
 def choose_columns(rows: Sequence[Result], names: Sequence[str]) -> list[Result]:
     """Keep only these parameters and metrics, in this order. If none of one kind is named, all of that kind stay."""
-    parameters, metrics = dict.fromkeys(name for row in rows for name in row.parameters), metric_names(rows)
+    parameters, metrics = parameter_names(rows), metric_names(rows)
     if metrics and (absent := next((name for name in names if name not in (*parameters, *metrics)), None)):
         raise unknown_metric("column", absent, [*parameters, *metrics], rows)
     of_parameters = [name for name in names if name in parameters] or parameters

@@ -93,8 +93,8 @@ def rows_of(
 
 def sorted_by(rows: Sequence[Result], name: str, ascending: bool) -> list[Result]:
     """Sort by a metric, or else by a parameter. Numbers come first, then texts, and then rows that have neither."""
-    metrics = dict.fromkeys(metric for row in rows for metric in row.metrics)
-    if metrics and name not in metrics and not any(name in row.parameters for row in rows):
+    metrics = metric_names(rows)
+    if metrics and name not in metrics and name not in parameter_names(rows):
         raise unknown_metric("metric", name, metrics, rows)
     numbers, texts, others = [], [], []
     for row in rows:
@@ -111,7 +111,7 @@ def sorted_by(rows: Sequence[Result], name: str, ascending: bool) -> list[Result
 
 def parameters_meant(names: Sequence[str], rows: Sequence[Result]) -> list[str]:
     """Return the rows' parameters that these names stand for. `model` stands for all keys of its mappings."""
-    known, meant = dict.fromkeys(name for row in rows for name in row.parameters), list[str]()
+    known, meant = parameter_names(rows), list[str]()
     for wanted in names:
         if not (found := [name for name in known if wanted in (name, sweep_key(name))]):
             raise unknown("parameter", wanted, known)
@@ -148,6 +148,11 @@ def best_rows(rows: Sequence[Result], objective: Objective, per: Sequence[str]) 
     if "seed" not in per and "seed" in differing([row.parameters for row in rows]):
         notes.append("this picks the best seed too; --mean-over seed compares the means")
     return chosen, notes
+
+
+def parameter_names(rows: Sequence[Result]) -> list[str]:
+    """Return the names of all parameters, in the order in which they first appear."""
+    return list(dict.fromkeys(name for row in rows for name in row.parameters))
 
 
 def metric_names(rows: Sequence[Result]) -> list[str]:

@@ -70,10 +70,6 @@ class Postings(Generic[P]):
         if os.path.isdir(os.path.join(self._shared.path, self._folder)):
             self._shared.unlink(self._folder, name)
 
-    def withdraw_all(self, job_id: str) -> None:
-        """Remove the files of a job and of its runs, whichever supervisor made them."""
-        self._shared.unlink_all(self._folder, job_id)
-
     def read(self) -> dict[str, P]:
         """Return the valid files of all users, by container."""
         return {posting.container: posting for posting in self._shared.read_all(self._folder, ID, self._read)}

@@ -35,6 +35,7 @@ from launcher.scheduling.usage import UsageFiles
 TICKET_HEARTBEAT_S = 4.0
 
 _TICKETS, _WAKE_FIFOS, _CANCEL, _WATCH = "tickets", "bells", "cancel", "watch-2"
+_ACTIVITY, _SUSPENDED, _DEADLINES = "activity", "suspended", "deadlines"
 _TICKET_NAME = re.compile(rf"{ID.pattern}(\..*)?")
 _PLACING_TIMEOUT_S = 10.0
 _MAX_TICKET_BYTES = 64 * 1024
@@ -58,9 +59,9 @@ class QueueDir:
         self.problem: str | None = None
         """Why this user cannot queue here."""
         self._shared = SharedFolder(path, access)
-        self.activity = Postings(self._shared, "activity", Activity, must_be_fresh=True)
-        self.suspended = Postings(self._shared, "suspended", SuspensionNotice, must_be_fresh=False)
-        self.deadlines = Postings(self._shared, "deadlines", Deadline, must_be_fresh=False)
+        self.activity = Postings(self._shared, _ACTIVITY, Activity, must_be_fresh=True)
+        self.suspended = Postings(self._shared, _SUSPENDED, SuspensionNotice, must_be_fresh=False)
+        self.deadlines = Postings(self._shared, _DEADLINES, Deadline, must_be_fresh=False)
         self.usage = UsageFiles(self._shared)
         self._lock = threading.Lock()
         self._ticket_files: dict[str, int] = {}
@@ -190,10 +191,8 @@ class QueueDir:
             self._has_left = True
             for ticket_id in list(self._ticket_files):
                 self._close_ticket(ticket_id)
-        self._shared.unlink_all(_TICKETS, job_id)
-        self._shared.unlink(_WAKE_FIFOS, job_id)
-        for postings in (self.activity, self.suspended, self.deadlines):
-            postings.withdraw_all(job_id)
+        for folder in (_TICKETS, _WAKE_FIFOS, _ACTIVITY, _SUSPENDED, _DEADLINES):
+            self._shared.unlink_all(folder, job_id)
 
     def _make_folders(self) -> None:
         try:

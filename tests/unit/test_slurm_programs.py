@@ -43,7 +43,7 @@ def step(tmp_path, monkeypatch):
         run = Record("a1", "job", job, 0, code_dir=str(tmp_path), output_dir=str(tmp_path / "output"))
         image = ImageFile("image", tmp_path / "image", tool)
         plan = plan_for(run, load_settings(), image, Rendezvous())
-        return request_for(run, plan, image, ImageContents(dict(image_env)), Rendezvous(), 1, {})
+        return request_for(run, plan, image, ImageContents(dict(image_env)), Rendezvous(), {})
 
     return step
 

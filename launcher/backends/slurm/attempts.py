@@ -57,7 +57,7 @@ class SlurmAttempts:
         submission, job = self._batch_job.submission, self.record.job
         has_driver = any(node.host.driver or node.error for node in found)
         fallback = fallback_image(job, submission.require_gpu, has_driver)
-        image = images.image_for(fallback or job.image, job, self._batch_job.runtime, submission.settings.data_dir)
+        image = images.image_for(self._batch_job, fallback)
         images.obtain(image, self._steps.run, self._log.say)
         contents = images.inspect(image)
         gpus = names_of(gpu for node in found for gpu in node.host.gpus)
@@ -70,7 +70,7 @@ class SlurmAttempts:
         from_files = variables_of_env_files(self._batch_job, image)
         plan = plan_for(self.record, submission.settings, image, peers)
         plan = self._files.place(self.record, plan, contents.env, may_overlay=False)
-        return request_for(self.record, plan, image, contents, peers, self.record.attempts + 1, from_files)
+        return request_for(self.record, plan, image, contents, peers, from_files)
 
     def _attempt(self, request: SrunRequest, found: Sequence[NodeReport]) -> None:
         folder, message = where_files_are(self.record, request.plan)

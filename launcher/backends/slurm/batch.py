@@ -56,14 +56,14 @@ def set_up(spool: SpoolDir) -> int:
     batch_job = spool.batch_job()
     job, settings = batch_job.record.job, batch_job.submission.settings
     log, steps = spool.log(spool.id, job.log_limit_mib), StepRunner(batch_job, batch_job.record)
-    image = images.image_for(job.image, job, batch_job.runtime, settings.data_dir)
+    image = images.image_for(batch_job)
     files = JobFiles(batch_job.record, spool.state_dir)
 
     def prepare(step: Job, key: str) -> tuple[int, str]:
         record = replace(batch_job.record, id=f"prepare-{key}", job=on_one_cpu_node(step))
         peers, contents = Rendezvous("127.0.0.1", "0"), images.inspect(image)
         with files.step(plan_for(record, settings, image, peers), contents.env) as plan:
-            request = request_for(record, plan, image, contents, peers, 1, variables_of_env_files(batch_job, image))
+            request = request_for(record, plan, image, contents, peers, variables_of_env_files(batch_job, image))
             # Stdout is the job's alone.
             result = steps.run(
                 request.srun(),

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from launcher.backends.slurm import cluster
 from launcher.backends.slurm.cluster import pyxis_options
-from launcher.backends.slurm.spool import ContainerTool
+from launcher.backends.slurm.spool import BatchJob, ContainerTool
 from launcher.backends.slurm.steps import StepResult
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host.files import file_lock
@@ -61,8 +61,10 @@ def tool_for(job: Job) -> ContainerTool | None:
     return "apptainer" if shutil.which("apptainer") else None
 
 
-def image_for(name: str, job: Job, runtime: ContainerTool, data_dir: str) -> ImageFile:
-    """Return where an image is, or will be once it is converted."""
+def image_for(batch_job: BatchJob, fallback: str | None = None) -> ImageFile:
+    """Return where a job's image or its fallback is, or will be once it is converted."""
+    job, runtime, data_dir = batch_job.record.job, batch_job.runtime, batch_job.submission.settings.data_dir
+    name = fallback or job.image
     if _is_path(name):
         return ImageFile(name, Path(locate(name, Path(job.file).parent)), runtime)
     label = re.sub(r"[^\w.-]", "-", name.rpartition("/")[2])[:60]

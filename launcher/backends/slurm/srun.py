@@ -157,15 +157,9 @@ def plan_for(run: Record, settings: Settings, image: ImageFile, peers: Rendezvou
 
 
 def request_for(
-    run: Record,
-    plan: Plan,
-    image: ImageFile,
-    contents: ImageContents,
-    peers: Rendezvous,
-    attempt: int,
-    from_files: dict[str, str],
+    run: Record, plan: Plan, image: ImageFile, contents: ImageContents, peers: Rendezvous, from_files: dict[str, str]
 ) -> SrunRequest:
-    """Build the step for one attempt at a run."""
+    """Build the step for a run's next attempt."""
     job = run.job
     with_gpus = bool(job.gpus.count) and not run.cpu_fallback
     # The node's /tmp is everybody's, so it cannot take a user's packages as it does under Docker.
@@ -174,7 +168,7 @@ def request_for(
         tasks = script.tasks_per_node(job)
         env |= {"MASTER_ADDR": peers.host, "MASTER_PORT": peers.port}
         env |= {"WORLD_SIZE": str(job.nodes * tasks), "LOCAL_WORLD_SIZE": str(tasks)}
-    env |= plan.env_for(attempt)
+    env |= plan.env_for(run.attempts + 1)
     if not with_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
     if "PYTHONPATH" in from_files and env.get("PYTHONPATH", "").startswith(GUARD_DIR):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from launcher.backends.slurm import cluster, images, script, unsupported
-from launcher.backends.slurm.images import ImageContents, ImageFile
+from launcher.backends.slurm.images import ImageContents
 from launcher.backends.slurm.script import Script
 from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.backends.slurm.srun import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
@@ -42,7 +42,7 @@ def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[s
         batch_job = _batch_job(submission, record, runtime)
         if record.job.env_file:
             batch_job = structs.replace(batch_job, env_files_digest=read_for_run(record.job).digest(record.id))
-        images.require(_image(batch_job))
+        images.require(images.image_for(batch_job))
         create_folders(_request(batch_job).plan)
         batch_job.spool.create(batch_job)
         with batch_job.spool.history_lock():
@@ -86,7 +86,7 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
     unsupported.check(submission)
     job, runtime = submission.job, images.tool_for(submission.job)
     batch_job = _batch_job(submission, draft_record(submission), runtime or "pyxis")
-    images.require(_image(batch_job))
+    images.require(images.image_for(batch_job))
     after = _slurm_ids(earlier)
     notes = [
         runtime is None and f"{_NO_RUNTIME}; this is the script for pyxis",
@@ -105,29 +105,24 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
 
 def _batch_job(submission: Submission, record: Record, runtime: ContainerTool) -> BatchJob:
     batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), runtime, with_setup=True)
-    job, image, data_dir = submission.job, _image(batch_job), submission.settings.data_dir
+    job, image, data_dir = submission.job, images.image_for(batch_job), submission.settings.data_dir
     ready = image.file.exists() and use_prepared(job, image.identity, data_dir, job.code, submission.folder.recipe)
     return structs.replace(batch_job, with_setup=not ready)
 
 
-def _image(batch_job: BatchJob) -> ImageFile:
-    job = batch_job.record.job
-    return images.image_for(job.image, job, batch_job.runtime, batch_job.submission.settings.data_dir)
-
-
 def _request(batch_job: BatchJob) -> SrunRequest:
     """Build the first run's request, as far as it is known before there is an allocation."""
-    image, contents = _image(batch_job), ImageContents()
+    image, contents = images.image_for(batch_job), ImageContents()
     if image.file.exists():
         with suppress_and_log("inspect the image", LaunchError):
             contents = images.inspect(image)
     (run,) = batch_job.runs(*batch_job.submission.runs[:1])
     plan = plan_for(run, batch_job.submission.settings, image, Rendezvous())
-    return request_for(run, plan, image, contents, Rendezvous(), 1, variables_of_env_files(batch_job, image))
+    return request_for(run, plan, image, contents, Rendezvous(), variables_of_env_files(batch_job, image))
 
 
 def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
-    image = _image(batch_job)
+    image = images.image_for(batch_job)
     notes = [] if image.file.exists() else [f"Converts the image: {shlex.join(images.conversion(image, image.file))}"]
     if batch_job.record.job.prepare:
         notes.append("Runs `prepare`.")

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -74,7 +73,7 @@ class JobFiles:
             self._activity.enter(self._root.id, wants_place=True, insists=True)
             return plan
         now = compare(self._project, self._code, self._activity.written())
-        now = structs.replace(now, added=[*now.added, *_files_of_other_runs(run, self._state_dir)])
+        now = structs.replace(now, added=[*now.added, *self._files_of_other_runs(run)])
         needs_view = run.sweep or run.job.snapshot or files.view.exists() or files.resumes_view
         if self._activity.enter(self._root.id, wants_place=not (needs_view or now.changed or now.added)).in_place:
             return plan
@@ -97,7 +96,7 @@ class JobFiles:
             return run.code_hash
         edited = edits_of_unstored(self._project, self._code)
         if files.view.exists():
-            overwritten = _shell_files(run.job, self._code, self._store, rules.overwritten_by_shell)
+            overwritten = self._shell_files(run.job, rules.overwritten_by_shell)
             files.view.note_appended(use.appended, use.overwritten | overwritten)
             files.view.strip(READ_ONLY_PROJECT_DIR, keep=self._code.files if run.job.snapshot else ())
         else:
@@ -127,7 +126,7 @@ class JobFiles:
         elif views:
             outcome = self._merge(views, self._folder)
             with suppress_and_log("note whose each file is", OSError):
-                _note_owners(self._root, runs, outcome.moved, self._state_dir)
+                self._note_owners(runs, outcome.moved)
             for run_id, found in _describe(outcome, views).items():
                 warnings[run_id] += found
         self._note_written(_new_code_in(self._root.output_dir, self._project, self._root.submitted_at))
@@ -202,11 +201,10 @@ class JobFiles:
         return files.with_view(plan, shared_folders(project, [*now.files, *now.added], mounts), has_overlay)
 
     def _fill(self, files: RunFiles, plan: Plan, now: Comparison) -> None:
-        assert self._code
         if files.resumes_view:
             files.view.resume(files.kept)
         covered = in_project([*(mount.target for mount in plan.mounts), *plan.job.tmpfs])
-        appended = _shell_files(plan.job, self._code, self._store, rules.appended_by_shell)
+        appended = self._shell_files(plan.job, rules.appended_by_shell)
         contents = Contents(now.files, now.added, covered, self._secret_files, appended)
         files.view.fill(contents, self._store, None if plan.overlay else READ_ONLY_PROJECT_DIR)
 
@@ -229,7 +227,7 @@ class JobFiles:
     def _edits_seen_in_place(self, job: Job, code: FrozenCode, use: FileUse) -> set[str]:
         """Note what an attempt has written into the project, and return the edits that it may have read."""
         presence = self._activity.jobs().get(self._root.id)
-        patterns = _shell_files(job, code, self._store, rules.written_by_shell)
+        patterns = self._shell_files(job, rules.written_by_shell)
         named = use.written.union(*(glob.glob(each, root_dir=self._project) for each in patterns))
         statuses = storage.statuses_of(self._project, named).items()
         written = {name for name, each in statuses if presence and each.st_ctime_ns > presence.since_ns}
@@ -247,6 +245,35 @@ class JobFiles:
             with suppress_and_log("note which files the job has written", OSError):
                 self._activity.note_written(self._root.id, like_code, self._code.lasting_files)
 
+    def _note_owners(self, runs: Sequence[Record], moved: Mapping[str, Sequence[str]]) -> None:
+        """If some of a sweep's runs have not succeeded, note whose each file is that has moved into the project.
+
+        An unfinished run may just not have come so far as to write that file too, and must not find it in a rerun.
+        """
+        if self._root.job.sweep and any(run.state != "succeeded" for run in runs) and self._owners_file.parent.exists():
+            owners, parameters = storage.load(self._owners_file, _Owners) or {}, {r.id: r.parameters for r in runs}
+            for name, status in storage.statuses_of(self._project, moved).items():
+                writer, *others = moved[name]
+                if not others and not name.endswith(rules.LINE_SUFFIXES):
+                    owners[name] = parameters[writer], Written(writer, status.st_size, status.st_mtime_ns)
+            storage.save(self._owners_file, owners)
+
+    def _files_of_other_runs(self, run: Record) -> list[str]:
+        """Return the project's files that a rerun must not see."""
+        owners = (run.rerun_of and storage.load(self._owners_file, _Owners)) or {}
+        others = ((name, written) for name, (parameters, written) in owners.items() if parameters != run.parameters)
+        return [name for name, written in others if written.holds_for(storage.status_of(Path(self._project, name)))]
+
+    def _shell_files(self, job: Job, find: Callable[[str, str], set[str]]) -> set[str]:
+        """Return the project's files that `find` sees in a run's command, and in the shell scripts that this names."""
+        line = _command_line(job)
+        scripts = (name for name in self.code_files() if name.endswith(".sh") and os.path.basename(name) in line)
+        return in_project(find("\n".join([line, *map(self._text_of, scripts)]), job.workdir))
+
+    def _text_of(self, name: str) -> str:
+        assert self._code
+        return os.fsdecode(self._store.read(self._code.files[name]))
+
     def _files(self, run: Record) -> RunFiles:
         return RunFiles(run, self._run_folder(run))
 
@@ -260,7 +287,14 @@ class JobFiles:
 
     @cached_property
     def _dataset_folders_named(self) -> set[str]:
-        return _dataset_folders_named(self._root.job, self._code, self._store) if self._code else set()
+        """The dataset folders that the job's command or code names, and would not mind finding empty."""
+        texts = [_command_line(self._root.job), *map(self._text_of, self.code_files())]
+        named = {name for text in texts for name in rules.dataset_folders_named(text)}
+        return {name for name in named if not any(rules.asks_whether_it_exists(text, name) for text in texts)}
+
+    @property
+    def _owners_file(self) -> Path:
+        return RunFolder(self._state_dir, self._root.rerun_of or self._root.id).owners
 
     @property
     def _secret_files(self) -> set[str]:
@@ -279,50 +313,10 @@ def where_files_are(run: Record, plan: Plan) -> tuple[str, str | None]:
     return folder, f"what it writes beside its code is in {folder}, and {then}"
 
 
-def _shell_files(job: Job, code: FrozenCode, store: CodeStore, find: Callable[[str, str], set[str]]) -> set[str]:
-    """Return the project's files that `find` sees in a run's command, and in the shell scripts that this names."""
-    line = _command_line(job)
-    named = (file for name, file in code.files.items() if name.endswith(".sh") and posixpath.basename(name) in line)
-    return in_project(find("\n".join([line, *(os.fsdecode(store.read(file)) for file in named)]), job.workdir))
-
-
-def _dataset_folders_named(job: Job, code: FrozenCode, store: CodeStore) -> set[str]:
-    """Return the dataset folders that the job's command or code names, and would not mind finding empty."""
-    texts = [_command_line(job), *(os.fsdecode(store.read(file)) for file in code.files.values())]
-    named = {name for text in texts for name in rules.dataset_folders_named(text)}
-    return {name for name in named if not any(rules.asks_whether_it_exists(text, name) for text in texts)}
-
-
 def _command_line(job: Job) -> str:
     if isinstance(job.command, tuple):
         return " ".join([*job.command, *job.args])
     return as_shell_line(job.command, job.args, job.parameters)
-
-
-def _note_owners(root: Record, runs: Sequence[Record], moved: Mapping[str, Sequence[str]], state_dir: str) -> None:
-    """If some of a sweep's runs have not succeeded, note whose each file is that has moved into the project.
-
-    An unfinished run may just not have come so far as to write that file too, and must not find it when it runs again.
-    """
-    file = _owners_file(root, state_dir)
-    if root.job.sweep and any(run.state != "succeeded" for run in runs) and file.parent.exists():
-        owners, parameters = storage.load(file, _Owners) or {}, {run.id: run.parameters for run in runs}
-        for name, (writer, *others) in moved.items():
-            status = storage.status_of(Path(root.job.code, name))
-            if status and not others and not name.endswith(rules.LINE_SUFFIXES):
-                owners[name] = parameters[writer], Written(writer, status.st_size, status.st_mtime_ns)
-        storage.save(file, owners)
-
-
-def _files_of_other_runs(run: Record, state_dir: str) -> list[str]:
-    """Return the project's files that a rerun must not see."""
-    owners = storage.load(_owners_file(run, state_dir), _Owners) if run.rerun_of else None
-    others = ((name, written) for name, (parameters, written) in (owners or {}).items() if parameters != run.parameters)
-    return [name for name, written in others if written.holds_for(storage.status_of(Path(run.job.code, name)))]
-
-
-def _owners_file(record: Record, state_dir: str) -> Path:
-    return RunFolder(state_dir, record.rerun_of or record.root).owners
 
 
 def _insists_on_project(job: Job) -> bool:
