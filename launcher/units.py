@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from datetime import datetime, timedelta
 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([mgt])(?:i?b?))?")
@@ -56,15 +57,11 @@ def parse_moment(text: str, now: float) -> float:
             return now - parse_duration(text)
         except ValueError as error:
             raise ValueError(f"{error}; or a date, like 2024-03-01") from None
-    from datetime import datetime
-
     return datetime.fromisoformat(text.strip().replace("Z", "+00:00")).timestamp()
 
 
 def parse_end(text: str, now: float) -> float:
     """Parse a date, a time of day such as `18:00`, or a duration from now, into a Unix time."""
-    from datetime import datetime, timedelta
-
     if clock := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?", text.strip()):
         hour, minute, second = map(int, clock.groups("0"))
         today = datetime.fromtimestamp(now).replace(hour=hour, minute=minute, second=second, microsecond=0)

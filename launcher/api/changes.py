@@ -7,6 +7,7 @@ from launcher.api.records import reconcile
 from launcher.backends.registry import get_backend
 from launcher.errors import usage_error
 from launcher.job import Job
+from launcher.job.keys import JOB
 from launcher.runs.record import Phase, Record
 from launcher.runs.requests import CONTENTS, RESOURCES, Action, Request, affected, resubmit_hint
 from launcher.settings import Settings
@@ -46,8 +47,7 @@ def _keys_of(overrides: Iterable[str]) -> tuple[str, ...]:
 
 
 def _updated_job(record: Record, overrides: Sequence[str]) -> Job:
-    # Imported here: following a job needs neither YAML nor the tables of releases.
-    from launcher.job.keys import JOB
+    # Imported here: following a job needs neither the loader nor the plan.
     from launcher.job.load import with_overrides
     from launcher.plan import with_defaults
 

@@ -290,16 +290,16 @@ def chart(record: Record) -> dict[str, str]:
     if not samples or len(samples.memory_mib) < 2:
         return {}
     top = max(each or 0 for each in samples.memory_mib)
-    lines = {"memory": f"{_line(samples.memory_mib, top)}  up to {format_size(top)}"} if top else {}
+    lines = {"memory": f"{_blocks(samples.memory_mib, top)}  up to {format_size(top)}"} if top else {}
     if any(each is not None for each in samples.busy_percent):
         whose = (
             "other jobs' work included" if record.gpu_busy_percent is None else f"{record.gpu_busy_percent}% on average"
         )
-        lines["GPU busy"] = f"{_line(samples.busy_percent, 100)}  {whose}"
+        lines["GPU busy"] = f"{_blocks(samples.busy_percent, 100)}  {whose}"
     return lines | {"": f"from the start, a mark for each {format_duration(samples.interval_s)}"} if lines else {}
 
 
-def _line(values: Sequence[int | None], top: int) -> str:
+def _blocks(values: Sequence[int | None], top: int) -> str:
     return "".join(_mark(value, top) for value in values)
 
 

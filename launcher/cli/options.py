@@ -106,11 +106,7 @@ submitting = together(
     detach,
     placing,
     click.option(
-        "--after",
-        metavar="ID",
-        multiple=True,
-        shell_complete=complete_ids,
-        help="Start once that job has succeeded.",
+        "--after", metavar="ID", multiple=True, shell_complete=complete_ids, help="Start once that job has succeeded."
     ),
     click.option("--on", type=click.Choice(["docker", "slurm"]), help="Run on this host, or through Slurm."),
     junit,

@@ -50,7 +50,7 @@ _PATH = (
 )
 
 
-def hint(evidence: Evidence, text: str) -> str:
+def missing_module_hint(evidence: Evidence, text: str) -> str:
     """Say which package to add to `pip`, or how to make the project's own module importable."""
     name = "".join(re.findall(MISSING, text)[-1])
     found = f"Python finds no module `{name}`."

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from launcher.diagnosis import hints, modules
+from launcher.diagnosis import hints
 from launcher.diagnosis.cuda_errors import (
     ASSERTION,
     HARDWARE_FAULT,
@@ -18,7 +18,7 @@ from launcher.diagnosis.cuda_errors import (
     may_have_had_full_card,
 )
 from launcher.diagnosis.evidence import Evidence
-from launcher.diagnosis.modules import EXTENSION
+from launcher.diagnosis.modules import EXTENSION, MISSING, extension_hint, missing_module_hint
 
 _GITHUB = "https://github.com"
 _TORCH = f"{_GITHUB}/pytorch/pytorch"
@@ -349,14 +349,14 @@ _LIBRARIES = (
         rf"|undefined symbol.{{0,300}}{EXTENSION}|Could not load this library: .{{0,200}}{EXTENSION}"
         rf"|requires (?:either )?(?:the )?['`]{EXTENSION}|No module named '{EXTENSION}['.]"
         rf"|and {EXTENSION} were compiled with different CUDA",
-        modules.extension_hint,
+        extension_hint,
         f"{_PYG}: docs/source/install/installation.rst, torch_geometric/sampler/neighbor_sampler.py",
     ),
     Signature(
         "pyg_extension",
         r"has no attribute 'origin'|cannot open shared object file|undefined symbol"
         r"|Not compiled with CUDA support",
-        modules.extension_hint,
+        extension_hint,
         f"{_GITHUB}/rusty1s/pytorch_scatter/issues/216",
         within=rf"/{EXTENSION}/",
     ),
@@ -393,7 +393,7 @@ _LIBRARIES = (
         "Update the code, pin the version that it needs in `pip`, or choose an `image` of its time.",
         f"{_PYG}/issues/2755; {_PYG}/issues/3868; {_GITHUB}/divelab/DIG/issues/54",
     ),
-    Signature("missing_module", modules.MISSING, modules.hint, "Python: ModuleNotFoundError, runpy"),
+    Signature("missing_module", MISSING, missing_module_hint, "Python: ModuleNotFoundError, runpy"),
     Signature(
         "weights_only",
         r"Weights only load failed",
