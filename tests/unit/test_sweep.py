@@ -124,6 +124,11 @@ def test_a_rerun_by_numbers_refuses_a_sweep_in_another_order(read, without_backe
         rerun(record, overrides=["sweep={b: [x, y], a: [1, 2]}"], **{option: True})
 
 
+def test_a_rerun_takes_one_objective(read, without_backend):
+    with pytest.raises(LaunchError, match="there is one objective"):
+        rerun(Record("a", "job", read("retries: 0"), 0), max="val", min="loss")
+
+
 def test_a_rerun_of_one_run_names_it_however_many_lie_between(read, without_backend):
     run = with_runs(Record("a", "a", read("sweep: {k: [3, 3]}"), 0, state="failed"), [2]).runs[0]
     again = rerun(rerun(run))
