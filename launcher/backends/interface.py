@@ -1,4 +1,7 @@
-"""What the API needs of a back end. Each writes a run's log, and keeps its record in the history."""
+"""What the API needs of a back end, and the watch through which it follows a job.
+
+Each back end writes a run's log, and keeps its record in the history.
+"""
 
 import math
 import select

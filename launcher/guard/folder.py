@@ -1,10 +1,12 @@
 """The folder that a run shares with its guard, which the container sees at `GUARD_DIR`:
 
     *.py, *.sh          the guard's code: a copy, so that an upgrade of the launcher leaves running jobs alone
+    command.sh          the job's command, for the image's entrypoint to run
     limits.json         what the supervisor allows the job on each of its cards
     reports/*.report    what each process has allocated; the only part that the job can write
     reports/*.error     an error that the guard has outlived
     reports/*.files     the project's files that a process has used
+    reports/not-started is emptied when the command starts
     reports/ending      how the command ended
     reports/packages    the names of the installed packages' metadata
     reports/no-gpu      why torch could not use the job's GPU

@@ -25,7 +25,7 @@ _LOWER_FILE_SYSTEMS = ("ext4", "xfs", "btrfs", "tmpfs", "zfs", "f2fs", "overlay"
 """Local ones: the engine reads the project as root, which an NFS server does not let in."""
 _UPPER_FILE_SYSTEMS = ("ext4", "xfs", "btrfs", "tmpfs", "f2fs")
 _FIRST_KERNEL = (5, 8)
-"""From which any user may make the mark that hides a file."""
+"""From which any user may make the overlay's mark that hides a file."""
 
 
 class Budget(Struct, frozen=True):

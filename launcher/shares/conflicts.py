@@ -3,8 +3,7 @@
 from collections import Counter, deque
 
 from launcher.host import Gpu
-from launcher.placement.capacity import Occupancy
-from launcher.placement.limits import neighbours
+from launcher.placement.capacity import Occupancy, neighbours
 
 TOLERANCE_MIB = 64
 OUTSIDERS = ""

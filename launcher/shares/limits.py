@@ -8,8 +8,7 @@ from msgspec import Struct
 from launcher.guard import CardLimit
 from launcher.host import Gpu
 from launcher.placement import Placement, Reservation
-from launcher.placement.capacity import Occupancy, used_by
-from launcher.placement.limits import describe_holder, excess_mib, limit_for, neighbours
+from launcher.placement.capacity import Occupancy, describe_holder, excess_mib, limit_for, neighbours, used_by
 from launcher.settings import Settings
 from launcher.shares.conflicts import OUTSIDERS, TOLERANCE_MIB, CardConflicts
 from launcher.shares.usage import GpuUsage

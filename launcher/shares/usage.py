@@ -8,8 +8,7 @@ from typing import Any
 from launcher.guard import ProcessReport
 from launcher.host import Gpu, Host
 from launcher.placement import Placement
-from launcher.placement.capacity import used_by
-from launcher.placement.limits import untraced_mib
+from launcher.placement.capacity import untraced_mib, used_by
 from launcher.runs.record import Record
 from launcher.runs.samples import SampleCollector
 from launcher.shares.compute import CardPresence, ComputeUsage

@@ -19,9 +19,8 @@ from launcher.diagnosis import (
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.guard import Ending
 from launcher.placement import Demand
-from launcher.placement.capacity import describe_process
+from launcher.placement.capacity import describe_holder, describe_process
 from launcher.placement.estimates import after_out_of_memory, share_for
-from launcher.placement.limits import describe_holder
 from launcher.placement.pool import with_exclusions
 from launcher.runs.events import EndedBy, Exited
 from launcher.runs.lifecycle import step, was_told_to_stop

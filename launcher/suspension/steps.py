@@ -119,7 +119,10 @@ class SuspensionSteps:
 
 
 def _checkpoint(runtime: Runtime, container: str, action: Literal["save", "restore"], process: CudaProcess) -> None:
-    """Save or restore a process, from whatever state. After a TransientError, it may be in any."""
+    """Run `program` for a job's CUDA process: in its container, or on the host where the image cannot.
+
+    The process may be in any state before, and after a TransientError.
+    """
     for python in ("python3", "python", None):
         code, output = _run(runtime, container, python, action, process)
         logger.debug("%s of %s with %s: exit %d, %s", action, process, python or "the host's Python", code, output)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from launcher.guard import CardReport, ProcessReport
 from launcher.host import GpuProcess, Host
 from launcher.placement import Placement
+from launcher.placement.capacity import limit_for
 from launcher.placement.estimates import share_for
-from launcher.placement.limits import limit_for
 from launcher.scheduling.forecast import wanted_by_waiters
 from launcher.shares.limits import ShareWatch
 from launcher.shares.usage import GpuUsage

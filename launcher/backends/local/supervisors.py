@@ -22,7 +22,7 @@ from launcher.runs.store import History
 from launcher.settings import Settings
 from launcher.timing import notice_if_slow
 
-SIGNAL_TIMEOUT_S = 10.0
+_SIGNAL_TIMEOUT_S = 10.0
 """How long a supervisor gets to act on a signal."""
 
 MAX_CRASHES = 3
@@ -131,7 +131,7 @@ def _recover(root: Record, settings: Settings, release_held: bool) -> None:
         hint = f"Please report this with {folder.debug_log}. `launch recover` tries again."
         raise LaunchError(Exit.INTERNAL, "internal", f"{MAX_CRASHES} supervisors of {root.id} have crashed", hint)
     if _hold_reason(root) and signal_supervisor(root.supervisor_pid, folder, signal.SIGUSR2):
-        give_up = time.monotonic() + SIGNAL_TIMEOUT_S
+        give_up = time.monotonic() + _SIGNAL_TIMEOUT_S
         while is_supervised(folder) and time.monotonic() < give_up:
             time.sleep(0.02)
     logger.info("starting a new supervisor for %s", root.id)
