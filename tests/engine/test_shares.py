@@ -56,7 +56,7 @@ def test_with_the_guard_the_greedy_job_fails_by_itself_and_is_told_what_to_ask_f
     assert not (history(box).file.parents[2] / "runs" / greedy.json["id"] / "guard").exists()
 
 
-CAUGHT = "try:\n    take(12_000)\nexcept RuntimeError as error:\n    print(error, flush=True)\n"
+CAUGHT = "try:\n    take(12_000)\nexcept RuntimeError as error:\n    print(error, file=sys.stderr)\n"
 
 
 @pytest.mark.parametrize(
