@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.figures import Figure, duration, interleaved
 from benchmarks.stage import TrialError
 from launcher.diagnosis import find_failure
-from launcher.runs.log import Excerpt
+from launcher.runs.log import Excerpt, Stream
 
 TARGET_MS = 50
 
@@ -40,7 +40,7 @@ def _excerpt(megabytes: int) -> tuple[Excerpt, int]:
     excerpt = Excerpt()
     tracemalloc.start()
     for piece in [_MEGABYTE] * megabytes + [_ERROR]:
-        excerpt.add(piece)
+        excerpt.add(Stream.STDERR, piece)
     _find(excerpt)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -26,6 +26,9 @@ HEADER = struct.Struct(">B3xI")
 _READ_BYTES = 1024 * 1024
 _HEAD_BYTES = 64 * 1024
 _TAIL_BYTES = 256 * 1024
+_UNFINISHED_BYTES = 32 * 1024
+_FINISHED = re.compile(rb"(?s)(?:.*[\n\r])?(?![ \t]|Traceback )[^\n\r]*[\n\r]")
+"""Up to the last whole line that is neither a traceback's heading nor one of its frames."""
 _PARTS_KEPT = 4
 _MOST_HELD = 256
 _PAUSE_AFTER_ERROR_S = 10.0
@@ -244,19 +247,43 @@ def _part_starts(file: Path) -> list[int]:
 
 
 class Excerpt:
-    """The beginning and the end of a job's output, which is where failures show."""
+    """The beginning and the end of a job's output, which is where failures show.
+
+    The two streams overtake each other on their way. So stderr is held back until its line, or its traceback, is whole.
+    """
 
     def __init__(self) -> None:
         self._head = bytearray()
         self._tail = bytearray()
         self._cut = False
+        self._unfinished = b""
+        self._is_within_stdout_line = False
 
-    def add(self, data: bytes) -> None:
+    def add(self, stream: int, data: bytes) -> None:
         """Add a piece of output. Memory stays bounded however much is added."""
+        if stream == Stream.STDOUT:
+            self._keep(data)
+            self._is_within_stdout_line = not data.endswith(b"\n")
+            return
+        text, line_start = self._unfinished + data, self._unfinished.rfind(b"\n") + 1
+        found = _FINISHED.match(text, line_start) if b"\n" in data or b"\r" in data else None
+        end = found.end() if found else 0
+        if len(text) - end > _UNFINISHED_BYTES:
+            end = len(text)
+        if end:
+            self._keep(self._line_end() + text[:end])
+            self._is_within_stdout_line = False
+        self._unfinished = text[end:]
+
+    def __str__(self) -> str:
+        rest = self._unfinished and self._line_end() + self._unfinished
+        return (self._head + b"\n" * self._cut + self._tail + rest).decode(errors="replace")
+
+    def _line_end(self) -> bytes:
+        return b"\n" if self._is_within_stdout_line else b""
+
+    def _keep(self, data: bytes) -> None:
         (self._head if len(self._head) < _HEAD_BYTES else self._tail).extend(data)
         if len(self._tail) > _TAIL_BYTES:
             del self._tail[:-_TAIL_BYTES]
             self._cut = True
-
-    def __str__(self) -> str:
-        return (self._head + b"\n" * self._cut + self._tail).decode(errors="replace")

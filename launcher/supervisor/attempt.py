@@ -340,7 +340,7 @@ class Attempt:
         self.monitor.idle.note_output(self._records.now(), is_stopping=self._run.stop_reason is not None)
 
     def _note_output(self, stream: int, data: bytes) -> None:
-        self._excerpt.add(data)
+        self._excerpt.add(stream, data)
         self._metrics.add_output(stream, data)
 
     def _note_traffic(self) -> None:

@@ -176,7 +176,7 @@ class Preparation:
         def take(stream: int, data: bytes) -> None:
             # Stdout is the job's alone, so that it reads the same whether or not this run did the preparing.
             log.write(Stream.STDERR, data)
-            excerpt.add(data)
+            excerpt.add(stream, data)
 
         traits, now = runtime.traits(), self._records.now()
         with workspace.files.step(plan, admission.image_env) as plan:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.diagnosis import Failure, find_failure
+from launcher.runs.log import Excerpt, Stream
 from tests.unit.test_diagnosis import H100_LOGS, PEER, SPAWN, TORCHRUN, TRAINING, traceback
 
 LIBRARY = "/usr/local/lib/python3.10/dist-packages/torch/x.py"
@@ -143,3 +144,20 @@ def test_any_output_gives_one_short_line(pieces, code):
     line = find_failure("".join(pieces), code).line
     assert 0 < len(line) <= 500
     assert line.splitlines() == [line]
+
+
+TRACEBACK_AS_WRITTEN = [
+    *("Traceback (most recent call last):\n", '  File "train.py", line 4, in <module>\n', "    ", "build()", "\n"),
+    *("KeyError", ": ", "'gta'", "\n"),
+]
+
+
+@pytest.mark.parametrize("printed", ["Test: 0.81\n", "goodbye"])
+@pytest.mark.parametrize("at", range(len(TRACEBACK_AS_WRITTEN)))
+def test_stdout_that_overtakes_part_of_a_traceback_does_not_change_its_line(at, printed):
+    pieces = [(Stream.STDERR, each) for each in TRACEBACK_AS_WRITTEN]
+    pieces.insert(at, (Stream.STDOUT, printed))
+    excerpt = Excerpt()
+    for stream, text in pieces:
+        excerpt.add(stream, text.encode())
+    assert find_failure(str(excerpt), 1) == Failure("KeyError: 'gta'", "train.py:4")

@@ -221,10 +221,11 @@ def test_a_log_that_is_deleted_while_it_is_written_comes_back_whole(tmp_path):
     assert output_of(LogReader(tmp_path / "run/log")) == b"one two three"
 
 
-def test_an_excerpt_keeps_both_ends_in_bounded_memory():
+@pytest.mark.parametrize("stream", [Stream.STDOUT, Stream.STDERR])
+def test_an_excerpt_keeps_both_ends_in_bounded_memory(stream):
     excerpt = Excerpt()
     for chunk in (b"first", *[b"x" * 32_000] * 100, b"last"):
-        excerpt.add(chunk)
+        excerpt.add(stream, chunk)
     assert str(excerpt).startswith("first")
     assert str(excerpt).endswith("last")
     assert len(str(excerpt)) < 400_000

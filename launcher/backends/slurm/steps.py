@@ -82,7 +82,7 @@ class StepRunner:
 
         def take(stream: Stream, data: bytes) -> None:
             sink(stream, data)
-            excerpt.add(data)
+            excerpt.add(stream, data)
 
         output, self._defers_signals = MaskedOutput(take, secrets), True
         try:
