@@ -1,5 +1,5 @@
 # pyg-launch-cpu: PyG for hosts without a GPU, laid out like NVIDIA's image.
-# The launcher builds this with the engine's classic builder, so it uses no BuildKit syntax.
+# scripts/build-cpu-image must work without buildx, so this uses no BuildKit syntax.
 
 # Any image with bash, python and pip. Packages that it already has are kept, without a download.
 ARG BASE=python:3.11-slim-bookworm

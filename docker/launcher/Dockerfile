@@ -2,12 +2,12 @@
 #
 #   docker build --tag pyg-launch --file docker/launcher/Dockerfile .
 
-# Any Debian image with pip and Python 3.10 or later.
+# Any image of Debian 13 or later, with pip.
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
-# git gives records their commit, and `snapshot` its list of files.
-ARG APT_PACKAGES=git
+# git gives records their commit, and `snapshot` its list of files. The other two build images.
+ARG APT_PACKAGES="git docker-cli docker-buildx"
 RUN [ -z "$APT_PACKAGES" ] || { apt-get update \
     && apt-get install --yes --no-install-recommends $APT_PACKAGES && rm -r /var/lib/apt/lists/*; }
 
@@ -20,6 +20,8 @@ RUN python -m pip install --no-cache-dir ${WHEELS:+--no-index --find-links "$WHE
 
 # Jobs mount folders of these two, so they have to be volumes or bind mounts.
 ENV LAUNCH_STATE_DIR=/launch/state LAUNCH_DATA_DIR=/launch/data
+# The caller's uid may have no home here.
+ENV BUILDX_CONFIG=/tmp/buildx
 WORKDIR /project
 ENTRYPOINT ["launch"]
 CMD ["--help"]

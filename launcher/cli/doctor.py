@@ -17,7 +17,9 @@ def _image(text: str) -> str:
     """Parse an image's name, or take it from a job file."""
     if text.endswith((".yaml", ".yml")):
         job = load(text)
-        return (job.build and job.build.base) or job.image
+        if job.build:
+            raise click.BadParameter(f"{text} builds its image; name the one in the Dockerfile's FROM line")
+        return job.image
     return image_reference(text)
 
 

@@ -1,20 +1,65 @@
-"""Chooses the files of a build, and sums them up so that a change shows."""
+"""Chooses the files from which `pip` installs, and sums them up so that a change shows."""
 
 import hashlib
 import os
+import posixpath
+import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from launcher import document
+from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
+from launcher.project.git import ignored_by_git
 from launcher.units import format_size
 
 MAX_FILES = 100_000
 MAX_MIB = 8192
 
+_NEVER_SENT = re.compile(r"(?:build|dist|venv|wandb|(?:.*/)?(?:\.[^/]*|__pycache__|[^/]*\.egg-info))(?:/|$)")
 _READ_UP_TO_BYTES = 4 * 2**20
 """A larger file counts as changed when its size or its time does."""
+
+
+def is_never_sent(name: str) -> bool:
+    """Tell whether a path of a project is hidden, or is one that tools write."""
+    return bool(_NEVER_SENT.match(name))
+
+
+def of_project(project: Path) -> Iterator[str]:
+    """Yield a project's files and folders, but for those that are never sent, or that git or .dockerignore ignores."""
+    by_git = set(ignored_by_git(project))
+    is_ignored, exceptions = _read_dockerignore(project / ".dockerignore")
+
+    def below(folder: str) -> Iterator[str]:
+        for name in sorted(folder + each for each in os.listdir(project / folder)):
+            if name in by_git or is_never_sent(name):
+                continue
+            if is_kept := not is_ignored(name):
+                yield name
+            may_keep_some = is_kept or any(each.startswith((f"{name}/", "*")) for each in exceptions)
+            if may_keep_some and stat.S_ISDIR((project / name).lstat().st_mode):
+                yield from below(f"{name}/")
+
+    return below("")
+
+
+def _read_dockerignore(file: Path) -> tuple[Callable[[str], bool], list[str]]:
+    """Return the test of a path, and the lines with `!`. A line means what it would to git with a slash before it."""
+    if not file.is_file():
+        return lambda _: False, []
+    from pathspec import PathSpec
+
+    try:
+        found = re.findall(r"(?m)^(?!#)[ \t]*(!?)[ \t/]*(\S.*?)\s*$", document.read_text(file))
+        lines = [(mark, posixpath.normpath(path)) for mark, path in found]
+        patterns = (f"{mark}/{path}{below}" for mark, path in lines for below in ("", "/**"))
+        spec = PathSpec.from_lines("gitignore", patterns)
+    except (DocumentError, ValueError, re.error) as error:
+        raise LaunchError(Exit.JOB_FILE, "job_file", f"pip: cannot use {file}: {error}", "Correct it.") from None
+    return spec.match_file, [path for mark, path in lines if mark]
 
 
 def select(folder: Path, names: Iterable[str], max_file_bytes: float = float("inf")) -> dict[str, Path]:

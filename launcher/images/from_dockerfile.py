@@ -1,44 +1,30 @@
-"""The image of `image: {build: DIR}`."""
+"""The build of `image: {build: DIR}`. The builder's cache decides which of its steps run again."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from launcher.document import DocumentError
-from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.images import files
-from launcher.images.recipe import Recipe, image_name
-from launcher.job import BUILT_IMAGE, Build, dockerfile
+from launcher.errors import Exit, LaunchError
 from launcher.runtime.interface import BuildRequest
 
 
-def recipe_for(
-    build: Build, in_snapshot: Callable[[str], str], image_id: Callable[[str], str], env_files: Collection[Path] = ()
-) -> Recipe:
-    """Return the recipe for a Dockerfile as it is now. Only what it copies is sent, and makes it be built again.
-
-    `in_snapshot` gives the place of a path of the code, and `image_id` the id of an image that it takes from.
-    The `env_files` are left out.
-    """
-    build, parsed = _read(build, in_snapshot)
-    context = Path(build.context)
-    copied = files.select(context, dockerfile.copied(context, parsed.sources, dockerfile.ignore_lines(build)))
-    chosen = files.without(copied, env_files)
-    texts = [parsed.text, repr(sorted(build.args.items())), *map(image_id, parsed.images)]
-    name = image_name(BUILT_IMAGE, files.fingerprint(texts, chosen))
-    request = BuildRequest(name, parsed.text, chosen, build.args)
-    hint = "Correct the Dockerfile's step above."
-    if left_out := sorted(copied.keys() - chosen.keys()):
-        hint += f" The build does not get the job's env files: {', '.join(left_out)}."
-    return Recipe(name, lambda: request, f"building {build.dockerfile}", lambda _: hint, "Step ")
-
-
-def _read(build: Build, in_snapshot: Callable[[str], str]) -> tuple[Build, dockerfile.Dockerfile]:
-    copy = replace(build, context=in_snapshot(build.context), dockerfile=in_snapshot(build.dockerfile))
-    if copy != build:
-        with suppress_and_log("build from the snapshot, which lacks what git ignores", DocumentError):
-            return copy, dockerfile.read(copy)
+def request_for(
+    context: Path, dockerfile: Path, args: dict[str, str], env_files: Iterable[Path]
+) -> tuple[BuildRequest, str]:
+    """Return the request for a Dockerfile, without the env files, and the hint for a step that fails."""
+    context = context.resolve()
+    ignore_file = next(filter(os.path.isfile, (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore")), None)
     try:
-        return build, dockerfile.read(build)
-    except DocumentError as error:
-        raise LaunchError(Exit.JOB_FILE, "job_file", str(error), error.hint) from None
+        text, ignore = dockerfile.read_bytes(), ignore_file.read_bytes() if ignore_file else b""
+    except OSError as error:
+        message = f"cannot read {error.filename}: {error.strerror}"
+        raise LaunchError(Exit.JOB_FILE, "job_file", message, "Correct `image`.") from None
+    places = (Path(os.path.realpath(file.parent), file.name) for file in env_files if os.path.lexists(file))
+    left_out = sorted({str(place.relative_to(context)) for place in places if place.is_relative_to(context)})
+    # The last line that matches counts. Builders differ in how a character is escaped, and `?` stands for any.
+    lines = (re.sub(r"[^\w./-]", "?", name).encode() for name in left_out)
+    hint = "Correct the Dockerfile."
+    if left_out:
+        hint += f" The build does not get the job's env files: {', '.join(left_out)}."
+    return BuildRequest(text, context, b"\n".join([ignore, *lines]), args), hint

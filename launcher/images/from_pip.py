@@ -1,8 +1,8 @@
 """The images that add a job's `pip` packages to its base.
 
 Packages from an index get an image of their own, which stays when only the job's own projects change. Those are
-installed from where the code is mounted later, so an editable one then runs the code as it is. That happens in a
-temporary stage, of which the image takes only what pip has installed.
+installed from where the code is mounted later, so an editable one then runs the code as it is. Their files are
+mounted for that step alone, so the image gets only what pip installs.
 """
 
 import json
@@ -18,40 +18,24 @@ from pathlib import Path
 from launcher import document
 from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
-from launcher.images import files, installer, pip_failures, pip_settings
-from launcher.images.installer.pip_tool import options_in
-from launcher.images.recipe import Addition, Recipe, image_name
-from launcher.job import PROJECT_DIR, dockerignore, requirements
-from launcher.job.dockerignore import Ignored
+from launcher.images import files, installer, pip_settings
+from launcher.images.installer.pip_tool import name_in, options_in
+from launcher.images.recipe import Recipe, image_name
+from launcher.job import PROJECT_DIR, requirements
 from launcher.job.requirements import LocalLine
-from launcher.project.git import ignored_by_git
 from launcher.runtime.interface import BuildRequest
-from launcher.runtime.labels import TEMPORARY_STAGE
 
 _WORK_DIR = "/tmp/pyg-launch"
-_EXPORT = Path(__file__).with_name("export_installed.py")
 _INSTALLER = "launch_installer"
-_INSTALL = f"python -B -m {_INSTALLER}"
-_PACKAGES = f"""\
+_DOCKERFILE = f"""\
 FROM {{base}}
 USER root
-COPY packages {_WORK_DIR}/
-RUN cd {_WORK_DIR} && {{settings}} && {_INSTALL} packages
+COPY {{stage}} {_WORK_DIR}/
+RUN --mount=type=secret,id=launch {{mount}} \\
+    cd {_WORK_DIR} && . /run/secrets/launch && python -B -m {_INSTALLER} {{stage}}
 """
-_PROJECTS = f"""\
-FROM {{base}} AS projects
-LABEL {TEMPORARY_STAGE}={{name}}
-COPY project {PROJECT_DIR}/
-COPY projects {_WORK_DIR}/
-RUN cd {_WORK_DIR} && {{settings}} && python {_EXPORT.name} before && {_INSTALL} projects && python {_EXPORT.name} after
-FROM {{base}}
-COPY --from=projects {_WORK_DIR}/removed {_WORK_DIR}/
-RUN xargs -0 rm -rf < {_WORK_DIR}/removed
-COPY --from=projects {_WORK_DIR}/installed/ /
-"""
+_PROJECT_MOUNT = f"--mount=type=bind,source=project,target={PROJECT_DIR},rw"
 _REPOSITORY = "pyg-launch-pip"
-_SHOWN = ("Successfully installed", "Extension ")
-_NEVER_SENT = ("**/.*", "**/__pycache__", "**/*.egg-info", "build", "dist", "venv", "wandb")
 _METADATA = ("pyproject.toml", "setup.py", "setup.cfg")
 _REQUIREMENTS_FILES = ("*requirements*", "requirements/*")
 _FOUND_BY_LINKS = (*requirements.ARCHIVES, ".html", ".htm")
@@ -60,8 +44,6 @@ _READ_BY_BUILDS = r"\.(?:txt|in|md|rst)"
 _PACKAGE_MARKS = ("*/*.py", "src/*/*.py")
 _MAX_EDITABLE_FILE_BYTES = 2**20
 _MAX_CONSTRAINTS_BYTES = 4 * 2**20
-_SHORTEST_MASKED = 4
-"""Masking a shorter text wherever it stands would garble the output, and give it away."""
 
 
 class _Logins:
@@ -107,26 +89,28 @@ def recipe_for(
             sent |= _prefixed("packages/files", local.path, found)
     # Of several projects, one may depend on another, which no index has.
     early = [*plain, *(logins.take_from(_dependencies(locate(projects[0].path))) if len(projects) == 1 else ())]
-    facts = {"base_id": base_id, "capabilities": capabilities, "numpy_majors": list(_numpy_majors(early))}
+    facts = {"base_id": base_id, "capabilities": capabilities, "numpy_majors": _numpy_majors(early)}
 
-    def request(name: str, dockerfile: str, base: str, chosen: dict[str, str | Path], folder: str) -> BuildRequest:
+    def request(stage: str, chosen: dict[str, str | Path], base: str, mount: str = "") -> BuildRequest:
         own, host = {**variables(), **logins.variables}, pip_settings.read()
-        passwords = (*own.values(), *(each.partition(":")[2] for each in own.values()), *host.passwords())
         return BuildRequest(
-            name,
-            dockerfile.format(base=base, name=name, settings=pip_settings.APPLY),
-            {**chosen, f"{folder}/{pip_settings.CERTIFICATES}": host.certificates},
-            pip_settings.as_build_args({**host.variables, **own}),
-            tuple(each for each in passwords if len(each) >= _SHORTEST_MASKED),
+            _DOCKERFILE.format(base=base, stage=stage, mount=mount).encode(),
+            {**chosen, f"{stage}/{pip_settings.CERTIFICATES}": host.certificates},
+            secret=pip_settings.as_script({**host.variables, **own}),
+            masked=(*own.values(), *(each.partition(":")[2] for each in own.values()), *host.passwords()),
+            uses_cache=False,  # It outlasts `launch clean --images`, and would bring the old packages back.
         )
 
-    family = files.fingerprint([base_id, _PACKAGES, pip_settings.APPLY, *options_in(early)], sent)
+    family = files.fingerprint([base_id, _DOCKERFILE, *options_in(early)], sent)
     plan = json.dumps({**facts, "lines": early})
-    name = image_name(_REPOSITORY, files.fingerprint([family, plan], {}))
-    request_on = partial(request, name, _PACKAGES, chosen={**sent, "packages/plan.json": plan}, folder="packages")
-    addition = Addition(family, frozenset(files.fingerprint([line], {}) for line in early), request_on)
-    doing = "installing the job's packages"
-    packages = Recipe(name, partial(request_on, base_id), doing, pip_failures.hint_for, _SHOWN, addition=addition)
+    packages = Recipe(
+        image_name(_REPOSITORY, files.fingerprint([family, plan], {})),
+        base_id,
+        partial(request, "packages", {**sent, "packages/plan.json": plan}),
+        "installing the job's packages",
+        family,
+        frozenset(files.fingerprint([line], {}) for line in early),
+    )
     if not projects:
         return packages
 
@@ -135,14 +119,13 @@ def recipe_for(
         return {
             **files.without({name: source for part in found for name, source in part.items()}, secret_files),
             "projects/plan.json": json.dumps({**facts, "lines": [*plain, *(_line(p, PROJECT_DIR) for p in projects)]}),
-            f"projects/{_EXPORT.name}": _EXPORT.read_text(),
         }
 
-    def whole() -> BuildRequest:
-        return request(name, _PROJECTS, packages.name, project_files(_sources), "projects")
+    def request_on(base: str) -> BuildRequest:
+        return request("projects", project_files(_sources), base, _PROJECT_MOUNT)
 
-    name = image_name(_REPOSITORY, files.fingerprint([packages.name, _PROJECTS], project_files(_what_counts)))
-    return Recipe(name, whole, "installing the job's project", pip_failures.hint_for, _SHOWN, base=packages)
+    name = image_name(_REPOSITORY, files.fingerprint([packages.name], project_files(_what_counts)))
+    return Recipe(name, packages, request_on, "installing the job's project")
 
 
 def _installer() -> dict[str, str | Path]:
@@ -150,17 +133,13 @@ def _installer() -> dict[str, str | Path]:
     return {f"packages/{_INSTALLER}/{file.name}": file.read_text() for file in sources}
 
 
-def _numpy_majors(lines: Sequence[str]) -> Iterator[str]:
-    """Yield the major versions of NumPy that the lines allow. A job that asks for another than the image's gets it."""
-    asked = " ".join(line.partition(";")[0] for line in lines if re.match(r"(?i)numpy\s*[(<>=~]", line))
-    clauses = re.findall(r"([<>]=?|[=~]=)\s*([0-9]{1,9})([0-9.]*)", asked)
-    for major in range(1, 10):
-        allowed = True
-        for operator, first, rest in clauses:
-            highest = int(first) - (operator == "<" and not rest.strip(".0"))
-            allowed &= (operator[0] == "<" or major >= int(first)) and (operator[0] == ">" or major <= highest)
-        if allowed:
-            yield str(major)
+def _numpy_majors(lines: Sequence[str]) -> list[str]:
+    """Return the major versions of NumPy to pin the image's at. A job that asks for another version gets that."""
+    named = (requirements.parse(line) for line in lines if name_in(line) == "numpy")
+    asked = [each.specifier for each in named if each]
+    # Lines that allow neither end of a major version exclude it, or keep within it by themselves.
+    ends = ((str(major), f"{major}.{minor}") for major in range(1, 10) for minor in (0, 999))
+    return sorted({major for major, version in ends if all(version in each for each in asked)})
 
 
 def _constraints(file: Path) -> Iterator[str]:
@@ -205,13 +184,8 @@ def _dependencies(project: Path) -> Iterator[str]:
 
 def _sources(line: LocalLine, project: Path) -> dict[str, str | Path]:
     """Return the files to build a project from: none that is hidden, or that git or a .dockerignore ignores."""
-    try:
-        ignored = [*_NEVER_SENT, *map(dockerignore.escape, ignored_by_git(project))]
-        ignored += dockerignore.read_lines(project / ".dockerignore")
-    except DocumentError as error:
-        raise LaunchError(Exit.JOB_FILE, "job_file", str(error), error.hint) from None
     largest = _MAX_EDITABLE_FILE_BYTES if line.option else float("inf")
-    return {**files.select(project, Ignored(ignored).others(project), largest), **_metadata(project, _READ_BY_BUILDS)}
+    return {**files.select(project, files.of_project(project), largest), **_metadata(project, _READ_BY_BUILDS)}
 
 
 def _what_counts(line: LocalLine, project: Path) -> dict[str, str | Path]:
@@ -222,7 +196,7 @@ def _what_counts(line: LocalLine, project: Path) -> dict[str, str | Path]:
     names = (str(each.relative_to(project)) for each in (*packages, *project.glob("src/*.py")))
     lists = (file for pattern in _REQUIREMENTS_FILES for file in project.glob(pattern) if file.is_file())
     return {
-        **{name: "" for name in names if name not in Ignored(_NEVER_SENT)},
+        **{name: "" for name in names if not files.is_never_sent(name)},
         **{str(file.relative_to(project)): file.resolve() for file in lists},
         **_metadata(project, _DEPENDENCY_LISTS),
     }

@@ -1,8 +1,8 @@
-"""The recipes of a job's own images."""
+"""What a job's own images are built from."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +13,15 @@ from launcher.images.recipe import Recipe
 from launcher.job import Job, env_file, requirements
 from launcher.job.requirements import CREDENTIALS_VARIABLE
 from launcher.runs.record import Record
-from launcher.runtime.interface import LocalImage
+from launcher.runtime.interface import BuildRequest, LocalImage
 
 
-def dockerfile_recipe(run: Record, image_id: Callable[[str], str]) -> Recipe:
-    """Return the recipe of a job's `image: {build: DIR}`. `image_id` gives the id of an image that it starts from."""
-    assert run.job.build
-    return from_dockerfile.recipe_for(run.job.build, lambda path: str(_in_code(run, path)), image_id, _env_files(run))
+def dockerfile_request(run: Record) -> tuple[BuildRequest, str]:
+    """Return the build of a job's `image: {build: DIR}`, and the hint for a step that fails."""
+    build = run.job.build
+    assert build
+    context, dockerfile = _in_code(run, build.context), _in_code(run, build.dockerfile)
+    return from_dockerfile.request_for(context, dockerfile, build.args, _env_files(run))
 
 
 def pip_recipe(run: Record, base: LocalImage, host: Host) -> Recipe:

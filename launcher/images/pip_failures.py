@@ -5,7 +5,7 @@ import re
 _UNKNOWN = "pip's own words are above, and `launch show --verbose` has all of them."
 
 _HINTS = (
-    (r"No space left on device", "The engine's disk is full. `launch clean --images` frees some of it."),
+    (r"No space left on device", "The engine's disk is full. Run `launch clean --images` and `docker builder prune`."),
     (
         r"No (\S+) works with torch.*\n  the file or URL that is named: (?!the image has no)",
         "Write just {0} in its place, and launch finds or compiles the one for the image's torch.",

@@ -17,19 +17,14 @@ from launcher.errors import suppress_and_log
 
 CERTIFICATES = "host-certificates.pem"
 
-# The classic builder has no secrets, and writes build arguments into the image's history, but for those of proxies:
-# https://docs.docker.com/reference/dockerfile/#predefined-args. pip has no use for this one, so it carries a script.
-_CARRIER = "FTP_PROXY"
-APPLY = (
-    f'{{ case "${_CARRIER}" in export*) eval "${_CARRIER}"; unset {_CARRIER};; esac; }} '
-    f"&& if [ -s {CERTIFICATES} ]; then "
-    f'cat {CERTIFICATES} "$PIP_CERT" "$REQUESTS_CA_BUNDLE" "$(python -m pip config get global.cert 2>/dev/null)" '
-    '"$(python -m pip._vendor.certifi 2>/dev/null)" /etc/ssl/certs/ca-certificates.crt > certificates.pem 2>/dev/null; '
-    'export PIP_CERT="$PWD/certificates.pem"; '
-    'export REQUESTS_CA_BUNDLE="$PIP_CERT" SSL_CERT_FILE="$PIP_CERT" GIT_SSL_CAINFO="$PIP_CERT"; fi'
-)
-"""The shell commands that take the settings up in a step of the build. The image's own certificates still count."""
-
+_TRUST_CERTIFICATES = f"""
+if [ -s {CERTIFICATES} ]; then
+  cat {CERTIFICATES} "$PIP_CERT" "$REQUESTS_CA_BUNDLE" "$(python -m pip config get global.cert 2>/dev/null)" \\
+    "$(python -m pip._vendor.certifi 2>/dev/null)" /etc/ssl/certs/ca-certificates.crt > certificates.pem 2>/dev/null
+  export PIP_CERT="$PWD/certificates.pem"
+  export REQUESTS_CA_BUNDLE="$PIP_CERT" SSL_CERT_FILE="$PIP_CERT" GIT_SSL_CAINFO="$PIP_CERT"
+fi
+"""
 _OPTIONS = ("index-url", "extra-index-url", "trusted-host", "proxy", "timeout", "default-timeout", "retries", "cert")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
@@ -65,10 +60,10 @@ def read() -> PipSettings:
     return PipSettings(variables, "".join(f"{each}\n" for each in dict.fromkeys(found)))
 
 
-def as_build_args(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the build arguments from which `APPLY` sets these variables."""
+def as_script(variables: Mapping[str, str]) -> str:
+    """Return shell commands that set these variables, and add the file `CERTIFICATES` to those of the image."""
     words = (shlex.quote(f"{name}={value}") for name, value in variables.items())
-    return {_CARRIER: f"export {' '.join(words)}"} if variables else {}
+    return "".join(f"export {word}\n" for word in words) + _TRUST_CERTIFICATES
 
 
 def _variable(option: str) -> str:

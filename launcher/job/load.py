@@ -216,17 +216,14 @@ def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _built_image(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    from launcher.job import dockerfile
-
     context = locate_expanded(values["build"], folder)
     if not os.path.isdir(context):
         raise ValueError(f"{context} is not a folder; `build` names the folder, and `dockerfile` a file in it")
     file = os.path.normpath(os.path.join(context, values.get("dockerfile", "Dockerfile")))
     if not os.path.isfile(file):
         raise ValueError(f"{file} does not exist")
-    build = Build(context, file, values.get("args", {}))
     label = re.sub(r"[^\w.-]+", "-", os.path.basename(context), flags=re.ASCII).strip("-.")[:60] or "image"
-    return {"image": f"{BUILT_IMAGE}:{label}", "build": replace(build, base=dockerfile.read(build).base)}
+    return {"image": f"{BUILT_IMAGE}:{label}", "build": Build(context, file, values.get("args", {}))}
 
 
 def _apply_override(nodes: dict[str, Node], override: Override) -> None:

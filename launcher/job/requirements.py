@@ -8,10 +8,14 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from launcher import document
 from launcher.document import DocumentError
+from launcher.errors import suppress_and_log
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 
@@ -27,11 +31,7 @@ _CREDENTIALS = re.compile(r"(?:(?<=://)(?<!ssh://)(?!git@)|(?<=\}:))(?![^/\s]*\$
 IGNORED_OPTION = re.compile(rf"^[^-#].*?\s(-f|-i|--find-links|{'|'.join(_OTHER_OPTIONS)})\b")
 """An option of the whole file behind a requirement, where pip accepts it and does nothing."""
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
-_VERSION = r"(?:[<>]=?|[~=!]=|===)\s*[\w.*+!${}-]+"
-_REQUIREMENT = re.compile(
-    rf"[A-Za-z0-9][\w.-]*\s*(?:\[[\w\s,.-]*\]\s*)?(?:\(?\s*{_VERSION}(?:\s*,\s*{_VERSION})*\s*,?\s*\)?)?\s*"
-    r"(?:[;@].*|(?:--hash|--config-settings|--global-option|--install-option|-C)\b.*)?"
-)
+_OWN_OPTIONS = re.compile(r"(?:\s+-C|--hash|--config-settings|--global-option|--install-option)\b.*")
 # `pip freeze` gives the place that a package was installed from: conda-build's `work` folder, a cache in somebody's
 # home, a temporary folder, a drive of Windows. Any other path may be one of the image.
 _OF_ANOTHER_MACHINE = re.compile(
@@ -78,6 +78,18 @@ def _without_ignored_options(line: str) -> str:
 
 def _as_path(url_start: re.Match[str]) -> str:
     return (url_start[1] or "") + "./" * (url_start.string[url_start.end() : url_start.end() + 1] not in "./")
+
+
+def parse(line: str) -> "Requirement | None":
+    """Read a line that asks for a package by its name. Return None if no pip would take it."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    package, semicolon, marker = _OWN_OPTIONS.sub("", _without_ignored_options(line)).partition(";")
+    # Before 24.1, as in NGC's older images, pip takes versions like >=1.0.*. Of those, the first number is read.
+    for text in (package, re.sub(r"(?<=[<>=])\s*(?=[\w*])([0-9]*)[\w.*+!-]*", r"0\1.0", package)):
+        with suppress_and_log("read a requirement", InvalidRequirement):
+            return Requirement(text + semicolon + marker)
+    return None
 
 
 def without_comment(line: str) -> str:
@@ -260,7 +272,7 @@ def _check(line: str, where: str) -> None:
         known = (*_PATH_OPTIONS.values(), *_OTHER_OPTIONS)
         if option[:2] not in (*_PATH_OPTIONS, "-i") and not any(each.startswith(option) for each in known):
             raise ValueError(f"{option}{where} is no option of a requirements file; `image: {{build: .}}` allows any")
-    elif line and not re.search(r"\w:/|\$\{|@", line) and not _REQUIREMENT.fullmatch(" ".join(line.split())):
+    elif line and not re.search(r"\w:/|\$\{|@", line) and not parse(line):
         raise ValueError(f"{line!r}{where} is not a requirement; write one a line, like ogb==1.3.6 or 'numpy>=1,<2'")
 
 

@@ -53,19 +53,30 @@ class LocalImage(Struct, frozen=True):
     """Its size, with the layers that it shares with other images."""
     entrypoint: tuple[str, ...] = ()
     stop_signal: int = 15
+    names: tuple[str, ...] = ()
 
 
 class BuildRequest(Struct, frozen=True):
     """All that an image is built from."""
 
-    name: str
-    dockerfile: str
-    """Its text."""
-    files: Mapping[str, str | Path]
-    """By their names in the build: texts, and files or empty folders of the host."""
+    dockerfile: bytes
+    context: Path | Mapping[str, str | Path]
+    """A folder, or by their names in the build: texts, and files or empty folders of the host."""
+    ignore: bytes = b""
+    """The lines of a .dockerignore, which replace those of the folder."""
     args: Mapping[str, str] = {}
-    secrets: tuple[str, ...] = ()
-    """Texts to mask in the build's output."""
+    secret: str = ""
+    """The file /run/secrets/launch of a step with `--mount=type=secret,id=launch`."""
+    masked: tuple[str, ...] = ()
+    """Texts to hide in the build's output."""
+    uses_cache: bool = True
+
+
+class BuildLine(NamedTuple):
+    """What a build reports: an image that it takes from, a step that runs, a step's output, or other progress."""
+
+    kind: Literal["base", "step", "output", "progress"]
+    text: str
 
 
 class PullProgress(NamedTuple):
@@ -215,8 +226,14 @@ class Runtime(Protocol):
     def pull(self, name: str) -> Iterator[PullProgress]:
         """Pull an image, and yield as it advances."""
 
-    def build(self, request: BuildRequest) -> Iterator[str]:
-        """Build an image, and yield the lines of the build's output."""
+    def check_builder(self) -> None:
+        """Raise an error with the cure if this host lacks what a build needs."""
+
+    def build(self, name: str, request: BuildRequest, on_line: Callable[[BuildLine], None]) -> None:
+        """Build an image under that name. The build ends if `on_line` raises, or this process ends."""
+
+    def name_image(self, image_id: str, name: str) -> None:
+        """Give an image one more name, as REPOSITORY:TAG."""
 
     def remove_image(self, name: str) -> None:
         """Take a name from an image, which is deleted with its last name. The engine refuses while it is in use."""

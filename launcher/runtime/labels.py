@@ -11,8 +11,6 @@ from launcher.placement import Placement, Reservation
 FORMAT = 1
 PREFIX = "pyg-launch."
 MARK = f"{PREFIX}version"
-TEMPORARY_STAGE = f"{PREFIX}temporary-stage"
-"""Marks the layers that are removed after a build. Its value is the name of the image that is built."""
 
 _PODMAN_STATES = {"configured": "created", "initialized": "created", "stopping": "running", "stopped": "exited"}
 

@@ -130,21 +130,20 @@ class Preparation:
 
     async def _build(self, root: Record, admission: Admission, base: LocalImage | None, log: LogWriter) -> LocalImage:
         """Return the image that adds the job's packages to a base, or without a base that of its Dockerfile."""
-        from launcher.images import fetch, job_image, store  # Most jobs build nothing.
+        from launcher.images import job_image, store  # Most jobs build nothing.
 
-        loop, runtime = asyncio.get_running_loop(), self._runtime
-
-        def id_of(name: str) -> str:
-            return (runtime.find_image(name) or fetch.obtain(runtime, name, log)).id
+        loop, images = asyncio.get_running_loop(), store.BuiltImages(self._runtime, admission.settings.state_dir)
 
         def build() -> LocalImage:
             with self._workspace.files.code_folder() as code_dir:
+                run = replace(root, code_dir=code_dir)
                 if base:
-                    recipe = job_image.pip_recipe(replace(root, code_dir=code_dir), base, admission.host)
-                else:
-                    recipe = job_image.dockerfile_recipe(replace(root, code_dir=code_dir), id_of)
-                loop.call_soon_threadsafe(self._record_image, recipe.name, base is None)
-                return store.BuiltImages(runtime, admission.settings.state_dir).ensure(recipe, log)
+                    recipe = job_image.pip_recipe(run, base, admission.host)
+                    loop.call_soon_threadsafe(self._record_image, recipe.name, False)
+                    return images.ensure(recipe, log)
+                name, image = images.build(*job_image.dockerfile_request(run), log)
+                loop.call_soon_threadsafe(self._record_image, name, True)
+                return image
 
         return await to_thread(build)
 

@@ -32,7 +32,10 @@ from launcher.supervisor.workspace import Workspace
 if TYPE_CHECKING:
     from launcher.job.env_file import FileVariables
 
-_AFTER_A_WAIT = "launcher.images.job_image", "launcher.images.store", "launcher.runtime.docker.sdk"
+_AFTER_A_WAIT = (
+    *("launcher.images.job_image", "launcher.images.store", "packaging.requirements", "pathspec"),
+    *("launcher.runtime.docker.build", "launcher.runtime.docker.sdk"),
+)
 
 
 class ProcessParts(Struct, frozen=True):

@@ -62,7 +62,11 @@ class Box(Machine):
     def _home(self, uid):
         home = self.root / f"home-{uid}"
         home.mkdir(mode=0o700, exist_ok=True)
-        os.chown(home, uid, -1)
+        if not (plugins := home / ".docker/cli-plugins").exists():
+            plugins.mkdir(parents=True)
+            (plugins / "docker-buildx").symlink_to(self.engine.dir / "bin/docker-buildx")
+        for path in (home, plugins.parent, plugins, plugins / "docker-buildx"):
+            os.lchown(path, uid, -1)
         return {"HOME": str(home), "LAUNCH_STATE_DIR": f"{home}/state", "LAUNCH_DATA_DIR": f"{home}/data"}
 
     def _install(self, uuid):

@@ -128,10 +128,3 @@ def test_what_the_engine_discards_is_a_warning(box):
 def test_a_key_that_the_engine_refuses_is_named(box, key, cause):
     result = box.launch(box.job(JOB + key), "--json")
     assert (result.returncode, result.json["error"]["kind"]) == (69, cause), result.stderr
-
-
-def test_a_build_names_a_missing_credential_helper(box):
-    config = box.job(json.dumps({"credsStore": "absent"}), "docker/config.json")
-    box.job(f"FROM {box.image()}\n", "image/Dockerfile")
-    result = box.launch(box.job(JOB + "image: {build: image}"), env={"DOCKER_CONFIG": config.parent})
-    assert (result.returncode, "remove `credsStore`" in result.stderr) == (69, True), result.stderr

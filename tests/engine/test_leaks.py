@@ -66,10 +66,12 @@ def test_a_dockerfile_does_not_get_the_jobs_env_files(box):
     box.job(f"FROM {NGC_IMAGE}\nCOPY . /copied", "Dockerfile")
     box.job("A=1", ".env"), box.job("B=2", "prod.env")
     (box.dir / "link.env").symlink_to("prod.env")
-    result = box.launch(box.job("image: {build: .}\nenv_file: [.env, link.env]\ncommand: ls -A /copied; echo $A$B"))
-    assert result.stdout.split() == ["Dockerfile", "job.yaml", "12"], result.stderr
-    box.job(f"FROM {NGC_IMAGE}\nCOPY .env /", "Dockerfile")
-    assert "does not get the job's env files: .env" in box.launch("job.yaml").stderr
+    job = box.job("image: {build: .}\nenv_file: [.env, link.env]\ncommand: cat /copied/.env /copied/*.env || echo $A$B")
+    result = box.launch(job)
+    assert result.stdout == "12\n", result.stderr
+    for name in (".env", "link.env"):
+        box.job(f"FROM {NGC_IMAGE}\nCOPY {name} /", "Dockerfile")
+        assert "does not get the job's env files: .env, prod.env" in box.launch(job).stderr
     box.launch("clean", "--images", "--older-than=0", "--yes")
 
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 
 import launcher
-from tests.bench import NGC_IMAGE, OTHER_USER, RTX3090
+from tests.bench import NGC_IMAGE, OTHER_USER
 from tests.bench.runs import HOLD, detach, release, running_container
 
 
@@ -129,34 +129,23 @@ def test_a_dockerfile_is_built_once_and_clean_offers_only_the_callers_unused_ima
     def offered(*flags, **options):
         return [each["name"] for each in box.launch("clean", "--images", "--json", *flags, **options).json["images"]]
 
-    box.job(f"FROM {NGC_IMAGE}\nCOPY . /copied\nRUN echo {uuid4()} > /mark", "image/Dockerfile")
+    step = f"RUN cat /proc/sys/kernel/random/uuid > /mark # {uuid4()}"
+    box.job(f"FROM {NGC_IMAGE}\nCOPY . /copied\n{step}", "image/Dockerfile")
     box.job("*.log", "image/.dockerignore"), box.job("", "image/big.log")
-    job = box.job("image: {build: image}\ncommand: ls /copied")
+    job = box.job("image: {build: image}\ncommand: ls -A /copied; cat /mark")
     assert "would first build" in box.launch(job, "--dry-run").stderr
     viewers = [box.start(job) for _ in range(2)]
     outputs = [viewer.communicate(timeout=100) for viewer in viewers]
-    assert ([out for out, _ in outputs], sum(err.count(": RUN echo") for _, err in outputs)) == (
-        ["Dockerfile\n"] * 2,
-        1,
-    )
+    assert outputs[0][0] == outputs[1][0], outputs
+    assert outputs[0][0].split()[:2] == [".dockerignore", "Dockerfile"], outputs
     theirs, first = (box.launch(job, "--json", user=user).json["image"] for user in (OTHER_USER, None))
     box.job("", "image/more")
     running_container(box, held := detach(box, job, "--set", f"command={HOLD}"))
     assert (offered(), offered("--older-than=0", "--yes"), box.docker.images(first)) == ([], [first], [])
-    assert "Step" not in box.launch("--dry-run", job).stderr
+    assert box.launch("--dry-run", job, "--json").json["image"] == box.launch("show", held, "--json").json["image"]
     release(box), box.launch("wait", held)
     assert offered("--older-than=0", "--yes", user=OTHER_USER) == [theirs]
     assert len(offered("--older-than=0", "--yes")) == 1
-
-
-def test_a_dockerfile_is_judged_by_its_base_before_the_build_and_a_failed_step_shows(box):
-    box.job(f"FROM {NGC_IMAGE}\nRUN echo the cause; exit 3", "Dockerfile")
-    job = box.job("image: {build: .}\ncommand: 'true'")
-    failed = box.launch(job)
-    assert (failed.returncode, "\n  the cause" in failed.stderr) == (69, True)
-    box.describe("470.82.01", [RTX3090])
-    refused = box.launch(job)
-    assert (refused.returncode, "Step" in refused.stderr) == (78, False)
 
 
 @pytest.mark.usefixtures("cpu_image")

@@ -63,9 +63,7 @@ def test_the_index_is_used_and_its_password_is_stored_nowhere(box, index, source
     assert result.stdout == "vision 1\n", result.stderr  # Version 2 would bring another major version of NumPy.
 
     (image,) = box.launch("show", "job", "--json").json["built_images"]
-    history = box.docker.history(image)
-    layers = [box.docker.inspect_image(each["Id"]) for each in history[:3]]
-    assert PASSWORD not in str([history, layers, result.stderr])
+    assert PASSWORD not in str([box.docker.history(image), box.docker.inspect_image(image), result.stderr])
     assert box.run(["grep", "-rlD", "skip", PASSWORD, box.env["LAUNCH_STATE_DIR"]]).stdout == ""
     search = f"python -m vision; grep -rl {PASSWORD} /tmp /root /etc"
     assert box.launch("rerun", "job", "--set", "user=root", "--set", f"command={search}").stdout == "vision 1\n"

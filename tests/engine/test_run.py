@@ -104,7 +104,7 @@ def test_files_belong_to_the_caller(box):
     """)
     result = box.launch(job, user=OTHER_USER)
     assert (result.returncode, result.stdout.split()) == (0, [str(OTHER_USER)] * 2), result.stderr
-    assert {path.stat().st_uid for path in (box.root / f"home-{OTHER_USER}").rglob("*")} == {OTHER_USER}
+    assert {path.lstat().st_uid for path in (box.root / f"home-{OTHER_USER}").rglob("*")} == {OTHER_USER}
 
 
 def test_what_a_root_job_wrote_becomes_the_callers(box):

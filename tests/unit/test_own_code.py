@@ -11,11 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher import LaunchError, load
-from launcher.images import from_dockerfile, from_pip
+from launcher.images import files, from_pip
 from launcher.job import Port
 from launcher.job.advice import file_warnings
 from launcher.job.command import arguments, as_shell_line, variable_for
-from launcher.job.dockerignore import Ignored
 from launcher.job.export import as_command_line, as_file
 from launcher.job.load import from_command_line, with_overrides
 
@@ -58,6 +57,7 @@ def job(**keys):
         ),
         (["-f req", "--find-links /wheels", "-r /opt/r.txt"], ["-f ./req", "--find-links /wheels", "-r /opt/r.txt"]),
         (["-e git+https://h/r.git#egg=r", "a @ https://h/a.whl", "--pre", "a[b] >= 1.0.*, != 2 # c"], None),
+        (["torch>=1.8+cu111", "pytz>dev", "a (==1) ; os_name == 'posix' --hash=sha256:0", "b -C x=y", "c-C"], None),
     ],
 )
 def test_pip_becomes_the_lines_of_one_file(project, pip, lines):
@@ -99,6 +99,7 @@ def test_a_path_of_pip_counts_from_the_code_if_not_from_the_file(project):
     [
         ({"pip": ["ogb=1.3"]}, "is not a requirement"),
         ({"pip": ["numpy>=1", "<2"]}, "'<2' is not a requirement"),
+        ({"pip": ["a; python_version >"]}, "is not a requirement"),
         ({"pip": ["--no-deps"]}, "no option of a requirements file"),
         ({"pip": ["-e"]}, "lacks its value"),
         ({"pip": ["a==1 --foo"]}, "is not a requirement"),
@@ -141,39 +142,19 @@ def test_a_wrong_value_is_refused_when_the_job_loads(project, keys, said):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("FROM a\n# b\nRUN \\\n  --mount=type=cache,target=/c x", "Dockerfile:3: RUN --mount needs BuildKit"),
-        ("FROM a\nRUN cat <<EOF\nx\nEOF", "a here-document needs BuildKit"),
-        ("FROM a\nRUM x", "'RUM' is no instruction"),
-        ("RUN x\nFROM a", "before the first FROM"),
-        ("ARG B\nFROM $B", "FROM names no image"),
-        ("FROM a\nCOPY x", "lacks an argument"),
-        ("FROM a\nCOPY none /", "none does not exist"),
-        ("FROM a\nCOPY none*.txt /", "does not exist"),
-        ("FROM a\nCOPY ../x /", "is outside"),
-        ("FROM a\nCOPY pyproject.toml /", "is excluded by .dockerignore"),
-    ],
-)
-def test_a_dockerfile_that_cannot_be_built_is_refused_when_the_job_loads(project, text, said):
-    project(**{"Dockerfile": text, ".dockerignore": "*.toml"})
-    with pytest.raises(LaunchError) as refusal:
-        job(image={"build": "."})
-    assert (refusal.value.exit_code, said in refusal.value.message) == (65, True), refusal.value.message
-
-
-@pytest.mark.parametrize(
     ("lines", "kept"),
     [
         (["data"], "Data Data/a.py a.py b.py"),
         (["/[^a]*.py", "*/"], ""),
         (["**/*.py", "!a.p?"], "Data a.py data data/x"),
         (["*", "!*/x", "![a]*"], "a.py data/x"),
+        (["x", " ./data/ ", "!data/x", "*.py"], "Data Data/a.py data/x"),
     ],
 )
 def test_dockerignore_is_read_as_docker_reads_it(project, lines, kept):
     project(**dict.fromkeys(["c/Data/a.py", "c/data/x", "c/a.py", "c/b.py"], ""))
-    assert list(Ignored(lines).others(Path("c"))) == kept.split()
+    project(**{"c/.dockerignore": "\r\n".join(["# a.py", "", *lines])})
+    assert list(files.of_project(Path("c"))) == kept.split()
 
 
 @pytest.mark.parametrize("login", ["me:hunter2", "hunter2"], ids=["password", "token"])
@@ -192,46 +173,6 @@ def test_data_at_warns_of_what_it_hides(project):
     assert ["hides what is in" in each for each in file_warnings(job(data_at="data"))] == [True]
 
 
-@pytest.mark.parametrize(
-    ("text", "base"),
-    [
-        ("ARG R=23.11\nFROM nvcr.io/nvidia/pyg:${R}-py3", "nvcr.io/nvidia/pyg:24.07-py3"),
-        ("from --platform=linux/amd64 a AS One\r\nFROM b\r\nFROM one\r\n", "a"),
-        ('ARG E=""\nFROM "${E}a${R:+:${R}}"\nRUN python -c "print(1 <<n )"', "a"),
-        ("# escape=`\nFROM `\n a", "a"),
-        ("FROM scratch", None),
-    ],
-)
-def test_the_base_of_a_dockerfile_is_known_before_the_build(project, text, base):
-    project(Dockerfile=text)
-    assert job(image={"build": ".", "args": {"R": "24.07"}}).build.base == base
-
-
-@pytest.mark.parametrize(
-    ("copy", "sent"),
-    [
-        ("COPY req*.txt src /", {"requirements.txt", "src", "src/a.py", "src/keep.log"}),
-        ('ADD --chown=1 ["src/a.py", "/"]\nCOPY --from=b /x /', {"src/a.py"}),
-        (
-            "COPY . /",
-            {".dockerignore", "Dockerfile", "pyproject.toml", "requirements.txt", "src", "src/a.py", "src/keep.log"},
-        ),
-    ],
-)
-def test_a_build_gets_what_it_copies_and_changes_only_with_that(project, copy, sent):
-    def recipe():
-        return from_dockerfile.recipe_for(job(image={"build": "."}).build, str, str)
-
-    project(**dict.fromkeys(["requirements.txt", "src/a.py", "src/keep.log", "src/b.log", "data/x"], ""))
-    project(**{"Dockerfile": f"FROM a\n{copy}", ".dockerignore": "# big\r\ndata/\r\n**/*.log\r\n!src/keep.log"})
-    first = recipe()
-    assert set(first.request().files) == sent
-    project(**{"data/x": "1", "src/b.log": "1"})
-    assert recipe().name == first.name
-    project(**{"src/a.py": "1"})
-    assert recipe().name != first.name
-
-
 @pytest.mark.parametrize(("line", "code_counts"), [("-e .", False), (".", True)])
 def test_a_project_is_installed_again_only_when_it_must_be(project, line, code_counts):
     def recipe():
@@ -240,7 +181,7 @@ def test_a_project_is_installed_again_only_when_it_must_be(project, line, code_c
     project(**{"mine/__init__.py": "", ".env": "KEY=1", "runs/big.pt": "", ".gitignore": "runs/"})
     subprocess.run(["git", "init", "-q"], check=True)
     first = recipe()
-    assert {name for name in first.request().files if name.startswith("project/")} == {
+    assert {name for name in first.request_on("base").context if name.startswith("project/")} == {
         "project/mine",
         "project/mine/__init__.py",
         "project/pyproject.toml",

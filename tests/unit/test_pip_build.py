@@ -2,19 +2,15 @@
 
 import json
 import os
-from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from launcher.errors import Exit, LaunchError
-from launcher.images import fetch, from_pip, pip_settings
+from launcher.images import from_pip, pip_settings
 from launcher.images.installer import extensions
 from launcher.images.installer.pip_tool import forget_logins
 from launcher.images.pip_failures import hint_for
 from launcher.job.requirements import masked, split_credentials
-from launcher.runtime.interface import BuildRequest
 
 NONE_FOUND = """
 ERROR: Could not find a version that satisfies the requirement ogb (from versions: none)
@@ -24,7 +20,7 @@ CONFLICT = "The conflict is caused by:\n    The user requested {}\nERROR: Resolu
 
 
 def plan_in(request):
-    return json.loads(request.files["packages/plan.json"])
+    return json.loads(request.context["packages/plan.json"])
 
 
 @pytest.fixture
@@ -72,10 +68,12 @@ def test_a_failed_build_gets_the_hint_for_its_cause(output, said):
         ("numpy>=2", "234"),
         ("NumPy<2", "1"),
         ("numpy<2.1", "12"),
+        ("numpy>=2.*; os_name == 'posix'", "234"),
+        ("numpy==1.26.4 --hash=sha256:0", ""),
     ],
 )
 def test_numpys_major_version_is_kept_unless_the_job_asks_for_another(line, majors):
-    assert plan_in(from_pip.recipe_for([line], "base", Path).request())["numpy_majors"][:3] == list(majors)
+    assert plan_in(from_pip.recipe_for([line], "base", Path).request_on("base"))["numpy_majors"][:3] == list(majors)
 
 
 def test_the_hosts_settings_are_read_as_pip_reads_them(home, monkeypatch):
@@ -113,7 +111,7 @@ def test_a_projects_copy_lacks_its_env_file(home):
     for name in ("setup.py", "prod.env"):
         Path(name).write_text("")
     Path(".env").symlink_to("prod.env")
-    sent = from_pip.recipe_for(["-e ./"], "base", Path, dict, [Path(".env")]).request().files
+    sent = from_pip.recipe_for(["-e ./"], "base", Path, dict, [Path(".env")]).request_on("base").context
     assert [name for name in sent if name.startswith("project/")] == ["project/setup.py"]
 
 
@@ -121,10 +119,12 @@ def test_each_login_in_a_file_that_stays_becomes_a_variable_of_its_own(home):
     Path("c.txt").write_text("# password: one\n-i https://me:first@h\na==1 \\\n  --hash=sha256:0")
     Path("pyproject.toml").write_text('[project]\ndependencies = ["b @ https://me:second@h/b.whl"]')
     lines = ["-f https://${LAUNCH_PIP_CREDENTIALS_1}@h", "-c ./c.txt", "-e ./"]
-    request = from_pip.recipe_for(lines, "base", Path, lambda: {"LAUNCH_PIP_CREDENTIALS_1": "me:typed"}).base.request()
-    assert request.files["packages/files/c.txt"] == "-i https://${LAUNCH_PIP_CREDENTIALS_2}@h\na==1   --hash=sha256:0"
+    request = from_pip.recipe_for(
+        lines, "base", Path, lambda: {"LAUNCH_PIP_CREDENTIALS_1": "me:typed"}
+    ).base.request_on("base")
+    assert request.context["packages/files/c.txt"] == "-i https://${LAUNCH_PIP_CREDENTIALS_2}@h\na==1   --hash=sha256:0"
     assert plan_in(request)["lines"][-1] == "b @ https://${LAUNCH_PIP_CREDENTIALS_3}@h/b.whl"
-    assert {"typed", "first", "second"} <= set(request.secrets)
+    assert {"typed", "first", "second"} <= set(request.masked)
 
 
 def test_a_password_behind_a_variable_is_taken_out():
@@ -138,7 +138,7 @@ def test_a_password_behind_a_variable_is_taken_out():
 def test_of_a_folder_of_links_only_packages_are_sent(home):
     for name in (".env", "notes.txt", "a-1-py3-none-any.whl"):
         (home / name).write_text("x")
-    sent = from_pip.recipe_for(["-f ./", "a"], "base", Path).request().files
+    sent = from_pip.recipe_for(["-f ./", "a"], "base", Path).request_on("base").context
     assert [name for name in sent if name.startswith("packages/files/")] == ["packages/files/a-1-py3-none-any.whl"]
 
 
@@ -147,7 +147,7 @@ def test_an_ignored_requirements_file_is_sent_only_if_the_project_reads_it(home)
     (home / "setup.py").write_text("open('requirements.txt')")
     for name in ("requirements.txt", "requirements-private.txt"):
         (home / name).write_text("x")
-    sent = from_pip.recipe_for(["-e ./"], "base", Path).request().files
+    sent = from_pip.recipe_for(["-e ./"], "base", Path).request_on("base").context
     assert [name for name in sent if name.startswith("project/req")] == ["project/requirements.txt"]
 
 
@@ -156,23 +156,6 @@ def test_a_clone_keeps_no_login(home):
     (config := home / "src/x/.git/config").write_text("url = https://me:hunter2@host/x.git\n")
     forget_logins([home])
     assert config.read_text() == "url = https://host/x.git\n"
-
-
-@pytest.mark.parametrize(
-    ("errors", "is_built"),
-    [(["unknown parent image ID sha256:9a"], True), (["unknown parent image ID"] * 3, False), (["a step"], False)],
-)
-def test_a_build_whose_cached_layer_vanishes_is_repeated(errors, is_built):
-    errors = list(errors)
-
-    def build(request):
-        yield "Step 1/1"
-        if errors:
-            raise LaunchError(Exit.UNAVAILABLE, "build", errors.pop())
-
-    runtime, log = SimpleNamespace(build=build, find_image=str), SimpleNamespace(say=print)
-    with nullcontext() if is_built else pytest.raises(LaunchError):
-        assert fetch.build(runtime, BuildRequest("ours", "FROM x", {}), log, str) == "ours"
 
 
 @pytest.mark.parametrize(

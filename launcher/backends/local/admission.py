@@ -96,8 +96,7 @@ class Admission(Struct, frozen=True):
         """Judge the job by what the image says of itself, or by its name while it is not here. Raise a refusal."""
         demand, verdict = Demand(), None
         if self.host.driver is not None:
-            base = self.job.build.base if self.job.build else None
-            verdict = judge(base or self.image_name, image.env if image else None, self.host)
+            verdict = judge(self.image_name, image.env if image else None, self.host)
             if self.skip_compat:
                 verdict = verdict.overridden()
             demand = demand_for(self.job, self.host, verdict, self.settings, self.visible_devices)

@@ -57,6 +57,7 @@ def check_host(image: str) -> Findings:
         origin = ", from a snap" if engine.info.is_snap else ""
         checks.append(Check("engine", "ok", f"{kind} {engine.info.version}{origin}"))
         checks.append(Check("permissions", "ok", f"{caller()} may use the engine"))
+        checks.append(_builder(engine))
     local = attempt("image", lambda: engine.find_image(image)) if engine else None
     if engine and checks[-1].status != "failed":  # Or we do not know whether the image is here.
         checks.append(Check("image", "ok", f"{image} is here" if local else f"{image} is pulled on first use"))
@@ -110,6 +111,14 @@ def _folders(settings: Settings) -> Iterator[Check]:
         else:
             hint = f"export LAUNCH_{name.upper()}_DIR=<a folder of yours>"
             yield Check(f"disk: {name}", "failed", f"cannot write to {folder}", hint, Exit.UNAVAILABLE)
+
+
+def _builder(engine: Runtime) -> Check:
+    try:
+        engine.check_builder()
+    except LaunchError as error:
+        return Check("builds", "warning", f"{error.message}, so jobs with `pip` or `image.build` fail", error.hint)
+    return Check("builds", "ok", "`pip` and `image.build` have what they need")
 
 
 def _history(settings: Settings) -> Check:

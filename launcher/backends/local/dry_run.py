@@ -5,7 +5,7 @@ from pathlib import Path
 
 from launcher.backends.local.admission import Admission, admit, queue_warnings, ticket_for
 from launcher.errors import LaunchError, folder_error, suppress_and_log
-from launcher.images.job_image import dockerfile_recipe, pip_recipe
+from launcher.images.job_image import pip_recipe
 from launcher.job.env_file import read_for_run
 from launcher.placement import Demand, Placement
 from launcher.placement.capacity import Occupancy
@@ -19,6 +19,8 @@ from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
 from launcher.runtime.interface import Runtime
 from launcher.runtime.request import request_for
+
+_JOBS_TO_LOOK_AT = 100
 
 
 def dry_run(submission: Submission) -> Preview:
@@ -84,10 +86,14 @@ def _image(admission: Admission, record: Record, runtime: Runtime) -> tuple[str,
     """Return the nearest image to the job's that has a name by now, and what a run would have to do first."""
     name, found, steps = admission.image_name, admission.image, []
     if admission.builds_image:
-        name = dockerfile_recipe(record, lambda base: getattr(runtime.find_image(base), "id", base)).name
+        with suppress_and_log("look up the job's latest image", LaunchError):
+            latest = History(admission.settings.state_dir).newest_first(_JOBS_TO_LOOK_AT)
+            built = (each for each in latest if each.job.build == record.job.build and each.image in each.built_images)
+            name = next((each.image for each in built), name)
         found = runtime.find_image(name)
-    if found is None:
-        steps.append(f"a run would first {'build' if admission.builds_image else 'fetch'} {name}")
+        steps.append(f"a run would first build {name}{' again, if its files have changed' if found else ''}")
+    elif found is None:
+        steps.append(f"a run would first fetch {name}")
     if record.job.pip:
         if found and runtime.find_image(layer := pip_recipe(record, found, admission.host).name):
             return layer, steps

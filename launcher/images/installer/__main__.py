@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -231,8 +232,10 @@ def _install_projects(image: Installation) -> bool:
     """Try the image's own build tools first: they need no index, and a setup.py may import the image's torch."""
     # PEP 517 keeps the metadata out of the project's folder, which the mount hides. The copy has no .git for a version.
     os.environ.update(SETUPTOOLS_SCM_PRETEND_VERSION="0.0.0", PIP_USE_PEP517="1")
+    started = time.time()
     first = image.install("--no-build-isolation", "--check-build-dependencies")
     if first.ok or image.install().ok:
+        pip_tool.forget_logins_of_dependencies(started)
         return True
     print("Before that, with the build tools of the image:", *first.output.splitlines()[-14:], sep="\n")
     return False

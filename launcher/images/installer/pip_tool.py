@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import site
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -76,3 +77,11 @@ def forget_logins(folders: Sequence[Path]) -> None:
         text, count = re.subn(rb"(https?://)[^/\s]*@", rb"\1", config.read_bytes())
         if count:
             config.write_bytes(text)
+
+
+def forget_logins_of_dependencies(since: float) -> None:
+    """Take the logins out of the metadata that was written since then, which repeats a project's dependencies."""
+    for folder in map(Path, (*site.getsitepackages(), site.getusersitepackages())):
+        for file in folder.glob("*-info/*"):
+            if file.name in ("METADATA", "PKG-INFO", "requires.txt") and file.stat().st_ctime >= since:
+                file.write_bytes(re.sub(rb"(?<=://)(?<!ssh://)[^/\s]+@", b"", file.read_bytes()))

@@ -81,7 +81,7 @@ class Client:
     ) -> Any:
         """Make a request, and return its JSON answer, if it has one."""
         with self.open(method, path, query, body, timeout) as response:
-            return json.loads(response.body.read() or b"null")
+            return json.loads(response.body.read().strip() or b"null")
 
     def open(
         self,

@@ -31,6 +31,7 @@ from launcher.runtime.docker.process import DockerProcess
 from launcher.runtime.errors import UNRECOGNISED
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
 from launcher.runtime.interface import (
+    BuildLine,
     BuildRequest,
     Container,
     LedgerEvents,
@@ -182,17 +183,28 @@ class DockerRuntime:
         name = (config.get("StopSignal") or "").upper().removeprefix("SIG")
         stop_signal = int(name) if name.isdecimal() else getattr(signal, f"SIG{name}", signal.SIGTERM)
         entrypoint = tuple(config.get("Entrypoint") or ())
-        return LocalImage(found["Id"], digest, variables, found.get("Size") or 0, entrypoint, int(stop_signal))
+        names = (*(found.get("RepoTags") or ()), *(found.get("RepoDigests") or ()))
+        return LocalImage(found["Id"], digest, variables, found.get("Size") or 0, entrypoint, int(stop_signal), names)
 
     def pull(self, name: str) -> Iterator[PullProgress]:
         from launcher.runtime.docker import sdk
 
         return sdk.pull(name)
 
-    def build(self, request: BuildRequest) -> Iterator[str]:
-        from launcher.runtime.docker import sdk
+    def check_builder(self) -> None:
+        from launcher.runtime.docker.build import Builder
 
-        return sdk.build(request)
+        Builder(self.info, self._client.endpoint).check()
+
+    def build(self, name: str, request: BuildRequest, on_line: Callable[[BuildLine], None]) -> None:
+        from launcher.runtime.docker.build import Builder
+
+        Builder(self.info, self._client.endpoint).build(name, request, on_line)
+
+    def name_image(self, image_id: str, name: str) -> None:
+        repository, _, tag = name.rpartition(":")
+        with translate_errors(f"name the image {name}"):
+            self._client.call("POST", f"/images/{image_id}/tag", {"repo": repository, "tag": tag})
 
     def remove_image(self, name: str) -> None:
         with translate_errors(f"remove {name}"), suppress_and_log(f"remove {name}", NotFoundError):
