@@ -42,9 +42,9 @@ def ratio(
     return Figure(measure, duration(ours), f"{peer}: {duration(theirs)}", f"{times:.2f} times", target, met)
 
 
-def cpu_load(measure: str, loads: Mapping[str, float]) -> Figure:
+def cpu_load(measure: str, loads: Mapping[str, float], at_most: float = 0.1) -> Figure:
     total, parts = sum(loads.values()), ", ".join(f"{name} {load:.1%}" for name, load in loads.items())
-    return Figure(measure, parts, "", f"{total:.1%} of a core", "under 10%", total < 0.1)
+    return Figure(measure, parts, "", f"{total:.1%} of a core", f"{at_most:.0%}", total <= at_most)
 
 
 def table(figures: Iterable[Figure]) -> str:

@@ -52,6 +52,11 @@ def children(parents: Collection[int]) -> list[int]:
     return [pid for pid in pids if parent(pid) in parents]
 
 
+def descendants(parents: Collection[int]) -> list[int]:
+    found = children(parents)
+    return found and [*found, *descendants(found)]
+
+
 def _stat(pid: int) -> list[str]:
     return _read(pid, "stat").rpartition(")")[2].split()
 

@@ -39,9 +39,9 @@ def measure(quick: bool) -> list[Figure]:
     with stage() as box:
         bare = _bare_loads(box, count, quick)
     return [
-        cpu_load(f"supervising {count} separate running jobs", late),
+        cpu_load(f"supervising {count} separate running jobs", late, at_most=0.05),
         cpu_load("the same in their first minute", early),
-        cpu_load(f"supervising a sweep of {count} running jobs", sweep_late),
+        cpu_load(f"supervising a sweep of {count} running jobs", sweep_late, at_most=0.05),
         cpu_load("the same in their first minute", sweep_early),
         replace(cpu_load(f"the same {count} jobs under `docker run`", bare), target="", met=None),
     ]
@@ -92,7 +92,7 @@ def _bare_loads(box: Stage, count: int, quick: bool) -> dict[str, float]:
 def _engine_and_containers(box: Stage) -> dict[str, list[int]]:
     inits = [box.docker.inspect_container(start.container)["State"]["Pid"] for start in box.referee().starts]
     engine = [*processes.of_engine(box.engine), *map(processes.parent, inits)]
-    return {"engine": engine, "containers": processes.children(inits)}
+    return {"engine": engine, "containers": [*inits, *processes.descendants(inits)]}
 
 
 def _count_guarded(box: Stage) -> int:
