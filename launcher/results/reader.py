@@ -27,9 +27,9 @@ _LARGEST_UNASKED_BYTES = 16 * 2**20
 """Without an objective, the series of a larger log or file would delay the job's end. They are read when needed."""
 
 
-def reading_interval(running_for: float) -> float:
-    """Return the seconds between two readings of a job that has run for so long."""
-    return min(max(running_for / 20, 0.5), 5.0)
+def reading_interval(running_for: float, has_metrics: bool) -> float:
+    """Return the seconds between two readings of a job that has run for so long. Many jobs never report anything."""
+    return max(min(running_for / 20, 5.0) if has_metrics else min(running_for / 4, 15.0), 0.5)
 
 
 class MetricsReader:

@@ -5,7 +5,7 @@ import math
 from launcher.shares.usage import SAMPLE_HOLDS_FOR_S, GpuUsage
 
 _IDLE_CORES = 0.05
-_MEAN_HOLDS_FOR = 1.5
+_MEAN_HOLDS_FOR = 2
 """Times the job's age when that was measured."""
 _SHORTEST_INTERVAL_S, _FIRST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.5, 1.0, 10.0
 """A reading costs the engine more than a sample costs us, and delays the exit of a container that it meets."""

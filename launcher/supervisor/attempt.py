@@ -308,7 +308,7 @@ class Attempt:
     async def _read_metrics(self) -> None:
         began = self._records.now()
         while True:
-            await asyncio.sleep(reading_interval(self._records.now() - began))
+            await asyncio.sleep(reading_interval(self._records.now() - began, bool(self._run.metrics)))
             with log_errors("read the job's metrics"):
                 self._records.update(self.run_id, metrics=await to_thread(self._metrics.read))
 

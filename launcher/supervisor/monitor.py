@@ -163,7 +163,7 @@ class Monitor:
 
     def _record(self, now: float) -> None:
         records, run, usage = self._records, self._run, self.usage
-        interval = min(max((now - self._started_at) / 4, _SAVE_AT_LEAST_AFTER_S), _SAVE_AT_MOST_AFTER_S)
+        interval = min(max((now - self._started_at) / 2, _SAVE_AT_LEAST_AFTER_S), _SAVE_AT_MOST_AFTER_S)
         peaks = (usage.peak_mib, run.peak_gpu_memory_mib), (usage.needed_mib, run.needed_gpu_memory_mib)
         has_grown = any((new or 0) > _PEAK_GROWTH_TO_SAVE * (old or 0) for new, old in peaks)
         if has_grown or now >= self._saved_at + interval:
