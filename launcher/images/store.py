@@ -41,13 +41,19 @@ class BuiltImages:
     def build(self, request: BuildRequest, hint: str, log: LogWriter) -> tuple[str, LocalImage]:
         """Build a job's Dockerfile. Return the image with its name, which follows from its id."""
         draft = image_name(BUILT_IMAGE, f"new-{os.urandom(8).hex()}")
-        image = fetch.build(self._runtime, draft, request, log, lambda _: hint)
-        name = image_name(BUILT_IMAGE, _short_id(image))
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._file(draft).touch()  # So that `launch clean` finds the image if we do not get to rename it.
+        try:
+            image = fetch.build(self._runtime, draft, request, log, lambda _: hint)
+        except LaunchError:
+            self._file(draft).unlink(missing_ok=True)
+            raise
+        name = image_name(BUILT_IMAGE, _short_id(image))
         with file_lock(self._file(name)):
             self._file(name).touch()
             self._runtime.name_image(image.id, name)
             self._runtime.remove_image(draft)
+        self._file(draft).unlink(missing_ok=True)
         return name, image
 
     def ensure(self, recipe: Recipe, log: LogWriter) -> LocalImage:
