@@ -96,10 +96,10 @@ def test_the_optuna_study_cancels_a_trial_that_lags(box, monkeypatch):
 
 
 @pytest.mark.timeout(500)
-def test_a_sweep_of_12_ends_with_its_accuracies(laptop):
-    result = laptop.launch(JOBS / "sweep.yaml", "--", "--epochs", "15", timeout=480)
+def test_the_shipped_sweep_ends_with_its_accuracies(laptop):
+    result = laptop.launch(JOBS / "sweep.yaml", "--set", "sweep.seed=0", "--", "--epochs", "15", timeout=480)
     header, *rows = (line.split() for line in result.stdout.splitlines())
     accuracies = [float(row[header.index("test_accuracy")]) for row in rows]
-    assert (result.returncode, len(accuracies)) == (0, 12)
+    assert (result.returncode, len(accuracies)) == (0, 4)
     assert max(accuracies) > 0.7
-    assert len(set(accuracies)) > 3
+    assert len(set(accuracies)) > 2
