@@ -17,9 +17,7 @@ def _image(text: str) -> str:
     """Parse an image's name, or take it from a job file."""
     if text.endswith((".yaml", ".yml")):
         job = load(text)
-        if job.build:
-            raise click.BadParameter(f"{text} builds its image; name the one in the Dockerfile's FROM line")
-        return job.image
+        return (job.build and job.build.base) or job.image
     return image_reference(text)
 
 

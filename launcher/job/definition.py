@@ -96,7 +96,7 @@ class Build:
     dockerfile: str
     args: dict[str, str] = field(default_factory=dict)
     base: str | None = None
-    """A key of the JSON, which has a value only in the records of earlier releases."""
+    """The image that its last stage starts from, where the Dockerfile says so plainly."""
 
 
 @dataclass(frozen=True)

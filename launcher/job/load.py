@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from launcher import document
@@ -223,7 +224,19 @@ def _built_image(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     if not os.path.isfile(file):
         raise ValueError(f"{file} does not exist")
     label = re.sub(r"[^\w.-]+", "-", os.path.basename(context), flags=re.ASCII).strip("-.")[:60] or "image"
-    return {"image": f"{BUILT_IMAGE}:{label}", "build": Build(context, file, values.get("args", {}))}
+    args = values.get("args", {})
+    base = _base_image(document.read_text(Path(file)), args)
+    return {"image": f"{BUILT_IMAGE}:{label}", "build": Build(context, file, args, base)}
+
+
+def _base_image(dockerfile: str, args: Mapping[str, str]) -> str | None:
+    """Return the image of the last FROM line, so that it can be judged before it is pulled. None where in doubt."""
+    arguments = {**dict(reversed(re.findall(r'(?im)^ *ARG +(\w+)="?([^\s"]*)', dockerfile))), **args}
+    base, stages = "", dict[str, str]()
+    for image, stage in re.findall(r"(?im)^ *FROM +(?:--\S+ +)*(\S+)(?: +AS +(\S+))?\s*$", dockerfile):
+        name = Template(image).safe_substitute(arguments)
+        base = stages[stage.lower()] = stages.get(name.lower(), name)
+    return base if re.fullmatch(r"[\w./:@-]+", base) and base != "scratch" else None
 
 
 def _apply_override(nodes: dict[str, Node], override: Override) -> None:

@@ -69,6 +69,9 @@ def test_a_dockerfile_does_not_get_the_jobs_env_files(box):
     job = box.job("image: {build: .}\nenv_file: [.env, link.env]\ncommand: cat /copied/.env /copied/*.env || echo $A$B")
     result = box.launch(job)
     assert result.stdout == "12\n", result.stderr
+    (box.dir / "hard.env").hardlink_to(box.dir / ".env")
+    assert box.launch(job).stdout == "12\n"
+    (box.dir / "hard.env").unlink()
     for name in (".env", "link.env"):
         box.job(f"FROM {NGC_IMAGE}\nCOPY {name} /", "Dockerfile")
         assert "does not get the job's env files: .env, prod.env" in box.launch(job).stderr

@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 
 import launcher
-from tests.bench import NGC_IMAGE, OTHER_USER
+from tests.bench import NGC_IMAGE, OTHER_USER, RTX3090
 from tests.bench.runs import HOLD, detach, release, running_container
 
 
@@ -146,6 +146,14 @@ def test_a_dockerfile_is_built_once_and_clean_offers_only_the_callers_unused_ima
     release(box), box.launch("wait", held)
     assert offered("--older-than=0", "--yes", user=OTHER_USER) == [theirs]
     assert len(offered("--older-than=0", "--yes")) == 1
+
+
+def test_a_dockerfile_is_judged_by_its_base_before_the_build(box):
+    box.job(f"FROM {NGC_IMAGE}\nRUN true", "Dockerfile")
+    job = box.job("image: {build: .}\ncommand: 'true'")
+    box.describe("470.82.01", [RTX3090])
+    refused = box.launch(job)
+    assert (refused.returncode, "Step" in refused.stderr, box.launch("check", job).returncode) == (78, False, 78)
 
 
 @pytest.mark.usefixtures("cpu_image")

@@ -263,3 +263,19 @@ def test_a_runs_command_as_shown_does_what_the_run_did(value, use):
     script, args = f"printf '%s,' {use}", [value]
     ran = subprocess.run(arguments(script, args), capture_output=True, env=os.environ | {variable_for("p"): value})
     assert bash(as_shell_line(script, args, {"p": value})) == ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "base"),
+    [
+        ("ARG R=23.11\nFROM nvcr.io/nvidia/pyg:${R}-py3", "nvcr.io/nvidia/pyg:24.07-py3"),
+        ('ARG B="a:1"\nFROM $B\nARG B=c\nRUN <<EOF python\nfrom os import path\nEOF', "a:1"),
+        ("from --platform=linux/amd64 a AS One\r\nFROM b\r\nFROM one\r\n", "a"),
+        ("FROM a\nFROM b${R:+:${R}}", None),
+        ("FROM a\nFROM \\\n b", None),
+        ("FROM scratch", None),
+    ],
+)
+def test_the_base_of_a_dockerfile_is_known_before_the_build_where_it_is_plain(project, text, base):
+    project(Dockerfile=text)
+    assert job(image={"build": ".", "args": {"R": "24.07"}}).build.base == base

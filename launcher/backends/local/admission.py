@@ -96,7 +96,8 @@ class Admission(Struct, frozen=True):
         """Judge the job by what the image says of itself, or by its name while it is not here. Raise a refusal."""
         demand, verdict = Demand(), None
         if self.host.driver is not None:
-            verdict = judge(self.image_name, image.env if image else None, self.host)
+            base = self.job.build.base if self.job.build else None
+            verdict = judge(base or self.image_name, image.env if image else None, self.host)
             if self.skip_compat:
                 verdict = verdict.overridden()
             demand = demand_for(self.job, self.host, verdict, self.settings, self.visible_devices)
