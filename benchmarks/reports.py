@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from launcher.runs.record import new_id
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.scheduling.shared_folder import EngineAccess
 from launcher.scheduling.usage import Amount
+from launcher.values import replace
 from tests.bench.runs import history, recorded
 
 RATES, SEEDS, PAST, USERS, STEPS = 10, 10, 500, 10, 1000

@@ -4,7 +4,6 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 
 from benchmarks.figures import Figure, interleaved, ratio
@@ -16,6 +15,7 @@ from launcher.runs.record import new_id
 from launcher.scheduling.policy import schedule
 from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
+from launcher.values import replace
 from tests.bench import A100, OwnEngine, until
 from tests.bench.runs import history, recorded
 

@@ -8,7 +8,6 @@ how much of all that is the cost of their output.
 
 import json
 import time
-from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from benchmarks import processes
 from benchmarks.figures import Figure, cpu_load
 from benchmarks.stage import LAUNCH, Stage, TrialError, cpu_image, docker_run, stage
 from launcher.supervisor.sampler import EARLY_PERIOD_S
+from launcher.values import replace
 from tests.bench import until
 from tests.bench.runs import read_until, recorded
 from tests.bench.torch_jobs import STAND_IN_TORCH, script

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.runs.outputs import Earlier
 from launcher.runs.record import Record
 from launcher.runs.store import History
+from launcher.values import replace
 
 
 def resolve(named: Record, history: History) -> Earlier:

@@ -8,7 +8,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.api.records import stream_records
 from launcher.backends.machine import BuiltImage
@@ -20,6 +19,7 @@ from launcher.runs.paths import RunFolder, job_owning
 from launcher.runs.record import Record, root_of
 from launcher.runs.store import History
 from launcher.settings.load import load_settings
+from launcher.values import replace
 
 BATCH_S = 2.0
 """For how long jobs are removed before new submissions get their turn."""

@@ -1,6 +1,5 @@
 """Whether jobs can run here: an image's fit to the GPUs, the machine's own checks, and a job that runs a kernel."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from launcher.api.submit import submit
@@ -12,6 +11,7 @@ from launcher.host import Host
 from launcher.job import Gpus, Job
 from launcher.runs.log import Stream
 from launcher.settings.load import load_settings
+from launcher.values import replace
 
 _PROBE = """
 import torch

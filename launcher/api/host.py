@@ -3,7 +3,6 @@
 import pwd
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from launcher.backends.machine import Usage
 from launcher.backends.registry import get_machine
@@ -13,6 +12,7 @@ from launcher.placement.pool import by_names
 from launcher.settings.drains import change_drains
 from launcher.settings.load import load_settings
 from launcher.settings.values import ALL_GPUS, MAX_REASON, Drain
+from launcher.values import replace
 
 
 def usage(since: float = 0.0) -> list[Usage]:

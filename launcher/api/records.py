@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
 
@@ -13,6 +12,7 @@ from launcher.runs.store import History
 from launcher.settings import Settings
 from launcher.settings.load import settings_to_follow_jobs
 from launcher.timing import notices
+from launcher.values import replace
 
 RECOVER_WAIT_S = 60.0
 OUT_OF_DATE = "this record may be out of date"

@@ -2,10 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
-
-from msgspec import structs
 
 from launcher.api.handle import Handle
 from launcher.api.results import Query, objective_for, results_table
@@ -19,6 +16,7 @@ from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import StoredCode
 from launcher.settings.load import load_settings
+from launcher.values import replace
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -71,11 +69,11 @@ def rerun(
     options["output"] = options.get("output") or (record.output_dir if resume else None)
     submission = submission_for(job, options, recorded_after=record.requested_after or record.after)
     resumes = (*record.resumes, record.id) if resume else ()
-    submission = structs.replace(
+    submission = replace(
         submission, runs=numbers, same_code=stored, resumes=resumes, warnings=(*submission.warnings, *notes)
     )
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
-    return submit_to_backend(structs.replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
+    return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
 
 
 def _best_numbers(

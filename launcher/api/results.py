@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, overload
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.api.records import reconcile_all
 from launcher.errors import usage_error
@@ -24,6 +23,7 @@ from launcher.results.values import as_value
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.settings.load import settings_to_follow_jobs
+from launcher.values import replace
 
 Names = str | Sequence[str]
 
@@ -163,14 +163,14 @@ def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]
             # Without a selection, what the record has stands. It may be from a file that is gone.
             metrics = run.metrics | {name: metrics[name] for name in query.patterns if name in metrics}
         several = tuple(selection.measurements) if selection.measurements[1:] else ()
-        return structs.replace(point, run=replace(run, metrics=metrics, measurements=several))
+        return replace(point, run=replace(run, metrics=metrics, measurements=several))
     problems.update(
         each.removeprefix("metrics: ")
         for each in run.warnings
         if each.startswith("metrics: ") and (objective or run.measurements)
     )
     numbers = {name: as_value(value) for name, value in run.metrics.items()}  # A file may have given them as text.
-    return point if numbers == run.metrics else structs.replace(point, run=replace(run, metrics=numbers))
+    return point if numbers == run.metrics else replace(point, run=replace(run, metrics=numbers))
 
 
 def _namesakes(typed: Sequence[str], named: Sequence[Record], history: History) -> Iterator[str]:

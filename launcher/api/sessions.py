@@ -4,10 +4,9 @@ import math
 import os
 import socket
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.api.handle import Handle
 from launcher.api.submit import Options, submission_for, submit_to_backend
@@ -16,6 +15,7 @@ from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.job.command import entrypoint_for_other_commands
 from launcher.runs.record import Record
+from launcher.values import replace
 
 if TYPE_CHECKING:
     from launcher.runtime.interface import Process
@@ -44,7 +44,7 @@ def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Hand
     job = replace(_session(job, "shell", _SHELL), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
     options = options | {"tied": True, "on": "docker"}
-    return submit_to_backend(structs.replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
+    return submit_to_backend(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
 
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:
@@ -61,7 +61,7 @@ def notebook(job: Job, port: int | None, idle: float | None, options: Options) -
     job = _session(job, "notebook", ("jupyter", "lab", *flags))
     job = replace(job, network="host", ipc="host", shm_size_mib=None, ports=(), secrets=(*job.secrets, _TOKEN))
     options = options | {"on": "docker"}
-    handle = submit_to_backend(structs.replace(submission_for(job, options, secrets), runs=()), secrets)
+    handle = submit_to_backend(replace(submission_for(job, options, secrets), runs=()), secrets)
     return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={secrets[_TOKEN]}")
 
 

@@ -1,7 +1,6 @@
 """Puts the status together from the host and the caller's history, and does without either where it must."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.api.records import reconcile_all
 from launcher.backends.machine import QueuedJob, RunningJob, Status
@@ -10,6 +9,7 @@ from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.runs.record import Phase, Record, root_of
 from launcher.runs.store import History
 from launcher.settings.load import load_settings
+from launcher.values import replace
 
 
 class StatusReader:

@@ -4,11 +4,9 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 import msgspec
-from msgspec import structs
 
 from launcher.api.after import resolve
 from launcher.api.handle import Handle
@@ -26,6 +24,7 @@ from launcher.runs.record import Record, StopReason, new_id
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record
 from launcher.settings.load import load_settings
+from launcher.values import replace
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -126,7 +125,7 @@ def submit_to_backend(submission: Submission, secrets: Mapping[str, str] = {}) -
 
         lines, credentials = split_credentials(submission.job.pip)  # No record may hold them.
         submission, secrets = (
-            structs.replace(submission, job=replace(submission.job, pip=lines)),
+            replace(submission, job=replace(submission.job, pip=lines)),
             {**secrets, **credentials},
         )
     with _begin(submission):

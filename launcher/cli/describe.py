@@ -3,7 +3,6 @@
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from launcher.cli.output import printable, table
@@ -13,6 +12,7 @@ from launcher.job.shell import quote
 from launcher.plan.ports import describe_ports
 from launcher.runs.record import AttemptResult, Phase, Record, group_by_failure
 from launcher.units import format_duration, format_size
+from launcher.values import replace
 
 _MAX_METRICS, _MAX_FAILURES = 12, 10
 _BRIEF_METRICS, _BRIEF_ARGUMENTS, _BRIEF_FAILURE = 4, 60, 120

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from launcher.job.advice import file_warnings
 from launcher.job.definition import Override
 from launcher.job.keys import json_schema
 from launcher.job.load import JobFileError, from_command_line, load
+from launcher.values import replace
 
 
 @click.command()

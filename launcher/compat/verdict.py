@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.compat.needs import Needs, needs_of, release_needs, stated_requirements
 from launcher.compat.releases import RELEASES
 from launcher.compat.rules import RuleResult, check_driver, check_generation, check_requirements
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, Host
+from launcher.values import replace
 
 
 class GpuVerdict(Struct, frozen=True):

@@ -9,10 +9,12 @@ import codecs
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+
+from launcher.values import replace
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000

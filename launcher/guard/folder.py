@@ -18,7 +18,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +30,7 @@ from launcher.host.files import remove_tree
 from launcher.job import GUARD_DIR, Mount
 from launcher.job.command import restoring
 from launcher.plan import Plan
+from launcher.values import replace
 
 _CODE = {
     file.name: file.read_bytes() for file in Path(exchange.__file__).parent.iterdir() if file.suffix in (".py", ".sh")

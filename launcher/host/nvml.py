@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import pynvml
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.host import processes
 from launcher.host.snapshot import Gpu, Host
+from launcher.values import replace
 
 _BROKEN_DRIVER = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (

@@ -1,7 +1,9 @@
 """A snapshot of a machine's driver and GPUs. `launcher.host.nvml` takes one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,7 @@ class GpuProcess:
     program: str | None = None
 
 
-@dataclass(frozen=True)
-class Gpu:
+class Gpu(Struct, frozen=True):
     """A card, or a MIG instance of one. What NVML would not tell is None."""
 
     index: int
@@ -56,8 +57,7 @@ class Gpu:
         return f"GPU {self.number} ({self.name})"
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(Struct, frozen=True):
     """A machine's driver and GPUs at one moment."""
 
     driver: str | None = None
@@ -65,7 +65,7 @@ class Host:
     cuda: tuple[int, int] | None = None
     """The newest CUDA that the driver supports by itself."""
     gpus: tuple[Gpu, ...] = ()
-    distances: Mapping[frozenset[str], int] = field(default_factory=dict)
+    distances: Mapping[frozenset[str], int] = {}
     """For pairs of UUIDs: 0 if joined by NVLink, else the PCIe level, 10 (one switch) to 50 (far socket)."""
     machine: str = "x86_64"
     wsl: bool = False

@@ -7,9 +7,11 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from launcher.values import replace
 
 MAX_RUNS = 10_000
 DEFAULT_IMAGE = "nvcr.io/nvidia/pyg:23.11-py3"

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from string import Template
@@ -22,6 +21,7 @@ from launcher.job.keys import JOB, env_as_mapping
 from launcher.job.paths import locate, locate_expanded
 from launcher.job.scripts import read_script
 from launcher.spelling import closest
+from launcher.values import replace
 
 _COMMAND_LINE = "the command line"
 

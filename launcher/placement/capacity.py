@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import replace
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.host import Gpu, GpuProcess, Host
 from launcher.placement.reservation import Placement, Reservation
 from launcher.settings import Settings
 from launcher.units import format_size
+from launcher.values import replace
 
 FILLS_A_CARD_PERCENT = 75
 """Two jobs that are each this busy get no more done together than one after the other."""
@@ -76,12 +76,12 @@ class CardCapacity(Struct, frozen=True):
             promise = Promise(made_at, max(share_mib, in_use_mib), ends_at)
             available = self.available_mib - max(share_mib - in_use_mib, 0)
         closed, promises = self.closed or share_mib is None, (*self.promises, promise)
-        return structs.replace(self, available_mib=available, idle=False, closed=closed, promises=promises)
+        return replace(self, available_mib=available, idle=False, closed=closed, promises=promises)
 
     def with_load(self, percent: int, unknown_jobs: int = 0) -> CardCapacity:
         """Return the card with that much more to compute."""
         load, unknown = self.load_percent + percent, self.unknown_jobs + unknown_jobs
-        return structs.replace(self, load_percent=load, unknown_jobs=unknown)
+        return replace(self, load_percent=load, unknown_jobs=unknown)
 
 
 class FreeCapacity(Struct, frozen=True):
@@ -131,7 +131,7 @@ class Occupancy(Struct, frozen=True):
         """Return what is free now."""
         capacity = self._capacity([self.card(gpu) for gpu in self.host.gpus if not gpu.fault])
         for reservation in self.reservations:
-            capacity = capacity.after(structs.replace(reservation.placement, gpus=()))
+            capacity = capacity.after(replace(reservation.placement, gpus=()))
         return capacity
 
     def once_jobs_end(self) -> FreeCapacity:
@@ -144,9 +144,7 @@ class Occupancy(Struct, frozen=True):
         if not containers:
             return self
         host = replace(self.host, gpus=tuple(self._gpu_without(gpu, containers) for gpu in self.host.gpus))
-        return structs.replace(
-            self, host=host, reservations=[r for r in self.reservations if r.container not in containers]
-        )
+        return replace(self, host=host, reservations=[r for r in self.reservations if r.container not in containers])
 
     def holders(self, gpu: Gpu) -> list[Reservation]:
         """Return the reservations on a card."""

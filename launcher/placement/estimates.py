@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.host import Host
 from launcher.job import sweep_key
 from launcher.placement.reservation import Demand
+from launcher.values import replace
 
 Parameters = Mapping[str, str]
 _Figures = list[tuple[Parameters, int]]

@@ -1,7 +1,6 @@
 """Turns a job's `gpus` into the cards that could ever serve it, or the reason why none could."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.compat import Verdict
 from launcher.errors import Exit, LaunchError
@@ -10,6 +9,7 @@ from launcher.job import Job
 from launcher.placement.reservation import Demand, Placement
 from launcher.settings import Settings
 from launcher.units import format_duration, format_size
+from launcher.values import replace
 
 EXCLUDED = "is kept out of the pool by the site's settings"
 

@@ -4,10 +4,10 @@ import math
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.job import Job
 from launcher.units import format_size
+from launcher.values import replace
 
 DEADLINE_SLACK_S = 10.0
 """A job's own supervisor gets this long after its time limit and its grace, before any launcher kills it."""

@@ -10,7 +10,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from launcher.host.files import file_lock, remove_tree
 from launcher.job import DATA_DIR, Job, Mount, Prepare
 from launcher.job.command import entrypoint_for_other_commands, fill
 from launcher.plan.recipe import recipe_of
+from launcher.values import replace
 
 _RECIPES = ".recipes"
 _FILES_TO_RECOGNISE_BY = 100

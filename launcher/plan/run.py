@@ -1,7 +1,6 @@
 """The plan of one run: what to start, whatever starts it and on whichever cards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +9,7 @@ from launcher.job import CACHE_DIR, DATA_DIR, HOME_DIR, OUTPUT_DIR, PROJECT_DIR,
 from launcher.job.command import arguments, fill, needs_group_signal, variable_for
 from launcher.plan.cache import prepared_mounts
 from launcher.settings import Settings
+from launcher.values import replace
 
 # Port 0 lets the kernel choose, so that two jobs on the host's network never meet.
 _ONE_NODE = ("--nnodes=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1")
@@ -24,8 +24,7 @@ class Overlay(Struct, frozen=True):
     work_folder: str
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """The command, variables and mounts of one run."""
 
     id: str

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.project import rules, storage
 from launcher.project.activity import Written
 from launcher.project.scan import find_code, too_much_code
+from launcher.values import replace
 
 MAX_MIB = 2048
 
@@ -142,7 +143,7 @@ def freeze(
     results = {name: each for name, each in written.items() if not each.was_code}
     found = {name: each for name, each in find_code(project, skipped).items() if not _writer(name, each, results)}
     code = store.freeze(project, found, secrets)
-    return structs.replace(code, skipped=skipped)
+    return replace(code, skipped=skipped)
 
 
 def compare(project: str, code: FrozenCode, written: Mapping[str, Written]) -> Comparison:

@@ -3,15 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
-
-from msgspec import structs
 
 from launcher.results.points import Point
 from launcher.results.run_settings import RunSettings, differing, parse_number
 from launcher.results.selection import mean_of
 from launcher.results.values import is_text
 from launcher.runs.record import Measurement
+from launcher.values import replace
 
 _UNSIGNED_NUMBER = r"[0-9]+(?:\.[0-9]+)*(?:e[-+]?[0-9]+)?"
 
@@ -28,7 +26,7 @@ def one_for_each_file(points: Sequence[Point]) -> Iterator[Point]:
             continue
         for name, own in by_file.items():
             run = replace(point.run, metrics=mean_of(own), measurements=tuple(own) if own[1:] else ())
-            yield structs.replace(point, run=run, file=name)
+            yield replace(point, run=run, file=name)
 
 
 def with_code_and_file(points: Sequence[Point], settings: Sequence[RunSettings]) -> list[RunSettings]:

@@ -3,10 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.errors import usage_error
 from launcher.job import Objective, sweep_key
@@ -22,6 +21,7 @@ from launcher.results.rows import (
 )
 from launcher.results.values import is_number
 from launcher.units import describe_names
+from launcher.values import replace
 
 _SPLIT = re.compile(r"(?i)(?<![a-z])(val(id(ation)?)?|test|train(ing)?|dev|best|final)(?![a-z])|[\W_]")
 _LOWER_IS_BETTER = re.compile(r"(?i)(loss|^err(or)?|error|mae|mse|perplexity|ppl)$")
@@ -80,7 +80,7 @@ def lay_out(rows: list[Result], objective: Objective | None, layout: Layout) -> 
 def relabel_curves(curves: Sequence[Curve], labels: Mapping[str, str]) -> list[Curve]:
     """Replace each name of a metric, step or parameter, and each parameter's value, that is one of these texts."""
     return [
-        structs.replace(
+        replace(
             each,
             parameters=relabel([Result(each.parameters, {}, (), {})], labels)[0].parameters,
             metric=labels.get(each.metric, each.metric),

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from launcher.results.values import masked
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.units import format_size
+from launcher.values import replace
 
 _CLOCK_TICK_S = 0.01
 _LARGEST_UNASKED_BYTES = 16 * 2**20

@@ -4,10 +4,10 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.errors import suppress_and_log
 from launcher.job import Job, Mount
+from launcher.values import replace
 
 RunSettings = dict[str, str]
 Experiment = frozenset[tuple[str, str]]

@@ -6,10 +6,7 @@ docs/architecture.md has the diagram.
 import math
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
-
-from msgspec import structs
 
 from launcher.diagnosis import RETRYABLE, Diagnosis, Failure
 from launcher.errors import Exit, LaunchError
@@ -30,6 +27,7 @@ from launcher.runs.record import (
     group_by_failure,
 )
 from launcher.units import format_duration
+from launcher.values import replace
 
 MAX_FALSE_STARTS = 5
 MAX_FREE_RETRIES = 5
@@ -109,7 +107,7 @@ def _started(run: Record, event: ev.Started, now: float) -> Transition:
 def _suspended(run: Record, event: ev.Suspended, now: float) -> Transition:
     if run.suspension is None:
         return run, []
-    run = replace(run, suspension=structs.replace(run.suspension, is_complete=True))
+    run = replace(run, suspension=replace(run.suspension, is_complete=True))
     if run.phase is Phase.STOPPING:
         return run, []
     return _enter(run, Phase.SUSPENDED, waiting_for=run.waiting_for), []

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,6 +15,7 @@ from launcher.runs import pending
 from launcher.runs.paths import RunFolder, job_owning
 from launcher.runs.record import Record, root_of
 from launcher.runs.store import History
+from launcher.values import replace
 
 
 class Earlier(Struct, frozen=True):

@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from launcher.job import Job, Port
 from launcher.placement import Demand
 from launcher.runs.samples import Samples
 from launcher.settings import Settings
+from launcher.values import replace
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out", "skipped", "lost"]
 """Scripts know these eight values and no others. `Phase` is finer."""

@@ -1,6 +1,5 @@
 """What an owner can ask of a job that has been submitted, whichever back end has it."""
 
-from dataclasses import replace
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.runs.events import Held, StopRequested
 from launcher.runs.record import WAITING_PHASES, HoldReason, Phase, Record, StopReason
+from launcher.values import replace
 
 Action = Literal["cancel", "hold", "release", "update", "suspend", "resume"]
 

@@ -10,7 +10,6 @@ import shlex
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from launcher.runs.paths import RunFolder, host_state, make_host_state, write_pr
 from launcher.runs.record import Record, decode_record, root_of
 from launcher.spelling import closest
 from launcher.timing import notice_if_slow, notices
+from launcher.values import replace
 
 FORMAT = 1
 LOCK_TIMEOUT_S = 30.0

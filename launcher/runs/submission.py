@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from launcher.plan.folders import can_write_as, make_output_dir
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import GpuName, Record
 from launcher.settings import Settings
+from launcher.values import replace
 
 
 class StoredCode(Struct, frozen=True):

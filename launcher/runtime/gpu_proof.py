@@ -1,7 +1,6 @@
 """Proves that a container gets exactly the card that it asks for. An engine may accept a request, and do otherwise."""
 
 import re
-from dataclasses import replace
 from functools import cached_property
 
 from launcher.errors import Exit, LaunchError, TransientError
@@ -9,6 +8,7 @@ from launcher.host import Gpu, Host
 from launcher.runtime.gpu_access import GpuMethod, GpuRequest
 from launcher.runtime.interface import Runtime
 from launcher.runtime.request import OneShotRequest, ids_and_groups
+from launcher.values import replace
 
 _THEN_CARDS = "--cards--"
 # `nvidia-smi -L` makes no CUDA context, so it takes nothing from the jobs on the card.

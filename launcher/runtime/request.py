@@ -5,11 +5,10 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.host import Gpu
 from launcher.host.identity import caller
@@ -20,6 +19,7 @@ from launcher.plan import Plan
 from launcher.project.view import overlay_options
 from launcher.runtime import labels
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
+from launcher.values import replace
 
 if TYPE_CHECKING:
     from launcher.job.env_file import FileVariables
@@ -66,8 +66,7 @@ class EngineTraits(Struct, frozen=True):
         return not self.rootless and self.dialect is DOCKER
 
 
-@dataclass(frozen=True)
-class ContainerRequest:
+class ContainerRequest(Struct, frozen=True):
     """Everything that the engine is told about a job's container."""
 
     name: str
@@ -82,7 +81,7 @@ class ContainerRequest:
     gpus: GpuRequest
     dialect: Dialect
     interactive: bool = False
-    from_files: "FileVariables | None" = field(default=None, repr=False)
+    from_files: "FileVariables | None" = None
     """The variables of `env_file`, which are secrets. None of them is in `env`."""
     shm_bytes: int | None = None
     overlay_options: str | None = None
@@ -169,8 +168,7 @@ class ContainerRequest:
             yield from (("env", name) for name in self.from_files.values)
 
 
-@dataclass(frozen=True)
-class OneShotRequest:
+class OneShotRequest(Struct, frozen=True):
     """A short helper container without a network. It runs no CUDA, so it needs no reservation."""
 
     image: str
@@ -199,7 +197,7 @@ def request_for(
     # A preemptible job's time stands still while it is suspended, and a label cannot change. See `Deadline`.
     deadline = now + limit_s if (limit_s := longest_reservation_s(job)) and not job.preemptible else None
     held = Reservation(plan.id, plan.name, user, placement, deadline=deadline, expected_s=expected_s)
-    held = structs.replace(held, timeout_s=job.timeout, give_way_s=job.stop_grace if job.preemptible else None)
+    held = replace(held, timeout_s=job.timeout, give_way_s=job.stop_grace if job.preemptible else None)
     ids, groups = ids_and_groups(job.user, traits.rootless)
 
     # torch calls getpass.getuser(), which fails for a uid without a passwd entry unless USER is set.

@@ -7,7 +7,6 @@ import random
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.errors import Exit, LaunchError, TransientError, logger, suppress_and_log
 from launcher.host import Host
@@ -25,6 +24,7 @@ from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
 from launcher.settings.site import Site
 from launcher.timing import Clock
+from launcher.values import replace
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 STALE_AFTER_S = 30.0

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
@@ -18,6 +17,7 @@ from launcher.placement.reservation import DEADLINE_SLACK_S
 from launcher.scheduling.decision import Decision, awaited_victims, shortfall, why_never
 from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.victims import after_giving_way, choose_victims
+from launcher.values import replace
 
 _ROUNDING = 1e-9
 

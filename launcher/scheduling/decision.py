@@ -1,12 +1,12 @@
 """What the policy decides for a ticket, and the reasons that it gives for a wait."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
 from launcher.scheduling.tickets import Ticket
 from launcher.units import format_size
+from launcher.values import replace
 
 
 class Decision(Struct):

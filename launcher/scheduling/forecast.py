@@ -2,9 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
-
-from msgspec import structs
 
 from launcher.host import Gpu
 from launcher.placement import Reservation
@@ -14,6 +11,7 @@ from launcher.scheduling.decision import Decision
 from launcher.scheduling.policy import schedule
 from launcher.scheduling.tickets import Ticket
 from launcher.scheduling.victims import after_giving_way
+from launcher.values import replace
 
 _MAX_STEPS, _MAX_DECISIONS = 500, 4000
 """Beyond these, a guess is worth less than the time that it takes."""
@@ -21,7 +19,7 @@ _MAX_STEPS, _MAX_DECISIONS = 500, 4000
 
 def expected_starts(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str, float]:
     """Return when the next run of each ticket should start, if no other job comes. What cannot be known is left out."""
-    waiting = {ticket.id: structs.replace(ticket, backlog=max(ticket.backlog, ticket.runs)) for ticket in tickets}
+    waiting = {ticket.id: replace(ticket, backlog=max(ticket.backlog, ticket.runs)) for ticket in tickets}
     starts: dict[str, float] = {}
     decisions_left = _MAX_DECISIONS
     for _ in range(_MAX_STEPS):
@@ -36,10 +34,10 @@ def expected_starts(tickets: Iterable[Ticket], occupancy: Occupancy) -> dict[str
             break
         now = min([*ends.values(), *drain_ends])
         ended = [each for each in occupancy.reservations if ends.get(each.container) == now]
-        occupancy = structs.replace(occupancy.without(ended), at=now)
+        occupancy = replace(occupancy.without(ended), at=now)
         for each in ended:
             if ticket := waiting.get(root_of(each.id)):  # It may have waited for this run of its own.
-                waiting[ticket.id] = structs.replace(ticket, runs=min(ticket.runs + 1, ticket.backlog))
+                waiting[ticket.id] = replace(ticket, runs=min(ticket.runs + 1, ticket.backlog))
     return starts
 
 
@@ -54,7 +52,7 @@ def _carry_out(decision: Decision, occupancy: Occupancy, waiting: dict[str, Tick
         waiting[ticket.id] = decision.renewed_ticket(occupancy.at) if decision.needs_wakeup else ticket
         return occupancy
     if ticket.backlog > len(placements):
-        left = structs.replace(ticket, runs=ticket.runs - len(placements), backlog=ticket.backlog - len(placements))
+        left = replace(ticket, runs=ticket.runs - len(placements), backlog=ticket.backlog - len(placements))
         waiting[ticket.id] = left.with_standing_of(None)
     else:
         del waiting[ticket.id]
@@ -62,7 +60,7 @@ def _carry_out(decision: Decision, occupancy: Occupancy, waiting: dict[str, Tick
     started = [
         ticket.reservation(each, f"{ticket.id} {ticket.backlog - n}", occupancy.at) for n, each in enumerate(placements)
     ]
-    return structs.replace(occupancy, reservations=[*occupancy.reservations, *started])
+    return replace(occupancy, reservations=[*occupancy.reservations, *started])
 
 
 def wanted_by_waiters(tickets: Iterable[Ticket], occupancy: Occupancy, shrinking: Container[str]) -> dict[str, int]:
@@ -71,7 +69,7 @@ def wanted_by_waiters(tickets: Iterable[Ticket], occupancy: Occupancy, shrinking
     sizes = {container: share for container, share in shares.items() if share and container in shrinking}
     host = replace(occupancy.host, gpus=tuple(_shrunk(gpu, sizes) for gpu in occupancy.host.gpus))
     wanted: Counter[str] = Counter()
-    for decision in schedule(tickets, structs.replace(occupancy, host=host)).values():
+    for decision in schedule(tickets, replace(occupancy, host=host)).values():
         for placement in decision.placements if not decision.ticket.is_preemptible else ():
             wanted.update(dict.fromkeys(placement.gpus, placement.share_mib or 0))
     return wanted

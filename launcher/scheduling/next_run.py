@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.errors import Exit, LaunchError
 from launcher.job import Job
@@ -12,6 +11,7 @@ from launcher.placement.capacity import FILLS_A_CARD_PERCENT
 from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, Timing, estimate_busy
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
 from launcher.units import format_duration
+from launcher.values import replace
 
 _MORE_THAN_ANY_CARD_MIB = 2**30
 _TIME_TO_SHOW_NEED_S = 30.0

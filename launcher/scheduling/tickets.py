@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.job import MAX_RUNS
 from launcher.placement import Demand, Placement, Reservation
+from launcher.values import replace
 
 RESUME_SUFFIX = "-resume"
 _LARGEST_NUMBER = 2**40

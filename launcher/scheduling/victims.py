@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
-
 from launcher.placement import Demand, Placement, Reservation
 from launcher.placement.capacity import FreeCapacity, Occupancy
 from launcher.placement.choice import place
 from launcher.scheduling.decision import Decision
+from launcher.values import replace
 
 
 def after_giving_way(occupancy: Occupancy, victims: Sequence[Reservation]) -> Occupancy:

@@ -1,7 +1,6 @@
 """Settings from their files and the environment."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from launcher.job.paths import locate
 from launcher.settings.drains import read_drains
 from launcher.settings.files import SITE_FILE, site_files, stamp, with_drop_ins
 from launcher.settings.values import Settings
+from launcher.values import replace
 
 # Launchers agree on whose turn it is only if they share these, so a user's own file may not set them.
 _SITE_KEYS = {
@@ -79,7 +79,8 @@ def site_rules(file: str) -> dict[str, Any]:
     """Return every key that only the site may set, with its default where the site's files are silent."""
     files = (each for main in site_files(file) for each in with_drop_ins(main))
     values = {key: value for each in files for key, value in _read(each, site=True).items()}
-    return {key: values.get(key, getattr(Settings, key)) for key in _SITE_KEYS} | {"drains": read_drains(file)}
+    defaults = Settings(host_dir="", state_dir="", data_dir="")
+    return {key: values.get(key, getattr(defaults, key)) for key in _SITE_KEYS} | {"drains": read_drains(file)}
 
 
 def _chosen_file() -> Path | None:

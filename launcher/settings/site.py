@@ -1,10 +1,9 @@
 """The site's rules as they stand now, for a process that read its settings days ago."""
 
-from dataclasses import replace
-
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.settings.files import stamp
 from launcher.settings.values import Settings
+from launcher.values import replace
 
 
 class Site:

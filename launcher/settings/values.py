@@ -1,8 +1,10 @@
 """The site's and the user's settings, and the folders that the launcher keeps."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from launcher.job import Command, Mount, Slurm
 
@@ -33,8 +35,7 @@ class Drain:
         return f"{what}{until or ''}" + (f": {self.reason}" if self.reason else "")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     """Holds the settings in force. `settings.load` lists the keys that files may set."""
 
     host_dir: str
@@ -51,7 +52,7 @@ class Settings:
     mounts: tuple[Mount, ...] = ()
     notify: Command | None = None
     backend: Literal["docker", "slurm"] = "docker"
-    slurm: Slurm = field(default_factory=Slurm)
+    slurm: Slurm = Slurm()
     site_file: str = ""
     """The file that `LAUNCH_CONFIG` names, or else the site's. New drains are stored beside it."""
     site_stamp: tuple[int, int] = (0, 0)

@@ -2,7 +2,7 @@
 
 import math
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.diagnosis import Diagnosis, Oom
 from launcher.guard import CardReport
@@ -11,6 +11,7 @@ from launcher.shares.conflicts import TOLERANCE_MIB
 from launcher.shares.limits import Neighbour, ShareWatch
 from launcher.shares.usage import GpuUsage
 from launcher.units import format_size
+from launcher.values import replace
 
 _ROUNDING_MIB = 6
 """torch gives what it asked for to a hundredth of a GiB."""
@@ -87,7 +88,7 @@ def _completed(oom: Oom, usage: GpuUsage) -> Oom:
     if oom.total_mib or not reports:
         return oom
     fullest = max(reports, key=lambda each: each.reserved_mib)
-    return structs.replace(
+    return replace(
         oom,
         held_mib=fullest.tensors_mib,
         tensors_mib=fullest.tensors_mib,

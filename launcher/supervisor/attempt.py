@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, TransientError, as_launch_error, logger, suppress_and_log
 from launcher.guard import Ending
@@ -37,6 +37,7 @@ from launcher.supervisor.tasks import beside, log_errors, log_failure, start_tas
 from launcher.supervisor.terminal import Session, join_terminal
 from launcher.supervisor.workspace import Workspace
 from launcher.units import format_duration
+from launcher.values import replace
 
 T = TypeVar("T")
 
@@ -236,10 +237,10 @@ class Attempt:
                 raise AttemptLostError(_GONE)
             ended = ContainerExit(ending.code, self._run.started_at or self._made_at, ending.at)
         if self.had_exited and self._adoption and self._adoption.host_rebooted:
-            ended = structs.replace(ended, engine_restarted=True)
+            ended = replace(ended, engine_restarted=True)
         if ending and ended.engine_restarted:  # After a power cut, the engine gives the time of its own start.
-            ended = structs.replace(ended, finished_at=min(ended.finished_at, ending.at))
-        return structs.replace(ended, code=ending.code) if ending else ended
+            ended = replace(ended, finished_at=min(ended.finished_at, ending.at))
+        return replace(ended, code=ending.code) if ending else ended
 
     def _pass_on_output(self) -> Callable[[], ContainerExit]:
         output = MaskedOutput(self._take_output, self._metrics.secrets)

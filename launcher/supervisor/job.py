@@ -4,8 +4,6 @@ import asyncio
 from asyncio import to_thread
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from launcher.backends.local.admission import Admission
 from launcher.runs import events as ev
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
@@ -23,6 +21,7 @@ from launcher.supervisor.suspension import Suspender
 from launcher.supervisor.tasks import log_errors, start_task
 from launcher.supervisor.terminal import Session
 from launcher.supervisor.workspace import Workspace
+from launcher.values import replace
 
 _RESULTS_TIMEOUT_S, _QUEUE_PLACE_TIMEOUT_S = 45.0, 5.0
 _PAUSE_AFTER_REBOOT_S = 5.0

@@ -1,9 +1,8 @@
 """Works out what an attempt's exit means: what ended it, why it failed, and what it used."""
 
-from dataclasses import replace
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.backends.local.admission import admit_again, resources_of
 from launcher.diagnosis import (
@@ -33,6 +32,7 @@ from launcher.shares.memory_failure import explain_oom, explain_stop, needed_mib
 from launcher.shares.usage import GpuUsage
 from launcher.supervisor.monitor import Monitor
 from launcher.supervisor.workspace import Workspace
+from launcher.values import replace
 
 _NEVER_USED = "the job held a GPU and never used it"
 _COMPUTING_CORES = 0.1
@@ -75,7 +75,7 @@ def judge_exit(
     if usage.was_unused(*span):
         changes["peak_gpu_memory_mib"] = 0
     if was_told_to_stop(run, event) and run.stop_reason is not StopReason.OVER_SHARE:
-        return Verdict(structs.replace(event, diagnosis=_hang(run, event, monitor)), changes, [])
+        return Verdict(replace(event, diagnosis=_hang(run, event, monitor)), changes, [])
 
     holders, outsiders = list[str](), list[str]()
     # The cards have no names yet if the last supervisor ended before it had saved the start.
@@ -98,14 +98,14 @@ def judge_exit(
         code_files=workspace.files.code_files(),
     )
     guard = workspace.guard_folder(run.id)
-    event = structs.replace(event, why_no_gpu=guard.why_no_gpu())
+    event = replace(event, why_no_gpu=guard.why_no_gpu())
     is_success = step(run, event, event.finished_at)[0].state == "succeeded"
     changes["gpus"] = run.gpus or names_of(usage.gpus)
     changes["suggested_gpu_memory_mib"] = _smaller_share(run, usage) if is_success else None
-    event = structs.replace(event, diagnosis=diagnose(evidence))
+    event = replace(event, diagnosis=diagnose(evidence))
     if event.code:
         observed = describe_observed(evidence, guard.packages(), run.output_dir)
-        event = structs.replace(event, failure=find_failure(output, event.code), observed=observed)
+        event = replace(event, failure=find_failure(output, event.code), observed=observed)
     event = _with_memory_failure(run, root, event, output, outsiders, monitor, allocator)
     warnings = _unused_gpu_warnings(monitor, *span) if is_success else []
     if usage.share_mib and (usage.needed_mib or usage.peak_mib or 0) > usage.share_mib:  # A spike, or a short job.
@@ -162,12 +162,10 @@ def _with_memory_failure(
     larger = None
     if root.recovery and usage.gpus and failure.would_more_help:
         with suppress_and_log("work out a larger demand", LaunchError):
-            demand = structs.replace(run.retry_demand or _demand_of(run, root, allocator), share_mib=run.gpu_memory_mib)
+            demand = replace(run.retry_demand or _demand_of(run, root, allocator), share_mib=run.gpu_memory_mib)
             host, card_mib = with_exclusions(usage.last, settings), min(gpu.total_mib or 0 for gpu in usage.gpus)
             larger = after_out_of_memory(demand, host, card_mib, needed_mib(usage, oom))
-    return structs.replace(
-        event, diagnosis=failure.diagnosis, larger_demand=larger, was_crowded_out=failure.was_crowded_out
-    )
+    return replace(event, diagnosis=failure.diagnosis, larger_demand=larger, was_crowded_out=failure.was_crowded_out)
 
 
 def _demand_of(run: Record, root: Record, allocator: Allocator) -> Demand:

@@ -2,10 +2,7 @@
 
 import asyncio
 from asyncio import to_thread
-from dataclasses import replace
 from functools import partial
-
-from msgspec import structs
 
 from launcher.backends.local.admission import Admission, admit_again, resources_of
 from launcher.errors import Exit, LaunchError, TransientError, logger
@@ -23,6 +20,7 @@ from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.records import Records
 from launcher.supervisor.tasks import log_errors
 from launcher.supervisor.workspace import Workspace
+from launcher.values import replace
 
 _POLL_S = 0.5
 _RETRY_AFTER_S = 2.0
@@ -65,9 +63,9 @@ class Preparation:
         root, self.waiting_for = records.root, None
         assert root.recovery
         assert admission.image
-        saved = structs.replace(root.recovery, image_id=admission.image.id)
+        saved = replace(root.recovery, image_id=admission.image.id)
         if resources_of(root.job) == resources_of(admission.job):  # Otherwise `launch update` has set it meanwhile.
-            saved = structs.replace(saved, demand=admission.demand)
+            saved = replace(saved, demand=admission.demand)
         waiting_for = root.waiting_for if root.hold_reason else None
         records.update(root.id, recovery=saved, image_digest=image_digest, waiting_for=waiting_for)
         records.warn(root.id, admission.warnings())
@@ -102,7 +100,7 @@ class Preparation:
             admission = admission.with_image(image)
         if root.job.pip:
             self._report("its packages")
-            admission = structs.replace(admission, image=await self._build(root, admission, image, log))
+            admission = replace(admission, image=await self._build(root, admission, image, log))
         if root.job.prepare:
             self._report("prepare")
             async with self._in_prepare:

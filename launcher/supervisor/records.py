@@ -4,7 +4,6 @@ import asyncio
 from asyncio import to_thread
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 from launcher.errors import as_launch_error
@@ -16,6 +15,7 @@ from launcher.runs.transitions import step_and_log
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
 from launcher.supervisor.workspace import Workspace
 from launcher.timing import Clock
+from launcher.values import replace
 
 _RETRY_AFTER_S = 1.0
 

@@ -4,9 +4,6 @@ import asyncio
 import os
 from asyncio import to_thread
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-
-from msgspec import structs
 
 from launcher.backends.local.admission import Admission, admit_again
 from launcher.errors import LaunchError, as_launch_error, usage_error
@@ -22,6 +19,7 @@ from launcher.supervisor.records import Records
 from launcher.supervisor.suspension import Suspender
 from launcher.supervisor.tasks import Wakeup, beside, log_errors, start_task
 from launcher.supervisor.workspace import Workspace
+from launcher.values import replace
 
 
 class Requests:
@@ -159,7 +157,7 @@ class Requests:
                 records.update(each.id, retry_demand=None)
         if saved := records.root.recovery:
             demand = admission.demand if target.id == records.id else saved.demand
-            records.update(records.id, recovery=structs.replace(saved, settings=admission.settings, demand=demand))
+            records.update(records.id, recovery=replace(saved, settings=admission.settings, demand=demand))
         records.say(target.id, f"updated: {', '.join(request.keys)}")
         self._queue.wake()
 
@@ -170,5 +168,5 @@ class Requests:
             raise usage_error("an update cannot change whether the job uses a GPU at all", resubmit_hint(target.id))
         check_machine(job, allocator.runtime.info.cpus, allocator.runtime.info.ram_mib)
         assert root.recovery
-        recovery = structs.replace(root.recovery, settings=allocator.settings())
+        recovery = replace(root.recovery, settings=allocator.settings())
         return admit_again(replace(root, job=job, recovery=recovery), allocator)

@@ -1,9 +1,8 @@
 """One try to start the job's next run: work out its demand, and then create its container or post the job's ticket."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.backends.local.admission import Admission, resources_of, ticket_for
 from launcher.errors import Exit, TransientError
@@ -24,6 +23,7 @@ from launcher.shares.limits import first_limits
 from launcher.supervisor.records import Records
 from launcher.supervisor.workspace import Workspace
 from launcher.units import format_duration
+from launcher.values import replace
 
 _TO_GIVE_WAY_S = 300.0
 """Beyond its `--wait`, a job that has been given the room of others waits so long for them to leave."""
@@ -95,7 +95,7 @@ class Reserver:
         alike = next_run.first_in_line(runs)
         self._run_id, self.may_have_ticket, self.is_creating = alike[0].id, True, False
         if root.recovery and resources_of(alike[0].job) != resources_of(admission.job):  # It has been updated.
-            admission = structs.replace(admission, job=alike[0].job, settings=root.recovery.settings).with_image(
+            admission = replace(admission, job=alike[0].job, settings=root.recovery.settings).with_image(
                 admission.image
             )
         turn = self._whose_turn(admission, root, alike, runs, live)
@@ -104,7 +104,7 @@ class Reserver:
                 f", since `parallel` is {root.job.parallel}" if root.job.parallel else ""
             )
             backlog = self._ticket(root, Turn(alike[0], admission.demand, 0), runs)
-            queue_dir.post(structs.replace(backlog, waiting_for=f"waiting for {why}"))
+            queue_dir.post(replace(backlog, waiting_for=f"waiting for {why}"))
             self._last_ticket = None
             return turn
 
@@ -168,7 +168,7 @@ class Reserver:
         job = self._within_site_limit(turn.run.job)
         expected_s = estimate_seconds(turn.run.parameters, job.args, next_run.timings(runs, self._timings))
         backlog = sum(run.phase is Phase.QUEUED for run in runs)
-        return structs.replace(ticket_for(root, turn.demand, turn.count, job), expected_s=expected_s, backlog=backlog)
+        return replace(ticket_for(root, turn.demand, turn.count, job), expected_s=expected_s, backlog=backlog)
 
     def _plan(self, admission: Admission, run: Record, is_alone: bool) -> Plan:
         # A port is taken only at the start, so another run that is about to start may have chosen the same number.

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -28,6 +27,7 @@ from launcher.supervisor.job import Supervisor
 from launcher.supervisor.recovery import TakeoverState, hold_for
 from launcher.supervisor.terminal import Session
 from launcher.supervisor.workspace import Workspace
+from launcher.values import replace
 
 if TYPE_CHECKING:
     from launcher.job.env_file import FileVariables

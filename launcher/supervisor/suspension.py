@@ -3,8 +3,6 @@
 import asyncio
 from asyncio import to_thread
 
-from msgspec.structs import replace
-
 from launcher.backends.local.admission import ticket_for
 from launcher.errors import Exit, LaunchError
 from launcher.placement import Demand
@@ -17,6 +15,7 @@ from launcher.supervisor.records import Records
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_task
 from launcher.suspension.checks import RefusedError
 from launcher.suspension.steps import RESTORE_MARGIN_MIB, BrokenError, SuspensionSteps
+from launcher.values import replace
 
 _RETRY_AFTER_S, _POLL_S = 1.0, 5.0
 _ENDED = LaunchError(Exit.USAGE, "ended", "it has ended meanwhile")

@@ -1,6 +1,8 @@
 """The cards that a stand-in host can have."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from launcher.values import replace
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from launcher.job import Job
 from launcher.runs import notify
 from launcher.runs.record import Record
+from launcher.values import replace
 from tests.bench import until
 from tests.ci.runner import LAUNCH, Step
 

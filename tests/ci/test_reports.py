@@ -2,7 +2,6 @@
 
 import html
 import json
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +10,7 @@ from launcher.cli import github_actions
 from launcher.diagnosis import Diagnosis
 from launcher.job import Job
 from launcher.runs.record import Record
+from launcher.values import replace
 from tests.bench import A100, K80
 from tests.ci.runner import LAUNCH, Step, obeyed
 

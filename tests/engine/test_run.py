@@ -1,6 +1,5 @@
 """One job, from its file to its exit code, as the engine saw it."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from launcher.values import replace
 from tests.bench import BASH_IMAGE, ENGINE_KIND, NGC_IMAGE, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, read_until, release, running_container
 
@@ -286,7 +286,7 @@ def test_the_python_api(box, monkeypatch):
     with pytest.raises(TypeError, match="no option require_gpus"):
         launcher.submit(job, require_gpus=True)
     with pytest.raises(TypeError, match="gpus"):
-        launcher.submit(dataclasses.replace(job, gpus=2))
+        launcher.submit(replace(job, gpus=2))
     with pytest.raises(TypeError, match="list of ids"):
         launcher.submit(job, after=[run])
     with pytest.raises(TypeError, match="list of ids"):

@@ -1,10 +1,10 @@
 """A queue that people steer: hold, release, update, backfill, and what status says of the future."""
 
 import time
-from dataclasses import replace
 
 import pytest
 
+from launcher.values import replace
 from tests.bench import A100, OTHER_USER, until
 from tests.bench.runs import HOLD, detach, history, queued, reaches, release, running_container
 

@@ -7,7 +7,6 @@ import os
 import stat
 
 import pytest
-from msgspec.structs import replace
 
 from launcher.errors import LaunchError
 from launcher.host.nvml import Driver
@@ -16,6 +15,7 @@ from launcher.runtime.docker import DockerRuntime
 from launcher.runtime.gpu_access import GpuMethod
 from launcher.runtime.gpu_proof import GpuProof
 from launcher.runtime.request import OneShotRequest
+from launcher.values import replace
 
 IMAGE = image_reference(os.environ.get("TEST_IMAGE") or "23.11")
 KERNEL = "import torch; print(torch.cuda.device_count(), torch.ones(8, device='cuda').sum().item())"

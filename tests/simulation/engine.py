@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 
-from msgspec import structs
-
 from launcher.errors import Exit
 from launcher.guard import Ending
 from launcher.job import DEFAULT_IMAGE
@@ -16,6 +14,7 @@ from launcher.runtime import labels
 from launcher.runtime.errors import EngineTimeoutError, container_gone, engine_down, engine_error
 from launcher.runtime.interface import ContainerExit, EngineInfo, LocalImage
 from launcher.runtime.request import EngineTraits
+from launcher.values import replace
 
 IMAGE = LocalImage("sha256:image", "sha256:digest", {})
 TIMEOUT_S = 30
@@ -126,9 +125,7 @@ class Engine:
         return [each for each in self.containers() if not each.has_exited]
 
     def containers(self, user=None):
-        return self.call(
-            lambda: [structs.replace(each.reservation, state=each.listed_state) for each in self.by_id.values()]
-        )
+        return self.call(lambda: [replace(each.reservation, state=each.listed_state) for each in self.by_id.values()])
 
     def ledger_events(self, cards):
         def events():

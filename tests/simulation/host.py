@@ -5,7 +5,6 @@ import math
 import random
 from collections import defaultdict
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +25,7 @@ from launcher.supervisor import tasks
 from launcher.supervisor.job import Supervisor
 from launcher.supervisor.recovery import TakeoverState, hold_for
 from launcher.supervisor.workspace import FolderState
+from launcher.values import replace
 from tests.simulation.engine import CARD_MIB, IMAGE, Engine, Program
 from tests.simulation.scheduler import Process, Scheduler, SimulatedLoop
 

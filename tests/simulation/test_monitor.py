@@ -1,12 +1,12 @@
 """Shares, compute and idleness over long times, on the real supervisor."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
 from launcher.runs.lifecycle import MAX_FREE_RETRIES
 from launcher.supervisor.monitor import STALL_WARNING_AFTER_S
+from launcher.values import replace
 from tests.simulation.engine import CARD_MIB, Program
 from tests.simulation.host import SimulatedHost
 from tests.simulation.test_supervisor import ENDLESS, outcome, running

@@ -1,12 +1,12 @@
 """Holds, updates, suspension and preemption on the real supervisor, with its death at every step."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
 from launcher.job import Gpus
 from launcher.runs.record import Phase
+from launcher.values import replace
 from tests.simulation.engine import CARD_MIB, Program
 from tests.simulation.host import Cards, Disk, QueueFolder, SimulatedHost
 from tests.simulation.test_supervisor import DAY, ENDLESS, outcome, running, waiting

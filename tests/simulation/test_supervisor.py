@@ -1,7 +1,6 @@
 """One fault at a time, where the result can be stated exactly."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -9,6 +8,7 @@ from launcher.job import DEFAULT_IMAGE
 from launcher.runs.lifecycle import MAX_FALSE_STARTS
 from launcher.runs.record import HoldReason, Phase
 from launcher.runtime.interface import LocalImage
+from launcher.values import replace
 from tests.simulation.engine import Program
 from tests.simulation.host import SimulatedHost
 

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from launcher.runs.paths import RunFolder, pending_dir
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.runs.submission import draft_record, with_runs
+from launcher.values import replace
 
 OK, FAILED, RUNNING = "succeeded", "failed", "running"
 

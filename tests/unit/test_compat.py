@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from launcher.compat import described_host, judge
 from launcher.compat.releases import CUDA_DRIVERS, RELEASES
 from launcher.errors import LaunchError
 from launcher.host import Gpu, Host
+from launcher.values import replace
 
 
 def ngc(tag):

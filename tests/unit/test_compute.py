@@ -1,9 +1,6 @@
 """Utilisation: how it is read, learnt, used for placement and shown."""
 
-from dataclasses import replace
-
 import pytest
-from msgspec import structs
 
 from launcher.cli.describe import chart, closing_line
 from launcher.host import GpuProcess, Host
@@ -17,6 +14,7 @@ from launcher.runs.record import Record
 from launcher.runs.samples import MAX_POINTS, SampleCollector, Samples
 from launcher.scheduling.next_run import LiveCompute, observe
 from launcher.shares.usage import GpuUsage
+from launcher.values import replace
 from tests.bench import A100, card
 from tests.unit.test_placement import ALL, gpu, granted, held, occupancy, ticket
 
@@ -73,7 +71,7 @@ def test_new_jobs_do_not_all_pile_on_the_one_card_that_shows_no_load():
 
 
 def test_no_job_that_fits_is_held_back_for_compute():
-    busy = structs.replace(ticket("new", 1000, pool=ALL[:1]), demand=Demand(ALL[:1], 1, 1000, busy_percent=98))
+    busy = replace(ticket("new", 1000, pool=ALL[:1]), demand=Demand(ALL[:1], 1, 1000, busy_percent=98))
     assert granted([busy], occupancy([working(0, "a", 1000, 98, 77)])) == {"new": [("GPU-0",)]}
 
 

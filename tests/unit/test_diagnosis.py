@@ -8,7 +8,6 @@ import docker
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from launcher.diagnosis import (
     RETRYABLE,
@@ -20,6 +19,7 @@ from launcher.diagnosis import (
     signatures,
 )
 from launcher.host import Gpu, Host
+from launcher.values import replace
 
 A100 = Gpu(2, "GPU-a", "A100", (8, 0), 40960, 3000)
 JOB = Evidence(gpus=(A100,), data_dir="/srv/datasets", image="lab/gnn:1", host=Host("470.82.01"))

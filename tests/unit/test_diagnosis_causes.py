@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
 from launcher.diagnosis import RETRYABLE, Evidence, Progress, diagnose_timeout
 from launcher.host import Gpu
 from launcher.job import Job, Mount
+from launcher.values import replace
 from tests.unit.test_diagnosis import A100, OOM, PEER, TORCHRUN, TRAINING, cause, explain, traceback
 
 ASSERTION = (

@@ -1,6 +1,5 @@
 """The manual says what the product does."""
 
-import dataclasses
 import re
 import shlex
 from pathlib import Path
@@ -63,7 +62,7 @@ def documented_settings():
 
 def test_the_tables_of_settings_have_exactly_the_keys():
     internal = {"host_dir", "state_dir", "site_file", "site_stamp", "drains"}
-    assert set(documented_settings()) == {field.name for field in dataclasses.fields(Settings)} - internal
+    assert set(documented_settings()) == set(Settings.__struct_fields__) - internal
 
 
 def test_the_documented_defaults_load_and_change_nothing(tmp_path, monkeypatch):
@@ -71,7 +70,9 @@ def test_the_documented_defaults_load_and_change_nothing(tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text("".join(f"{key}: {text}\n" for key, text in defaults.items()))
     monkeypatch.setenv("LAUNCH_CONFIG", str(tmp_path / "config.yaml"))
     assert defaults
-    assert {key: getattr(load_settings(), key) for key in defaults} == {key: getattr(Settings, key) for key in defaults}
+    assert {key: getattr(load_settings(), key) for key in defaults} == {
+        key: getattr(Settings("", "", ""), key) for key in defaults
+    }
 
 
 def test_the_readme_lists_every_page():

@@ -2,7 +2,6 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -14,6 +13,7 @@ from launcher.runs.log import Excerpt, LogReader, LogWriter, Stream
 from launcher.runs.paths import host_state
 from launcher.runs.record import Phase, Record, StopReason
 from launcher.runs.store import History
+from launcher.values import replace
 
 JOB = Job("/p/job.yaml", "train", "/p", "x")
 

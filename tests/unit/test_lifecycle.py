@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -19,6 +18,7 @@ from launcher.runs.events import EndedBy
 from launcher.runs.lifecycle import MAX_FALSE_STARTS, grace_for, step
 from launcher.runs.record import ATTEMPT_PHASES, WAITING_PHASES, HoldReason, Phase, Record, StopReason, decode_record
 from launcher.runs.submission import with_runs
+from launcher.values import replace
 
 JOB = Job("/p/job.yaml", "train", "/p", "x")
 ERROR = LaunchError(69, "engine", "it broke", "mend it")

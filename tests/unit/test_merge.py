@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +19,7 @@ from launcher.runs.files.submitted import freeze_job
 from launcher.runs.record import Record
 from launcher.runs.submission import with_runs
 from launcher.settings import Settings
+from launcher.values import replace
 
 
 class Sweep:

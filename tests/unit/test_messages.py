@@ -1,7 +1,6 @@
 """A mistake is answered with its cause, and with what to type next."""
 
 import os
-from dataclasses import replace
 
 import click
 import pytest
@@ -14,6 +13,7 @@ from launcher.job import Job
 from launcher.runs.record import Phase, Record
 from launcher.runs.requests import Request, affected
 from launcher.runs.store import History
+from launcher.values import replace
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +16,7 @@ from launcher.job.advice import file_warnings
 from launcher.job.command import arguments, as_shell_line, variable_for
 from launcher.job.export import as_command_line, as_file
 from launcher.job.load import from_command_line, with_overrides
+from launcher.values import replace
 
 REPOSITORY = Path(__file__).parents[2]
 PYPROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["ogb>=1.3", "tqdm; python_version>\'3\'"]\n'

@@ -1,9 +1,6 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import structs
 
 from launcher.compat import judge
 from launcher.errors import LaunchError
@@ -17,6 +14,7 @@ from launcher.placement.pool import EXCLUDED, demand_for
 from launcher.scheduling.policy import schedule
 from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
+from launcher.values import replace
 
 SETTINGS = Settings("", "", "")
 ALL = ("GPU-0", "GPU-1", "GPU-2", "GPU-3")
@@ -179,9 +177,7 @@ def test_whoever_is_next_in_line_stays_so_when_an_older_sweeps_last_run_ends():
     sweep, large = ticket("sweep", runs=20), ticket("large", count=2, user="bob", since=5)
     decision = schedule([sweep, large], occupancy([gpu(0), gpu(1)], [held("run", 0)]))["large"]
     assert (decision.next_in_line, decision.needs_wakeup) == (True, True)
-    assert list(granted([sweep, structs.replace(large, next_in_line_since=6)], occupancy([gpu(0), gpu(1)]))) == [
-        "large"
-    ]
+    assert list(granted([sweep, replace(large, next_in_line_since=6)], occupancy([gpu(0), gpu(1)]))) == ["large"]
 
 
 def test_small_jobs_fill_gaps_but_not_the_held_card():
@@ -293,7 +289,7 @@ def simulate(arrivals, steps):
             [t for t, _ in queue.values()], occupancy(cards, [r for _, r in running])
         ).items():
             if decision.next_in_line and decision.ticket.next_in_line_since is None:
-                queue[name] = structs.replace(decision.ticket, next_in_line_since=step + 0.5), queue[name][1]
+                queue[name] = replace(decision.ticket, next_in_line_since=step + 0.5), queue[name][1]
             for placement in decision.placements:
                 assert len(set(placement.gpus)) == decision.ticket.demand.count
                 reservation = Reservation(name, name, decision.ticket.user, placement, name, created=step)

@@ -2,18 +2,18 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from msgspec import structs
 
 from launcher.placement.estimates import Timing, estimate_seconds
 from launcher.scheduling.forecast import expected_starts
 from launcher.scheduling.policy import schedule
 from launcher.settings import Drain
 from launcher.units import parse_end
+from launcher.values import replace
 from tests.unit.test_placement import ALL, gpu, granted, held, occupancy, ticket
 
 NOW = 1000.0
@@ -22,15 +22,15 @@ EXAMPLES = int(os.environ.get("EXAMPLES", 60))
 
 
 def state(*reservations, cards=CARDS, at=NOW, **site):
-    return structs.replace(occupancy(cards, list(reservations), **site), at=at)
+    return replace(occupancy(cards, list(reservations), **site), at=at)
 
 
 def limited(name, index, deadline, share=None, **fields):
-    return structs.replace(held(name, index, share), deadline=deadline, **fields)
+    return replace(held(name, index, share), deadline=deadline, **fields)
 
 
 def preemptible(name, index, share=None, created=0, user="cy"):
-    return structs.replace(held(name, index, share, user, created), give_way_s=5)
+    return replace(held(name, index, share, user, created), give_way_s=5)
 
 
 def victims(tickets, host):
@@ -108,7 +108,7 @@ def test_preemptible_jobs_do_not_count_against_their_users_turn():
     ids=["it can start then", "it could not", "preemptible"],
 )
 def test_an_idle_job_is_suspended_only_if_that_lets_a_waiter_start(waiter, suspended):
-    host = structs.replace(state(held("idle", 0), held("busy", 1), cards=CARDS[:2]), idle=frozenset(["idle"]))
+    host = replace(state(held("idle", 0), held("busy", 1), cards=CARDS[:2]), idle=frozenset(["idle"]))
     assert victims([waiter], host) == suspended
 
 
@@ -181,9 +181,7 @@ class Play:
             limit_s = None if work.spare_steps is None else (work.steps + work.spare_steps) * STEP_S
             waiting = ticket(name, work.share, work.count, work.user, self.now + len(self._works) / 1000)
             expected_s, give_way_s = work.expected_steps and work.expected_steps * STEP_S, work.is_preemptible or None
-            self._waiting[name] = structs.replace(
-                waiting, limit_s=limit_s, expected_s=expected_s, give_way_s=give_way_s
-            )
+            self._waiting[name] = replace(waiting, limit_s=limit_s, expected_s=expected_s, give_way_s=give_way_s)
             self._works[name] = work, self._waiting[name]
         for _ in range(100):
             if not self._carry_out_one():

@@ -10,7 +10,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from msgspec import structs
 
 from launcher.placement import Demand, Placement, Reservation
 from launcher.runtime import labels
@@ -18,6 +17,7 @@ from launcher.scheduling.postings import Activity
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.scheduling.shared_folder import VOID_AFTER_S, EngineAccess
 from launcher.scheduling.tickets import Ticket
+from launcher.values import replace
 
 TICKET = Ticket("abc", "train", "ann", 1.0, Demand(("GPU-0",), 1, 100))
 FORMAT_1 = {
@@ -44,8 +44,8 @@ def locked(path, text):
 def test_a_ticket_counts_while_it_is_locked_and_fresh(queue_dir, tmp_path):
     file = tmp_path / "host/tickets/abc"
     assert queue_dir.post(TICKET)
-    assert queue_dir.post(structs.replace(TICKET, runs=2))
-    assert queue_dir.tickets() == [structs.replace(TICKET, runs=2)]
+    assert queue_dir.post(replace(TICKET, runs=2))
+    assert queue_dir.tickets() == [replace(TICKET, runs=2)]
     os.utime(file, (0, file.stat().st_mtime - VOID_AFTER_S))
     assert queue_dir.tickets() == []
     queue_dir.heartbeat()
@@ -58,7 +58,7 @@ def test_a_ticket_counts_while_it_is_locked_and_fresh(queue_dir, tmp_path):
 
 def test_a_ticket_of_a_later_version_is_read(queue_dir, tmp_path):
     with locked(tmp_path / "host/tickets/abc", json.dumps(FORMAT_1 | {"version": 2, "colour": "red"})):
-        assert queue_dir.tickets() == [structs.replace(TICKET, version=2)]
+        assert queue_dir.tickets() == [replace(TICKET, version=2)]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_rubbish_is_no_ticket(queue_dir, tmp_path, text):
 
 
 def test_a_ticket_is_written_in_format_1(queue_dir, tmp_path):
-    queue_dir.post(structs.replace(TICKET, next_in_line_since=2.0))
+    queue_dir.post(replace(TICKET, next_in_line_since=2.0))
     demand = FORMAT_1["demand"] | {"order": "pci", "cpus": 0, "ram_mib": 0, "busy_percent": None}
     more = {"demand": demand, "priority": 0, "runs": 1, "earmarked_at": 2.0, "version": 1}
     more |= dict.fromkeys(["front_since", "starts_by", "limit_s", "expected_s", "give_way_s"])
@@ -267,7 +267,7 @@ def test_the_folders_are_open_to_all_and_the_umask_is_never_changed(tmp_path, mo
 def test_launchers_that_make_the_folder_at_once_keep_each_others_tickets(tmp_path):
     def post(number):
         queue_dir = QueueDir(str(tmp_path / str(number // 8)), EngineAccess(None))
-        return queue_dir.post(structs.replace(TICKET, id=f"job{number}"))
+        return queue_dir.post(replace(TICKET, id=f"job{number}"))
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(post, range(200)))

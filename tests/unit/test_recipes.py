@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 from launcher.job import DATA_DIR, Job, Mount, Prepare
 from launcher.plan.cache import prepare_once, prepared_mounts
 from launcher.plan.recipe import recipe_of
+from launcher.values import replace
 
 
 def write(folder, files):

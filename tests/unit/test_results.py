@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import time
-from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -20,6 +19,7 @@ from launcher.results.run_settings import settings_of
 from launcher.runs.record import Measurement
 from launcher.runs.store import History
 from launcher.runs.submission import with_runs
+from launcher.values import replace
 
 GRID = {"command": "t --lr ${{ lr }} --seed ${{ seed }}", "sweep": {"lr": ["0.1", "0.2"], "seed": [0, 1, 2]}}
 NASTY = ["=1+1", "@SUM(A1)", "-2+3", "a;=1", "-0.5", "a|b\n*c*", r"\input{x} 50% a_b & $", "[x]--<b>"]

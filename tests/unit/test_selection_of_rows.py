@@ -6,7 +6,6 @@ import random
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import pandas
 import pytest
@@ -21,6 +20,7 @@ from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.runs.submission import with_runs
+from launcher.values import replace
 
 PATTERNS = {"epoch": "Epoch: {number}", "val": "Val: {number}", "test": "Test: {number}"}
 GRID = {"model": ["gcn", "gat"], "data": ["A", "B"], "lr": ["0.01", "1e-3"], "seed": [0, 1, 2]}

@@ -2,7 +2,6 @@
 
 import shlex
 import statistics
-from dataclasses import replace
 
 import jsonschema
 import pytest
@@ -15,6 +14,7 @@ from launcher.job.keys import json_schema
 from launcher.job.load import from_command_line
 from launcher.placement.estimates import Observation, estimate_memory
 from launcher.runs.submission import draft_record, with_runs
+from launcher.values import replace
 
 MODELS = "model: [{script: gcn.py, opt: {lr: 0.01}}, {script: gat.py, opt: {lr: 5e-3}, heads: 8}]"
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, TransientError
@@ -29,6 +28,7 @@ from launcher.runtime.interface import LocalImage
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.tickets import Ticket
 from launcher.settings import Settings
+from launcher.values import replace
 
 
 class Admission(Struct, frozen=True):

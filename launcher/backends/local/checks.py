@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from msgspec import structs
-
 from launcher.backends.machine import Check, Findings
 from launcher.compat import Verdict, judge
 from launcher.errors import Exit, LaunchError, suppress_and_log
@@ -29,6 +27,7 @@ from launcher.settings import Settings
 from launcher.settings.load import load_settings, settings_files
 from launcher.suspension.checks import host_problem, partial_host_problem
 from launcher.units import format_size
+from launcher.values import replace
 
 T = TypeVar("T")
 
@@ -136,8 +135,8 @@ def _disk(name: str, folder: str, wanted_mib: int) -> Check:
     check = Check(f"disk: {name}", "ok", f"{format_size(free)} free in {folder}")
     hint = f"Make room for {format_size(wanted_mib)}: see `launch clean` and `docker system df`."
     if free < 16:
-        return structs.replace(check, status="failed", hint=hint, exit_code=Exit.UNAVAILABLE)
-    return check if free >= wanted_mib else structs.replace(check, status="warning", hint=hint)
+        return replace(check, status="failed", hint=hint, exit_code=Exit.UNAVAILABLE)
+    return check if free >= wanted_mib else replace(check, status="warning", hint=hint)
 
 
 def _closed_gpus(host: Host, settings: Settings) -> Iterator[Check]:
@@ -153,8 +152,8 @@ def _closed_gpus(host: Host, settings: Settings) -> Iterator[Check]:
 
 def _gpus(host: Host, verdict: Verdict) -> Iterator[Check]:
     hint = "`exclude_gpus` in the site's settings keeps it out; ask the admin."
-    cards = tuple(structs.replace(each, hint=hint) if each.gpu.fault == EXCLUDED else each for each in verdict.gpus)
-    verdict = structs.replace(verdict, gpus=cards)
+    cards = tuple(replace(each, hint=hint) if each.gpu.fault == EXCLUDED else each for each in verdict.gpus)
+    verdict = replace(verdict, gpus=cards)
     if host.driver:
         yield Check("driver", "ok", host.driver)
     yield from (Check("host", "warning", warning) for warning in verdict.warnings)
@@ -198,9 +197,7 @@ def _toolkit(engine: Runtime, images: Iterable[str], host: Host, cards: Sequence
         except LaunchError as error:
             result = Check.failure("toolkit", error)
         results.setdefault(result, []).append(gpu.number)
-    checks = [
-        structs.replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()
-    ]
+    checks = [replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()]
     return [*checks, *_outdated_specs(engine, cards)] if not any(each.exit_code for each in checks) else checks
 
 

@@ -1,6 +1,5 @@
 """Works out the request that a run would submit now."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from launcher.backends.local.admission import Admission, admit, queue_warnings, ticket_for
@@ -19,6 +18,7 @@ from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
 from launcher.runtime.interface import Runtime
 from launcher.runtime.request import request_for
+from launcher.values import replace
 
 _JOBS_TO_LOOK_AT = 100
 

@@ -3,10 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
-
-from msgspec import structs
 
 from launcher.backends.slurm import images, nodes, script, step_output
 from launcher.backends.slurm.nodes import NodeReport
@@ -28,6 +25,7 @@ from launcher.runs.paths import RunFolder
 from launcher.runs.record import Phase, Record, StopReason, names_of
 from launcher.runs.transitions import step_and_log
 from launcher.units import format_duration
+from launcher.values import replace
 
 _READ_METRICS_EVERY_S = 2.0
 
@@ -110,7 +108,7 @@ class SlurmAttempts:
         )
         if result.code:
             observed = describe_observed(evidence, guard.packages(), self.record.output_dir)
-            event = structs.replace(event, failure=find_failure(result.output, result.code), observed=observed)
+            event = replace(event, failure=find_failure(result.output, result.code), observed=observed)
         self._apply(event)
 
     def _run_step(self, request: SrunRequest) -> StepResult:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 
 from msgspec import Struct
 
@@ -20,6 +19,7 @@ from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason
 from launcher.runs.transitions import advance
+from launcher.values import replace
 
 
 class _Interruption(Struct, frozen=True):

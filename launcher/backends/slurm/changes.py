@@ -1,9 +1,6 @@
 """Holds, releases and updates jobs that wait in Slurm's queue, through `scontrol`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-
-from msgspec import structs
 
 from launcher.backends.slurm import cluster, script, unsupported
 from launcher.backends.slurm.cluster import QueueEntry
@@ -14,6 +11,7 @@ from launcher.runs.record import Record
 from launcher.runs.requests import Request, affected, resubmit_hint
 from launcher.runs.store import History
 from launcher.settings import Settings
+from launcher.values import replace
 
 _PLACES = {"partition": "Partition", "qos": "QOS", "constraint": "Features", "account": "Account"}
 
@@ -46,7 +44,7 @@ def _release(runs: Sequence[Record]) -> None:
 
 def _update(change: Request, target: Record, pending: Sequence[QueueEntry], spool: SpoolDir) -> None:
     job, history = change.updated(target.job), History(spool.state_dir)
-    unsupported.check(structs.replace(spool.batch_job().submission, job=job))
+    unsupported.check(replace(spool.batch_job().submission, job=job))
     _refuse_new_shape(target, job)
     try:
         with spool.history_lock():

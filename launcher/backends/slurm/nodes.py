@@ -4,10 +4,9 @@ import json
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.backends.slurm.spool import SpoolDir
 from launcher.compat import judge
@@ -16,6 +15,7 @@ from launcher.host import Gpu, Host
 from launcher.runs.record import RecordedError
 from launcher.runs.submission import Submission
 from launcher.units import format_size
+from launcher.values import replace
 
 _MARK = b"pyg-launch node: "
 
@@ -45,9 +45,9 @@ def report(spool: SpoolDir) -> int:
         try:
             host = GpuReader().read()
             gpus = granted(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
-            node = structs.replace(node, host=replace(host, gpus=gpus, distances={}))
+            node = replace(node, host=replace(host, gpus=gpus, distances={}))
         except LaunchError as error:
-            node = structs.replace(node, error=RecordedError.of(error))
+            node = replace(node, error=RecordedError.of(error))
     os.write(1, b"\n" + _MARK + msgspec.json.encode(node) + b"\n")
     return 0
 

@@ -6,12 +6,11 @@ import re
 import sys
 import time
 from contextlib import AbstractContextManager, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError
 from launcher.host.files import file_lock
@@ -26,6 +25,7 @@ from launcher.runs.store import unreadable
 from launcher.runs.submission import Submission, with_runs
 from launcher.runs.transitions import advance
 from launcher.units import format_duration
+from launcher.values import replace
 
 ContainerTool = Literal["pyxis", "apptainer"]
 
@@ -67,7 +67,7 @@ class BatchJob(Struct, frozen=True):
         wait, spool = self.submission.wait, self.spool
         if wait is None or any(name.endswith(".running") for name in spool.names()):
             return None
-        before = [structs.replace(spool, id=root_of(other)).path / f"{other}.ended" for other in self.submission.after]
+        before = [replace(spool, id=root_of(other)).path / f"{other}.ended" for other in self.submission.after]
         if self.with_setup:
             before.append(spool.path / f"{SETUP}.ended")
         if not all(file.exists() for file in before):
@@ -141,9 +141,7 @@ class SpoolDir(Struct, frozen=True):
         if (document := self._read(_BATCH_JOB)) is None:
             hint = "LAUNCH_STATE_DIR must be a folder that all nodes see."
             raise LaunchError(Exit.NO_RESULT, "lost", f"{self.path} is gone", hint)
-        return structs.replace(
-            msgspec.convert(document, BatchJob), record=self.updated(self._decode(document["record"]))
-        )
+        return replace(msgspec.convert(document, BatchJob), record=self.updated(self._decode(document["record"])))
 
     def add_update(self, change: Request) -> Path:
         """Record a `launch update` for the runs that are yet to start, and return its file."""

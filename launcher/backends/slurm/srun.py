@@ -5,7 +5,6 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,6 +21,7 @@ from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.secrets import secret_values
 from launcher.settings import Settings
+from launcher.values import replace
 
 _TASK_PROGRAM = str(Path(__file__).with_name("task.py"))
 # Only the task itself knows its rank.

@@ -3,9 +3,6 @@
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-
-from msgspec import structs
 
 from launcher.backends.slurm import cluster, images, script, unsupported
 from launcher.backends.slurm.images import ImageContents
@@ -23,6 +20,7 @@ from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, first_record, skip_error, submission_warnings
 from launcher.runs.transitions import advance
+from launcher.values import replace
 
 _NO_RUNTIME = "found neither pyxis nor Apptainer here"
 
@@ -41,7 +39,7 @@ def submit(submission: Submission, earlier: Sequence[Record], secrets: Mapping[s
         record = first_record(submission, draft)
         batch_job = _batch_job(submission, record, runtime)
         if record.job.env_file:
-            batch_job = structs.replace(batch_job, env_files_digest=read_for_run(record.job).digest(record.id))
+            batch_job = replace(batch_job, env_files_digest=read_for_run(record.job).digest(record.id))
         images.require(images.image_for(batch_job))
         create_folders(_request(batch_job).plan)
         batch_job.spool.create(batch_job)
@@ -107,7 +105,7 @@ def _batch_job(submission: Submission, record: Record, runtime: ContainerTool) -
     batch_job = BatchJob(submission, replace(record, runs=record.runs and ()), runtime, with_setup=True)
     job, image, data_dir = submission.job, images.image_for(batch_job), submission.settings.data_dir
     ready = image.file.exists() and use_prepared(job, image.identity, data_dir, job.code, submission.folder.recipe)
-    return structs.replace(batch_job, with_setup=not ready)
+    return replace(batch_job, with_setup=not ready)
 
 
 def _request(batch_job: BatchJob) -> SrunRequest:

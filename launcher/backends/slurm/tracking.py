@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 
 from launcher.backends.slurm import cluster
 from launcher.backends.slurm.cluster import QueueEntry
@@ -19,6 +18,7 @@ from launcher.runs.store import History
 from launcher.runs.submission import skip_error
 from launcher.runs.transitions import advance
 from launcher.settings import Settings
+from launcher.values import replace
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 15.0
 _ENDED_BY_SLURM = {"CANCELLED": StopReason.CANCELLED, "TIMEOUT": StopReason.TIME_LIMIT}

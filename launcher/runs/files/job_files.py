@@ -5,11 +5,8 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-
-from msgspec import structs
 
 from launcher.errors import logger, suppress_and_log
 from launcher.guard.container.reporting import READ_ONLY_PROJECT_DIR
@@ -32,6 +29,7 @@ from launcher.runs.files.run_files import RunFiles, in_project
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
 from launcher.units import describe_names
+from launcher.values import replace
 
 CODE_EDITED = "the run may have read an edit of its code, so its code hash is marked as edited"
 
@@ -73,7 +71,7 @@ class JobFiles:
             self._activity.enter(self._root.id, wants_place=True, insists=True)
             return plan
         now = compare(self._project, self._code, self._activity.written())
-        now = structs.replace(now, added=[*now.added, *self._files_of_other_runs(run)])
+        now = replace(now, added=[*now.added, *self._files_of_other_runs(run)])
         needs_view = run.sweep or run.job.snapshot or files.view.exists() or files.resumes_view
         if self._activity.enter(self._root.id, wants_place=not (needs_view or now.changed or now.added)).in_place:
             return plan

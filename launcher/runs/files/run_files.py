@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from launcher.errors import suppress_and_log
@@ -22,6 +21,7 @@ from launcher.project import storage
 from launcher.project.view import View
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
+from launcher.values import replace
 
 
 class RunFiles:

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from launcher.errors import LaunchError, folder_error, logger
 from launcher.guard import GuardFolder
 from launcher.project import git, storage
@@ -16,6 +14,7 @@ from launcher.runs.secrets import secret_values
 from launcher.runs.submission import StoredCode, Submission, draft_record
 from launcher.settings import Settings
 from launcher.units import describe_names
+from launcher.values import replace
 
 
 def with_frozen_code(submission: Submission, secrets: Mapping[str, str]) -> Submission:

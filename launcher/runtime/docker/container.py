@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.runs.log import HEADER
 from launcher.runtime.docker.client import (
@@ -21,6 +19,7 @@ from launcher.runtime.docker.client import (
 )
 from launcher.runtime.errors import EngineDownError, container_gone
 from launcher.runtime.interface import ContainerExit, OutputSink
+from launcher.values import replace
 
 _POLL_S = 0.2
 

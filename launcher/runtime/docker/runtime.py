@@ -4,7 +4,6 @@ import os
 import re
 import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -40,6 +39,7 @@ from launcher.runtime.interface import (
     PullProgress,
 )
 from launcher.runtime.request import DOCKER, PODMAN, ContainerRequest, EngineTraits, OneShotRequest
+from launcher.values import replace
 
 _NOT_EXITED = ["created", "running", "paused", "restarting"]
 _NOT_ABOUT_THE_JOB = "IPv4 forwarding is disabled"
