@@ -225,6 +225,9 @@ class Job:
     in_place: bool = False
     """Every run works in the project as it is: `snapshot: false` was typed."""
     objective: Objective | None = None
+    fail_fast: bool = True
+    stepped: tuple[str, ...] = ()
+    """The parameters that were written with `from` and `to`."""
 
     @property
     def source(self) -> str:
@@ -254,7 +257,7 @@ class Job:
         for positions in itertools.product(*(range(len(self.sweep[axis[0]])) for axis in axes)):
             at = {name: position for axis, position in zip(axes, positions, strict=True) for name in axis}
             point: dict[str, tuple[str, ...]] = {name: (values[at[name]],) for name, values in self.sweep.items()}
-            yield replace(self, sweep=point, ranges={}, samples=None)
+            yield replace(self, sweep=point, ranges={}, samples=None, stepped=())
 
     @property
     def grid_size(self) -> int:

@@ -17,7 +17,7 @@ from launcher.job.shell import quote
 _AS_THEY_ARE = (
     *("snapshot", "workdir", "guard", "cpu_fallback", "env", "secrets", "metrics", "retries", "priority", "cpus"),
     *("ipc", "network", "user", "torchrun", "samples", "parallel", "nodes", "notify", "preemptible"),
-    *("entrypoint", "cap_add"),
+    *("entrypoint", "cap_add", "fail_fast"),
 )
 _DURATIONS = ("timeout", "idle_timeout", "stop_grace")
 _SIZES = ("ram", "shm_size", "log_limit")
@@ -174,6 +174,9 @@ def _sweep(job: Job) -> dict[str, Any]:
         if name in job.ranges:
             span = job.ranges[name]
             sweep[name] = {"min": span.min, "max": span.max} | _set_fields(span)
+        elif name in job.stepped:
+            step = int(values[1]) - int(values[0]) if values[1:] else 1
+            sweep[name] = {"from": values[0], "to": values[-1]} | ({"step": step} if step > 1 else {})
         elif name == sweep_key(name):
             sweep[name] = list(values)
         else:

@@ -331,6 +331,7 @@ JOB = keys(
     sweep=SWEEP.about("Values, mappings or ranges for each parameter, used as ${{ name }}."),
     samples=integer(1, MAX_RUNS).about("How many times to draw the parameters that have min and max."),
     parallel=integer(1, MAX_RUNS).about("The most runs of a sweep at one time."),
+    fail_fast=BOOLEAN.about("Skip the rest of a sweep that can only fail. Default: true."),
     nodes=integer(1, 10_000).about("Nodes, on Slurm."),
     slurm=SLURM.about("Settings for --on slurm."),
     log_limit=SIZE.about("Keep only the start and the end of a log that grows beyond this."),

@@ -213,7 +213,9 @@ def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:
     texts = [values["name"], *words_of(command), *values.get("env", {}).values()]
     used = placeholders(" ".join([*texts, metrics if isinstance(metrics, str) else ""]))
     ranges = {name: each for name, each in typed.items() if isinstance(each, Range)}
-    return {"sweep": sweep.expand(typed, values.get("samples") if ranges else None, used), "ranges": ranges}
+    stepped = tuple(name for name, each in typed.items() if isinstance(each, sweep.Steps))
+    expanded = sweep.expand(typed, values.get("samples") if ranges else None, used)
+    return {"sweep": expanded, "ranges": ranges, "stepped": stepped}
 
 
 def _built_image(values: dict[str, Any], folder: Path) -> dict[str, Any]:

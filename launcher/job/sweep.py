@@ -17,6 +17,10 @@ _NAME = matching(r"[A-Za-z_][A-Za-z0-9_]*", "a name of letters, digits and under
 _WHOLE = integer(-(10**12) + 1, 10**12 - 1)
 
 
+class Steps(tuple[str, ...]):
+    """The whole numbers of `{from, to}`."""
+
+
 def expand(sweep: Mapping[str, Values], samples: int | None, used: Collection[str]) -> dict[str, tuple[str, ...]]:
     """Return the values of each parameter. `used` names those that the job has placeholders for."""
     drawn = [name for name, values in sweep.items() if isinstance(values, Range)]
@@ -125,7 +129,7 @@ def _steps(values: dict[str, int]) -> tuple[str, ...]:
         raise ValueError(f"from is {values['from']}, which is more than to")
     if len(numbers) > MAX_RUNS:
         raise ValueError(_TOO_LARGE)
-    return tuple(map(str, numbers))
+    return Steps(map(str, numbers))
 
 
 def _range(values: dict[str, Any]) -> Range:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from launcher.backends.local.admission import Admission
 from launcher.runs import events as ev
-from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
+from launcher.runs.record import ATTEMPT_PHASES, WAITING_PHASES, Phase, Record
+from launcher.scheduling import fail_fast
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.watcher import Watcher
 from launcher.supervisor import cleanup, recovery
@@ -143,9 +144,19 @@ class Supervisor:
         del self._attempts[run_id], self._suspenders[run_id]
         suspender.end()
         records.apply(run_id, event)
+        if records[run_id].state == "failed":
+            self._skip_rest_if_hopeless()
         if false_starts := records[run_id].false_starts:
             self._queue.pause(2.0 ** (false_starts - 1) - 1)
         await self._remove(attempt.container_id)
+
+    def _skip_rest_if_hopeless(self) -> None:
+        records = self.records
+        error = fail_fast.reason_to_skip(records.root.job, records.runs, records.now())
+        if error and (rest := [run for run in records.runs if run.phase in WAITING_PHASES and not run.attempts]):
+            records.warn(records.id, [f"the other runs are skipped: {error.message}\n  {error.hint}"])
+            for run in rest:
+                records.apply(run.id, ev.Failed(error))
 
     async def _remove(self, container: str) -> None:
         """Remove a container once the records are saved: until then, it is all that holds the exit code."""

@@ -15,7 +15,7 @@ from launcher.plan import Plan
 from launcher.plan.ports import choose_ports
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
 from launcher.runtime.request import request_for
-from launcher.scheduling import next_run
+from launcher.scheduling import fail_fast, next_run
 from launcher.scheduling.allocator import Allocation, Allocator, busy_error
 from launcher.scheduling.next_run import Deferred, LiveCompute, Turn, WaitLimit
 from launcher.scheduling.tickets import Ticket
@@ -92,7 +92,7 @@ class Reserver:
     ) -> Reserved | Waiting | Deferred:
         """Create the container for the next of the queued runs, or post a ticket that says what the job waits for."""
         allocator, queue_dir, root = self._allocator, self._allocator.queue_dir, self._records.root
-        alike = next_run.first_in_line(runs)
+        alike = fail_fast.most_telling_first(root.job, next_run.first_in_line(runs), runs)
         self._run_id, self.may_have_ticket, self.is_creating = alike[0].id, True, False
         if root.recovery and resources_of(alike[0].job) != resources_of(admission.job):  # It has been updated.
             admission = replace(admission, job=alike[0].job, settings=root.recovery.settings).with_image(

@@ -93,3 +93,12 @@ def test_the_runs_of_a_finished_sweep_do_not_count_as_active(box):
     _, latest = (box.launch(job, "--json").json["runs"][0] for _ in range(2))
     assert latest["supervisor_pid"] is None
     assert box.launch("show", "run-1", "--json").json["id"] == latest["id"]
+
+
+def test_one_broken_model_stops_no_other_and_a_typo_stops_all(box):
+    grid = "gpus: 0\nparallel: 1\nsweep: {model: [broken, gcn], n: {from: 1, to: 4}}\n"
+    one = box.launch(box.job(grid + "command: test ${{ model }} = gcn || no-such-program ${{ n }}"), "--json")
+    assert [run["state"] for run in one.json["runs"]] == ["failed"] * 4 + ["succeeded"] * 4
+    every = box.launch(box.job(grid + "command: no-such-program ${{ model }} ${{ n }}"), "--json")
+    assert sorted(run["state"] for run in every.json["runs"]) == ["failed"] * 3 + ["skipped"] * 5
+    assert (every.returncode, every.stderr.count("no-such-program: not found")) == (1, 1), every.stderr

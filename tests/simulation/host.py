@@ -285,7 +285,7 @@ class SimulatedHost:
         """Returns the job's id. Attempts take the programs in turn, and the last one again and again."""
         job_id = f"job{next(self._ids)}"
         sweep = {"n": tuple(map(str, range(runs)))} if runs else {}
-        job = Job("/job.yaml", job_id, "/code", ("train",), gpus=Gpus(count, mib), sweep=sweep, **keys)
+        job = Job("/job.yaml", job_id, "/code", ("train",), gpus=Gpus(count, mib), **{"sweep": sweep} | keys)
         admission = Admission(job, self.settings, False, None, self.cards.now(), True, DEFAULT_IMAGE).with_image(IMAGE)
         record = Record(job_id, job_id, job, self.clock.now, user=user, after=tuple(after), image=DEFAULT_IMAGE)
         record = replace(record, driver="535.129.03", boot_id=str(self._boot), engine=Engine.info.identity)

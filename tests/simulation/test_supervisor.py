@@ -100,6 +100,27 @@ def test_a_sweep_of_200_runs_outlives_its_supervisor(host):
     assert [(run.state, run.attempts) for run in host.record(sweep).runs] == [("succeeded", 1)] * 200
 
 
+TYPO = Program(code=1, output="NameError: name 'modle' is not defined\n")
+MODELS_BY_SEEDS = {"model": ("gcn", "gat", "gin", "sage"), "seed": tuple("0123456789")}
+
+
+def test_a_sweep_that_can_only_fail_tries_each_model_once_and_skips_the_rest(host):
+    sweep = host.submit(TYPO, runs=40, sweep=MODELS_BY_SEEDS)
+    host.run_to_the_end()
+    record = host.record(sweep)
+    tried = [run.parameters["model"] for run in record.runs if run.state == "failed"]
+    assert set(tried) == set(MODELS_BY_SEEDS["model"])
+    assert len(tried) <= 6  # The next run may take the card before the last one is judged.
+    assert (sum(run.state == "skipped" for run in record.runs), record.exit_code) == (40 - len(tried), 1)
+    assert sum("fail_fast: false" in warning for warning in record.warnings) == 1
+
+
+def test_without_fail_fast_every_run_is_tried(host):
+    sweep = host.submit(TYPO, runs=40, sweep=MODELS_BY_SEEDS, fail_fast=False)
+    host.run_to_the_end()
+    assert {run.state for run in host.record(sweep).runs} == {"failed"}
+
+
 def test_runs_are_held_while_their_secrets_are_unset_and_running_ones_are_followed(host):
     sweep = running(host, Program(seconds=5), runs=2, secrets=("TOKEN",))
     host.kill(sweep)

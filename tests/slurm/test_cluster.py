@@ -189,6 +189,12 @@ def test_a_failed_set_up_ends_the_job(login, published):
     until(lambda: not login.cluster.jobs())
 
 
+def test_a_sweep_that_can_only_fail_skips_its_last_runs(login):
+    login.job("sweep: {n: {from: 1, to: 4}}\nparallel: 1\ngpus: 0\ncommand: no-such-program ${{ n }}")
+    sweep = login.launch("job.yaml", "--json").json
+    assert sorted(run["state"] for run in sweep["runs"]) == ["failed", "failed", "failed", "skipped"]
+
+
 def test_a_sweep_is_an_array_and_its_failed_runs_run_again(login):
     login.job("""
         sweep: {x: [1, 2, 3]}

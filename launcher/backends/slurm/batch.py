@@ -1,16 +1,17 @@
 """The processes that a batch script starts on the allocation: one sets a job up, and one runs each run."""
 
 import os
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
 
 from launcher.backends.slurm import images
 from launcher.backends.slurm.attempts import SlurmAttempts, refuse_if_not_started
-from launcher.backends.slurm.spool import SETUP, SpoolDir
+from launcher.backends.slurm.spool import SETUP, BatchJob, SpoolDir
 from launcher.backends.slurm.srun import Rendezvous, on_one_cpu_node, plan_for, request_for, variables_of_env_files
 from launcher.backends.slurm.steps import StepRunner, StoppedError
-from launcher.errors import as_launch_error
+from launcher.errors import LaunchError, as_launch_error
 from launcher.job import Job
 from launcher.plan.cache import prepare_once
 from launcher.runs.events import Event, Failed, Lost, StopRequested
@@ -19,6 +20,7 @@ from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record, StopReason
 from launcher.runs.transitions import advance
+from launcher.scheduling import fail_fast
 from launcher.values import replace
 
 
@@ -41,7 +43,7 @@ def run(spool: SpoolDir) -> int:
     attempts = SlurmAttempts(batch_job, steps, replace(record, slurm_id=steps.slurm_id))
 
     def work() -> None:
-        if error := batch_job.wait_error():
+        if error := batch_job.wait_error() or _reason_to_skip(batch_job):
             raise error
         attempts.run()
 
@@ -86,6 +88,16 @@ def set_up(spool: SpoolDir) -> int:
         return 1
     spool.put(f"{SETUP}.ended", True)
     return 0
+
+
+def _reason_to_skip(batch_job: BatchJob) -> LaunchError | None:
+    """Reading ends at the first success, so the tasks of a large array do not each read all the others."""
+    job, runs = batch_job.record.job, []
+    for other in filter(None, map(batch_job.spool.latest, batch_job.run_ids if job.fail_fast else ())):
+        if other.state == "succeeded":
+            return None
+        runs.append(other)
+    return fail_fast.reason_to_skip(job, runs, time.time())
 
 
 def _carry_out(work: Callable[[], None], steps: StepRunner, spool: SpoolDir, run_id: str) -> _Interruption | None:
