@@ -41,7 +41,7 @@ def test_the_rest_is_skipped_once_each_listed_value_has_failed_alike(tmp_path, s
     (tmp_path / "job.yaml").write_text(f"command: train\nsweep: {sweep}")
     job = launcher.load(tmp_path / "job.yaml")
     runs = [
-        replace(Record("id", "name", each, 0, sweep="sweep", started_at=NOW - 10), **OUTCOMES[outcome])
+        replace(Record("id", "name", each, 0, parameters=each.parameters, started_at=NOW - 10), **OUTCOMES[outcome])
         for each, outcome in zip(job.runs(), outcomes, strict=True)
     ]
     assert (reason_to_skip(job, runs, NOW) is not None) == is_skipped
