@@ -47,6 +47,9 @@ def rerun(
         raise TypeError("rerun takes a Record, such as find(id).record()")
     if kind := record.job.session:
         raise usage_error(f"{record.id} was a {kind}", f"`launch {kind}` starts another.")
+    if record.is_sweep and options.get("terminal") is not None:
+        run = next((run for run in record.runs_or_self if run.state == "failed"), record.runs_or_self[0])
+        raise usage_error("the runs of a sweep cannot share your terminal", f"Take one: `launch rerun {run.id} -i`.")
     if resume and options.get("output"):
         raise usage_error("--resume keeps the output folder", "Drop --output or --resume.")
     if record.active and (resume or failed):

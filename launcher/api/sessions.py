@@ -43,8 +43,8 @@ def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Hand
     """Submit a shell, which takes the terminal over until it exits, and ends with this process."""
     job = replace(_session(job, "shell", _SHELL), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
-    options = options | {"tied": True, "on": "docker"}
-    return submit_to_backend(replace(submission_for(job, options), runs=(), terminal=terminal, idle=idle))
+    options = options | {"terminal": terminal, "on": "docker"}
+    return submit_to_backend(replace(submission_for(job, options), idle=idle))
 
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:

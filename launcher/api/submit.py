@@ -44,6 +44,8 @@ class Options(TypedDict, total=False):
     on: Literal["docker", "slurm"] | None
     tied: bool
     """Stop the job when its handle, or the process that holds it, is gone."""
+    terminal: int | None
+    """A descriptor, above 2, of a terminal that the job takes over. The job is then tied, and has no retries."""
 
 
 def submit(job: Job, **options: "Unpack[Options]") -> Handle:
@@ -83,6 +85,8 @@ def submission_for(
         wait = CI_WAIT
     output = options.get("output")
     on = options.get("on") or settings.backend
+    if (terminal := options.get("terminal")) is not None:
+        job = _for_terminal(job, on)
     history = History(settings.state_dir)
     if named := [_on_backend(history.find(other), on) for other in options.get("after", ())]:
         job = replace(job, inputs=())
@@ -96,16 +100,31 @@ def submission_for(
         job=job,
         settings=settings,
         backend=on,
-        runs=tuple(range(1, job.grid_size + 1)),
+        runs=tuple(range(1, job.grid_size + 1)) if terminal is None else (),
         wait=None if wait == math.inf else wait,
         after=tuple(_on_backend(other, on).id for other in awaited),
         requested_after=tuple(other.id for other in named),
         output=os.path.realpath(output) if output else None,
         require_gpu=options.get("require_gpu", False),
         skip_compat=options.get("skip_compat", False),
-        tied=options.get("tied", False),
+        tied=options.get("tied", False) or terminal is not None,
+        terminal=terminal,
         warnings=tuple(warnings),
     )
+
+
+def _for_terminal(job: Job, on: str) -> Job:
+    """Return the job as it runs with a terminal, or raise if it cannot. Whoever quits a debugger wants no retry."""
+    if on != "docker":
+        hint = "Add --on docker to run it on this machine, or use Slurm's own `srun --pty`."
+        raise usage_error("a job on Slurm cannot have your terminal", hint)
+    if job.grid_size > 1:
+        hint = (
+            "Give each parameter one value, as with --set 'sweep.NAME=[VALUE]', "
+            "or take one run of an earlier sweep: `launch rerun ID-1 -i`."
+        )
+        raise usage_error(f"the {job.grid_size} runs of a sweep cannot share your terminal", hint)
+    return replace(job, retries=0, preemptible=False)
 
 
 def _on_backend(other: Record, on: str) -> Record:

@@ -104,6 +104,7 @@ placing = together(
 """The options that decide whether and where a job starts."""
 submitting = together(
     detach,
+    click.option("-i", "--interactive", is_flag=True, help="Give the job this terminal, as for pdb."),
     placing,
     click.option(
         "--after", metavar="ID", multiple=True, shell_complete=complete_ids, help="Start once that job has succeeded."

@@ -42,7 +42,7 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
         options.check_command(words, flags, "give a job file, or a command after --, like launch -- python train.py")
     with report.refusal_to_ci(os.path.splitext(os.path.basename(file or "job"))[0], flags["junit"], flags["as_json"]):
         job = from_command_line(words, overrides) if file is None else from_file_or_script(file, overrides, words)
-    chosen = submit_options(flags)
+    chosen = submit_options(flags | {"dry_run": dry_run})
     if dry_run:
         return _show_preview(submit.dry_run(job, **chosen), flags["as_json"])
     return submit_and_follow(lambda: submit.submit(job, **chosen), job.name, flags)

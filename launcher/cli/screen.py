@@ -19,15 +19,17 @@ class Screen:
     """Writes a log's frames to stdout and stderr.
 
     If the reader goes away, as in `| head`, the job's `owner` stays for the exit code, and any other viewer leaves.
+    With `shares_terminal`, the job writes to the terminal itself, and keeps that in raw mode.
     """
 
-    def __init__(self, as_json: bool, owner: bool) -> None:
+    def __init__(self, as_json: bool, owner: bool, shares_terminal: bool = False) -> None:
         self.as_json = as_json
         self.said: set[str] = set()
         """The warnings that it has shown."""
         self.write_error: OSError | None = None
         self._stdout = 2 if as_json else 1
         self._owner = owner
+        self._shares_terminal = shares_terminal
         self._writing: tuple[int, float] | None = None
         self._terminal = is_terminal()
         self._progress_shown = False
@@ -36,6 +38,8 @@ class Screen:
     def show(self, stream: Stream, data: bytes) -> None:
         """Write one frame."""
         self.clear_progress()
+        if stream is Stream.STDOUT and self._shares_terminal:
+            return
         if stream <= Stream.STDERR:
             target = self._stdout if stream is Stream.STDOUT else 2
             self._write(target, data)
@@ -49,6 +53,8 @@ class Screen:
                 warn(text)
             else:
                 say(text)
+            if self._shares_terminal and self._terminal:
+                self._write(2, b"\r")
         elif self._terminal:
             line = printable(f"launch: {data.decode(errors='replace')}")
             self._write(2, line[: shutil.get_terminal_size().columns - 1].encode())

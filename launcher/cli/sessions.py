@@ -17,7 +17,7 @@ from launcher.api.handle import Handle, find
 from launcher.cli import options
 from launcher.cli.output import print_json, say
 from launcher.cli.screen import Screen
-from launcher.cli.viewer import submit_and_follow, submit_options
+from launcher.cli.viewer import restoring_terminal, submit_and_follow, submit_options
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.job import Job
 from launcher.job.load import load
@@ -45,8 +45,9 @@ def shell(file: str | None, idle: float | None, **flags: Any) -> int:
         raise click.UsageError("launch shell needs a terminal; to run a command, type launch -- COMMAND")
     job, chosen = _session_job(file, "shell", flags), submit_options(flags)
     terminal = os.dup(0)
-    with _restoring_terminal():  # The supervisor puts it back too, unless it is killed.
-        return submit_and_follow(lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags)
+    return submit_and_follow(
+        lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags | {"interactive": True}
+    )
 
 
 @click.command()
@@ -137,17 +138,7 @@ def _raw_terminal(process: "Process") -> Iterator[None]:
 
     signal.signal(signal.SIGWINCH, resize)
     signal.signal(signal.SIGTERM, leave)
-    with _restoring_terminal():
+    with restoring_terminal():
         tty.setraw(0, termios.TCSANOW)
         resize()
         yield
-
-
-@contextmanager
-def _restoring_terminal() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    try:
-        yield
-    finally:
-        with suppress_and_log("restore the terminal", termios.error):
-            termios.tcsetattr(0, termios.TCSADRAIN, before)

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
@@ -33,7 +34,31 @@ def submit_options(flags: Mapping[str, Any]) -> Options:
         "skip_compat": flags["skip_compat"],
         "on": flags.get("on"),
         "tied": under_ci() and not flags.get("detach"),
+        "terminal": _terminal_for_job(flags) if flags.get("interactive") else None,
     }
+
+
+def _terminal_for_job(flags: Mapping[str, Any]) -> int:
+    if flags["detach"]:
+        raise click.UsageError("a detached job has no terminal; drop --detach, and use tmux to leave it running")
+    if flags.get("dry_run"):
+        raise click.UsageError("a dry run starts nothing that could use the terminal; drop -i or --dry-run")
+    if not os.isatty(0) or not (os.isatty(1) or flags["as_json"]):
+        raise click.UsageError("-i needs a terminal as stdin and stdout; drop the pipe or redirection, or use ssh -t")
+    return os.dup(0)
+
+
+def restoring_terminal() -> ExitStack:
+    """Note the terminal's mode now, and return a block that puts it back. A supervisor that is killed cannot."""
+    import termios  # Most launches leave the terminal alone.
+
+    def restore() -> None:
+        with suppress_and_log("restore the terminal", termios.error):
+            termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+    before, stack = termios.tcgetattr(0), ExitStack()
+    stack.callback(restore)
+    return stack
 
 
 def submit_and_follow(
@@ -41,9 +66,11 @@ def submit_and_follow(
 ) -> int:
     """Start a job and, unless it is detached, stay with it. Return the exit code."""
     as_json, junit = flags["as_json"], flags.get("junit")
-    screen = Screen(as_json, owner=True)
+    shares_terminal = flags.get("interactive", False)
+    screen = Screen(as_json, owner=True, shares_terminal=shares_terminal)
     signals = _Signals(screen)
     report.load_reporters(junit)
+    terminal_mode = restoring_terminal() if shares_terminal else ExitStack()
     with report.refusal_to_ci(name, junit, as_json):
         handle = signals.begin(begin)
     spawn.discard_unused()
@@ -60,7 +87,8 @@ def submit_and_follow(
             warn(warning)
         print_json(record.to_json() | dict(extras)) if as_json else print(record.id)
         return 0
-    show_log(handle, screen, follow=True)
+    with terminal_mode:
+        show_log(handle, screen, follow=True)
     return report.ended([handle.record()], junit, as_json, said=screen.said)
 
 

@@ -31,7 +31,7 @@ _USEFUL_WITHOUT_ROOT = ("IPC_LOCK", "SYS_PTRACE", "PERFMON", "SYS_NICE")
 """They also lift parts of the engine's seccomp filter, or stand beside an unlimited memlock, which is enough."""
 
 
-def file_warnings(job: Job) -> Iterator[str]:
+def file_warnings(job: Job, has_terminal: bool = False) -> Iterator[str]:
     """Yield a warning for each likely mistake in a job."""
     if isinstance(job.command, str):
         yield from _script_warnings(job.command)
@@ -39,7 +39,7 @@ def file_warnings(job: Job) -> Iterator[str]:
             yield 'the arguments after -- are only printed, by `echo` or `printf`; put "$@" where they belong'
     if not job.entrypoint:
         yield from _list_warnings("command", job.command)
-        yield from _interactive_warnings(job)
+        yield from _interactive_warnings(job, has_terminal)
     if job.prepare:
         yield from _list_warnings("prepare", job.prepare.command)
     for script in all_scripts(job):
@@ -106,9 +106,9 @@ def _list_warnings(key: str, command: Command) -> Iterator[str]:
         yield f"{key} is a list, so {command[1]!r} is one argument; put commas between the words, or write one string"
 
 
-def _interactive_warnings(job: Job) -> Iterator[str]:
+def _interactive_warnings(job: Job, has_terminal: bool) -> Iterator[str]:
     line = " ".join(words_of(job.command)).strip()
-    if re.fullmatch(_INTERACTIVE, line) and not job.args:
+    if re.fullmatch(_INTERACTIVE, line) and not job.args and not has_terminal:
         yield f"a job has no terminal, so {line} ends at once; `launch shell` gives you one in the job's container"
     elif re.fullmatch(_KEEPS_ALIVE, line):
         yield f"`{line}` holds the job's resources until it is cancelled; to work in a container, use `launch shell`"

@@ -81,7 +81,7 @@ _KEYS_BY_ANSWER = {
     "`launch logs` has what a job prints. Its files go to /workspace/output, which `--output` places on the host.": (
         "output error logging outputs artifacts"
     ),
-    "A job has no terminal; `launch shell` gives you one.": "tty stdin_open interactive it ide",
+    "A job has no terminal; `launch -i` or `launch shell` gives you one.": "tty stdin_open interactive it ide",
     "Detach on the command line: `launch job.yaml --detach`.": "detach d",
     "A job runs on this host, or with `--on slurm` on a cluster. Choose cards with `gpus`.": (
         "runs-on cloud infra region zone backends regions fleets nodeSelector affinity tolerations nodelist"

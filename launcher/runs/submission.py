@@ -133,7 +133,11 @@ def with_runs(record: Record, numbers: Collection[int]) -> Record:
 def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:
     """Return the warnings that hold on any back end."""
     job, output = submission.job, submission.output
-    found = [*submission.warnings, *file_warnings(job), *device_warnings(job, gpu_count)]
+    found = [
+        *submission.warnings,
+        *file_warnings(job, submission.terminal is not None),
+        *device_warnings(job, gpu_count),
+    ]
     if output and not submission.runs and not can_write_as(output, job.user):
         found.append(f"user {job.user} may not be able to write to {output}; allow that, or give --output a new folder")
     return found

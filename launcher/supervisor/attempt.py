@@ -21,7 +21,7 @@ from launcher.results.reader import reading_interval
 from launcher.runs import events as ev
 from launcher.runs.files.job_files import CODE_EDITED, where_files_are
 from launcher.runs.lifecycle import grace_for
-from launcher.runs.log import Excerpt
+from launcher.runs.log import Excerpt, Stream
 from launcher.runs.record import Phase, Record, StopReason, names_of
 from launcher.runs.secrets import MaskedOutput, secret_values
 from launcher.runtime.errors import UNRECOGNISED, ContainerGoneError, EngineTimeoutError
@@ -178,9 +178,7 @@ class Attempt:
                 )
             if session:
                 running.enter_context(beside(self._stop_when_idle(session)))
-                with log_errors("join the terminal to the container"):
-                    await to_thread(join_terminal, session.terminal, self._container, self._note_traffic)
-            ended = await self._until_exit()
+            ended = await self._until_exit(session)
         sampler.note_exit(self.monitor)
         start_task(self._close())
         return ended
@@ -220,13 +218,16 @@ class Attempt:
         await self._conclude(has_succeeded=False)
         return ev.Lost(why)
 
-    async def _until_exit(self) -> ContainerExit:
+    async def _until_exit(self, session: Session | None) -> ContainerExit:
         """Log the output without its secrets. The container's own record of its end outlasts its removal."""
         job, ended = self._run.job, None
         try:
             if job.secrets or job.env_file:  # After a takeover, only the container may still have them.
                 variables = await self._keep_trying("read the container's variables", self._container.variables)
                 self._metrics.secrets = secret_values(job, variables)
+            if session:
+                with log_errors("join the terminal to the container"):
+                    await to_thread(self._join_terminal, session.terminal)
             ended = await self._keep_trying("follow the container", self._pass_on_output())
         except AttemptLostError as error:
             if not isinstance(error.__cause__, ContainerGoneError):
@@ -241,6 +242,13 @@ class Attempt:
         if ending and ended.engine_restarted:  # After a power cut, the engine gives the time of its own start.
             ended = replace(ended, finished_at=min(ended.finished_at, ending.at))
         return replace(ended, code=ending.code) if ending else ended
+
+    def _join_terminal(self, terminal: int) -> None:
+        """Log what a job shows there. A shell has no log, since people type secrets into shells."""
+        output = MaskedOutput(self._take_output, self._metrics.secrets)
+        log = (lambda _: None) if self._run.job.session else partial(output.write, Stream.STDOUT)
+        join_terminal(terminal, self._container, self._note_traffic, log)
+        output.flush()
 
     def _pass_on_output(self) -> Callable[[], ContainerExit]:
         output = MaskedOutput(self._take_output, self._metrics.secrets)

@@ -203,7 +203,7 @@ class Reserver:
             cards,
             self._workspace.from_files,
         )
-        if admission.image and not self._interactive:
+        if admission.image and plan.job.session != "shell":
             request = request.recording_its_ending(admission.image.entrypoint, admission.image.stop_signal)
         return runtime.create(request, warnings.append)
 

@@ -16,25 +16,57 @@ _RESIZE_POLL_S = 0.2
 
 
 class Session(Struct, frozen=True):
-    """The terminal that a `launch shell` takes over."""
+    """The terminal that a shell, or a job of `launch -i`, takes over."""
 
     terminal: int
     idle: float | None
     """Seconds of silence after which it is stopped."""
 
 
-def join_terminal(terminal: int, container: Container, on_traffic: Callable[[], None]) -> None:
-    """Pass bytes both ways until either side ends. Nothing is logged: people type secrets into shells."""
+def join_terminal(
+    terminal: int, container: Container, on_traffic: Callable[[], None], on_output: Callable[[bytes], None]
+) -> None:
+    """Pass bytes both ways until the container ends. `on_output` gets what it shows, also once the terminal is lost."""
+    lines = PlainLineEnds(on_output)
     with container.take_terminal() as stream:
-        cooked = termios.tcgetattr(terminal)
-        tty.setraw(terminal, termios.TCSANOW)
-        try:
-            _relay(terminal, stream, container, on_traffic)
-        finally:
-            termios.tcsetattr(terminal, termios.TCSADRAIN, cooked)
+        with suppress_and_log("use the terminal", OSError, termios.error):
+            cooked = termios.tcgetattr(terminal)
+            tty.setraw(terminal, termios.TCSANOW)
+            try:
+                _relay(terminal, stream, container, on_traffic, lines.write)
+            finally:
+                termios.tcsetattr(terminal, termios.TCSADRAIN, cooked)
+        while data := stream.recv(65536):
+            lines.write(data)
+    lines.flush()
 
 
-def _relay(terminal: int, stream: socket.socket, container: Container, on_traffic: Callable[[], None]) -> None:
+class PlainLineEnds:
+    """Takes out the carriage return that a terminal puts before each line feed, wherever the pieces happen to end."""
+
+    def __init__(self, sink: Callable[[bytes], None]) -> None:
+        self._sink = sink
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        """Pass a piece on, except for a carriage return at its end."""
+        data, self._held = self._held + data, b"\r" if data.endswith(b"\r") else b""
+        if data := data.removesuffix(self._held).replace(b"\r\n", b"\n"):
+            self._sink(data)
+
+    def flush(self) -> None:
+        """Pass on what is held back, once the output has ended."""
+        if self._held:
+            self._sink(self._held)
+
+
+def _relay(
+    terminal: int,
+    stream: socket.socket,
+    container: Container,
+    on_traffic: Callable[[], None],
+    on_output: Callable[[bytes], None],
+) -> None:
     size = None
     with open(terminal, "wb", closefd=False) as screen:
         while True:
@@ -48,6 +80,7 @@ def _relay(terminal: int, stream: socket.socket, container: Container, on_traffi
                 if not data:
                     return
                 if source != terminal:
+                    on_output(data)
                     screen.write(data)
                     screen.flush()
                 else:

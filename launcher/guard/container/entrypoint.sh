@@ -23,10 +23,15 @@ pass_on() {
   fi
 }
 
-(trap - INT QUIT; exec "$@") &
+# A command in the background would read from /dev/null. Nobody could continue one that Ctrl-Z has stopped.
+exec 4<&0
+[ -t 0 ] && trap '' TSTP
+(trap - INT QUIT; exec "$@" <&4 4<&-) &
 launch_child=$!
 exec 3>&2 2>/dev/null
 for number in 1 2 3 10 12 14 15 "$launch_stop_signal"; do trap "pass_on $number" "$number"; done
+# A terminal sends these to the command itself, and a debugger goes on after them.
+[ -t 0 ] && trap launch_was_woken=yes 2 3
 
 launch_was_woken=yes
 while [ "$launch_was_woken" ]; do
