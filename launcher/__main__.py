@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-_FIRST_WORDS_OF_A_RUN = ("run", "--", "--gpus", "--gpu-memory", "--image", "--name")
+_FIRST_WORDS_OF_A_RUN = ("run", "--", "--gpus", "--gpu-memory", "--image", "--name", "--commands")
 
 
 def main() -> None:

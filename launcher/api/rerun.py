@@ -11,6 +11,7 @@ from launcher.errors import usage_error
 from launcher.job import Job, Objective
 from launcher.job.definition import Override
 from launcher.job.load import with_overrides
+from launcher.results.run_settings import shown_settings
 from launcher.runs.files.submitted import has_stored_code
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
@@ -90,6 +91,9 @@ def _best_numbers(
     seeds = [
         name for name, values in record.job.sweep.items() if "seed" in name.lower() or job.sweep.get(name) != values
     ]
+    if record.job.lists_commands:
+        named = (name for each in shown_settings(list(record.job.runs())) for name in each if "seed" in name.lower())
+        seeds = list(dict.fromkeys([*seeds, *named]))
     table = results_table(
         Query([record.id], seeds, objective=objective, best_per=[per] if isinstance(per, str) else per)
     )

@@ -13,15 +13,22 @@ from launcher.api.handle import find
 from launcher.cli import options, report
 from launcher.cli.output import print_json, say, warn
 from launcher.cli.viewer import submit_and_follow, submit_options
-from launcher.job.load import from_command_line, from_file_or_script
+from launcher.job.load import from_command_line, from_file_or_script, load
 from launcher.runs.submission import Preview
 
 
 @click.command(
     cls=options.TakesWords,
-    usages=["JOB.yaml [OPTIONS] [-- ARGS…]", "SCRIPT.sh [OPTIONS] [-- ARGS…]", "[OPTIONS] -- COMMAND…"],
+    usages=[
+        "JOB.yaml [OPTIONS] [-- ARGS…]",
+        "SCRIPT.sh [OPTIONS] [-- ARGS…]",
+        "[OPTIONS] -- COMMAND…",
+        "[JOB.yaml] --commands FILE [OPTIONS] [-- ARGS…]",
+    ],
 )
 @options.optional_file
+@click.option("--commands", type=click.Path(readable=False), metavar="FILE", help="A run for each line; - is stdin.")
+@click.option("--independent", is_flag=True, help="No line of --commands needs what another makes.")
 @options.changing_keys
 @click.option("--dry-run", is_flag=True, help="Print the request that a run would submit, and start nothing.")
 @options.submitting
@@ -38,10 +45,16 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
       launch --gpu-memory 10GiB -- python train.py --lr 0.01
     """
     overrides = options.overrides_from(flags)
-    if file is None:
+    commands, independent = flags["commands"], flags["independent"]
+    if independent and commands is None:
+        raise click.UsageError("--independent goes with --commands FILE")
+    if file is None and commands is None:
         options.check_command(words, flags, "give a job file, or a command after --, like launch -- python train.py")
     with report.refusal_to_ci(os.path.splitext(os.path.basename(file or "job"))[0], flags["junit"], flags["as_json"]):
-        job = from_command_line(words, overrides) if file is None else from_file_or_script(file, overrides, words)
+        if commands is not None:
+            job = load(file or {}, overrides, words, commands=commands, independent=independent)
+        else:
+            job = from_command_line(words, overrides) if file is None else from_file_or_script(file, overrides, words)
     chosen = submit_options(flags | {"dry_run": dry_run})
     if dry_run:
         return _show_preview(submit.dry_run(job, **chosen), flags["as_json"])

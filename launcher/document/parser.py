@@ -61,14 +61,19 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise DocumentError(str(path), f"cannot be read: {error.strerror}") from None
+    return decode(data, str(path), max_bytes)
+
+
+def decode(data: bytes, source: str, max_bytes: int) -> str:
+    """Turn what was read from `source` into text, as `read_text` does."""
     if len(data) > max_bytes:
-        raise DocumentError(str(path), f"is larger than the limit of {max_bytes // 1024} KiB")
+        raise DocumentError(source, f"is larger than the limit of {max_bytes // 1024} KiB")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise DocumentError(f"{path}:{line}", "is not UTF-8 text", "Save the file as UTF-8.") from None
+        raise DocumentError(f"{source}:{line}", "is not UTF-8 text", "Save the file as UTF-8.") from None
 
 
 def parse(text: str, source: str) -> Node | None:

@@ -33,17 +33,10 @@ _USEFUL_WITHOUT_ROOT = ("IPC_LOCK", "SYS_PTRACE", "PERFMON", "SYS_NICE")
 
 def file_warnings(job: Job, has_terminal: bool = False) -> Iterator[str]:
     """Yield a warning for each likely mistake in a job."""
-    if isinstance(job.command, str):
-        yield from _script_warnings(job.command)
-        if job.args and only_prints_arguments(job.command):
-            yield 'the arguments after -- are only printed, by `echo` or `printf`; put "$@" where they belong'
-    if not job.entrypoint:
-        yield from _list_warnings("command", job.command)
-        yield from _interactive_warnings(job, has_terminal)
+    commands = job.for_each_command()
+    yield from dict.fromkeys(warning for each in commands for warning in _command_warnings(each, has_terminal))
     if job.prepare:
         yield from _list_warnings("prepare", job.prepare.command)
-    for script in all_scripts(job):
-        yield from _script_file_warnings(job, script)
     yield from _mount_warnings(job)
     yield from _container_warnings(job)
     yield from _range_warnings(job)
@@ -52,11 +45,23 @@ def file_warnings(job: Job, has_terminal: bool = False) -> Iterator[str]:
     for name, value in job.env.items():
         if found := re.search(rf"\$\{{?({re.escape(name)}|HOME|PWD)\b", value):
             yield f"env.{name} reaches the job as typed, with ${found[1]} not expanded; export it in the command"
-    text = " ".join([*words_of(job.command), *job.env.values()])
+    text = " ".join([*(word for each in (job, *commands) for word in words_of(each.command)), *job.env.values()])
     used = {sweep_key(name) for name in job.sweep if name in placeholders(text) or variable_for(name) in text}
     for name, values in job.sweep.items():
         if len(values) > 1 and sweep_key(name) not in used:
             yield f"neither command nor env uses ${{{{ {name} }}}}, so the runs differ only in {variable_for(name)}"
+
+
+def _command_warnings(job: Job, has_terminal: bool) -> Iterator[str]:
+    if isinstance(job.command, str):
+        yield from _script_warnings(job.command)
+        if job.args and only_prints_arguments(job.command):
+            yield 'the arguments after -- are only printed, by `echo` or `printf`; put "$@" where they belong'
+    if not job.entrypoint:
+        yield from _list_warnings("command", job.command)
+        yield from _interactive_warnings(job, has_terminal)
+    for script in all_scripts(job):
+        yield from _script_file_warnings(job, script)
 
 
 def _script_file_warnings(job: Job, script: Script) -> Iterator[str]:

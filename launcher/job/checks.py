@@ -66,8 +66,9 @@ def _check_workdir(job: Job) -> None:
 
 
 def _check_command(job: Job) -> None:
-    check_command(job)
-    check_format(job.command, job)
+    for each in job.for_each_command():
+        check_command(each)
+        check_format(each.command, each)
 
 
 def _check_env(job: Job) -> None:

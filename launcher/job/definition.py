@@ -33,6 +33,9 @@ SET_BY_LAUNCHER = {
 }
 """The variables that a job may not set, each with what to do instead."""
 
+EACH_COMMAND = "${{ command }}"
+"""The command of a sweep whose parameter `command` holds a whole command line for each run."""
+
 Command = str | tuple[str, ...]
 """A string is for a shell; a tuple runs as it is."""
 
@@ -257,7 +260,19 @@ class Job:
         for positions in itertools.product(*(range(len(self.sweep[axis[0]])) for axis in axes)):
             at = {name: position for axis, position in zip(axes, positions, strict=True) for name in axis}
             point: dict[str, tuple[str, ...]] = {name: (values[at[name]],) for name, values in self.sweep.items()}
-            yield replace(self, sweep=point, ranges={}, samples=None, stepped=())
+            command = point["command"][0] if self.lists_commands else self.command
+            yield replace(self, command=command, sweep=point, ranges={}, samples=None, stepped=())
+
+    @property
+    def lists_commands(self) -> bool:
+        """Whether each run has a command line of its own, as with `--commands`."""
+        return self.command == EACH_COMMAND and "command" in self.sweep
+
+    def for_each_command(self) -> list["Job"]:
+        """Return the job once for each command line that its runs have."""
+        if not self.lists_commands:
+            return [self]
+        return [replace(self, command=line) for line in dict.fromkeys(self.sweep["command"])]
 
     @property
     def grid_size(self) -> int:

@@ -16,7 +16,7 @@ from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
 from launcher.job import sbatch, sweep
 from launcher.job.checks import CHECKS
 from launcher.job.command import placeholders, program_name, words_of
-from launcher.job.definition import BUILT_IMAGE, Build, Job, Option, Override, Range
+from launcher.job.definition import BUILT_IMAGE, EACH_COMMAND, Build, Job, Option, Override, Range
 from launcher.job.keys import JOB, env_as_mapping
 from launcher.job.paths import locate, locate_expanded
 from launcher.job.scripts import read_script
@@ -37,22 +37,51 @@ class JobFileError(LaunchError):
 
 
 def load(
-    path: str | os.PathLike[str] | Mapping[str, object], overrides: Iterable[Override] = (), args: Sequence[str] = ()
+    path: str | os.PathLike[str] | Mapping[str, object],
+    overrides: Iterable[Override] = (),
+    args: Sequence[str] = (),
+    *,
+    commands: str | os.PathLike[str] | None = None,
+    independent: bool = False,
 ) -> Job:
     """Read a job file, or take a mapping of its keys, whose paths count from the current folder.
 
-    `overrides` are `KEY=VALUE` as for `--set`; `args` are appended to the command.
+    `overrides` are `KEY=VALUE` as for `--set`; `args` are appended to the command. `commands` is a file whose lines
+    take the place of the job's command and sweep, and `independent` lets them run different programs.
     """
     if isinstance(args, str):
         raise TypeError('args is a list of strings, like ["--epochs", "5"]')
     with _as_job_file_error():
         if isinstance(path, Mapping):
-            return _job(document.from_value(path, "the job"), Path.cwd(), overrides, args, has_file=False)
-        root = _read_job_file(Path(path))
-        file = Path(os.path.abspath(path))
-        if file.is_relative_to("/dev/fd") or file.is_relative_to("/proc") or file.parent == Path("/dev"):
-            file = Path.cwd() / file.name  # A pipe has no folder.
-        return _job(root, file, overrides, args)
+            root, file, has_file = document.from_value(path, "the job"), Path.cwd(), False
+        else:
+            root, file, has_file = _read_job_file(Path(path)), Path(os.path.abspath(path)), True
+            if _is_pipe(file):
+                file = Path.cwd() / file.name  # A pipe has no folder.
+        if commands is None or not isinstance(root.value, dict):
+            return _job(root, file, overrides, args, has_file)
+
+        from launcher.job import commands_file
+
+        source, text = "stdin" if commands == "-" else str(commands), commands_file.read(commands)
+        lines = commands_file.parse(text, source, independent)
+        grid = Node({"command": Node([Node(line.text, line.where) for line in lines], source)}, source)
+        nodes = {key: node for key, node in root.value.items() if key != "samples"}
+        nodes |= {"command": Node(EACH_COMMAND, source), "sweep": grid}
+        if not has_file:
+            is_named = commands != "-" and not _is_pipe(Path(commands))
+            nodes.setdefault("name", Node(Path(commands).stem if is_named else program_name(lines[0].text), source))
+            overrides = [
+                *(option for line in sbatch.directives(text) for option in sbatch.as_options(line)),
+                *overrides,
+            ]
+        job = _job(Node(nodes, root.where), file, overrides, args, has_file)
+        commands_file.check_cards(lines, job)
+        return job
+
+
+def _is_pipe(file: Path) -> bool:
+    return file.is_relative_to("/dev/fd") or file.is_relative_to("/proc") or file.parent == Path("/dev")
 
 
 def from_command_line(words: Sequence[str], overrides: Sequence[Override] = ()) -> Job:

@@ -38,11 +38,13 @@ _SPAWNS = (
 
 def device_warnings(job: Job, gpu_count: int) -> Iterator[str]:
     """Yield warnings about the devices that the job's command and its scripts use."""
-    command = " ".join([*words_of(job.command), *job.args])
-    texts = {"the command": command} | {script.name: script.text for script in all_scripts(job)}
+    jobs = job.for_each_command()
+    commands = [" ".join([*words_of(each.command), *job.args]) for each in jobs]
+    texts = {"the command": "\n".join(commands)}
+    texts |= {script.name: script.text for each in jobs for script in all_scripts(each)}
     for where, text in texts.items() if gpu_count else ():
         yield from warnings_for_text(text, gpu_count, where)
-    if script := _entry_script(job, command):
+    for script in filter(None, dict.fromkeys(_entry_script(job, command) for command in commands)):
         source = script.read_text(errors="replace")
         if gpu_count:
             yield from warnings_for_text(source, gpu_count, script.name)

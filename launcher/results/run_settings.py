@@ -19,6 +19,7 @@ _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
 """As Hydra takes them."""
 _DOTTED_KEY = re.compile(r"(?!.*\.(?:py|sh|ya?ml|json|toml|txt|csv|pt|pth|ckpt)$)[a-z_]\w*(?:\.[a-z_]\w*)+")
 """As GraphGym takes them, with the value in the next word."""
+_TO_A_LOG = re.compile(r"""(?:\s+(?:[12&]?>>?|\|&?\s*tee(?: -a)?)\s*(?:"[^"\s]*"|[^\s'"])+)+$""")
 _NUMBER = re.compile(r"[-+]?[0-9.]+(?:e[-+]?[0-9]+)?")
 
 
@@ -57,6 +58,7 @@ def experiment_of(job: Job) -> Experiment:
 
 def shown_settings(jobs: Sequence[Job]) -> list[RunSettings]:
     """Return all settings of each run, but for options that pass a parameter on in every run that has it."""
+    jobs = [_by_its_arguments(job) for job in jobs]
     settings = [_all_settings_of(job) for job in jobs]
     having = Counter(name for job in jobs for name in job.sweep)
     redundant = {
@@ -65,6 +67,14 @@ def shown_settings(jobs: Sequence[Job]) -> list[RunSettings]:
         if name != "command" and (found := _PLACEHOLDER.fullmatch(value)) and count == having[found[1]]
     }
     return [dict(item for item in each.items() if item not in redundant) for each in settings]
+
+
+def _by_its_arguments(job: Job) -> Job:
+    """Let a run of `--commands` be told by its program and arguments, and not by its whole line or its log file."""
+    if not isinstance(job.command, str) or job.parameters.get("command") != job.command:
+        return job
+    sweep = {name: values for name, values in job.sweep.items() if name != "command"}
+    return replace(job, command=_TO_A_LOG.sub("", job.command), sweep=sweep)
 
 
 def differing(settings: Sequence[RunSettings]) -> list[str]:

@@ -102,3 +102,16 @@ def test_one_broken_model_stops_no_other_and_a_typo_stops_all(box):
     every = box.launch(box.job(grid + "command: no-such-program ${{ model }} ${{ n }}"), "--json")
     assert sorted(run["state"] for run in every.json["runs"]) == ["failed"] * 3 + ["skipped"] * 5
     assert (every.returncode, every.stderr.count("no-such-program: not found")) == (1, 1), every.stderr
+
+
+def test_a_file_of_commands_gives_a_table_and_its_best_lines_run_again(box):
+    job = box.job("gpus: 0\nmetrics: {acc: 'acc {number}'}\nobjective: {max: acc}")
+    (job.parent / "train.sh").write_text('echo "acc $(($2 * $4))"')
+    runs = job.parent / "runs.txt"
+    runs.write_text("for seed in 1 3; do\n  sh train.sh --n 1 --seed $seed &\n  sh train.sh --n 2 --seed $seed\ndone")
+    assert "sh train.sh --n 1 --seed 1" in box.launch(job, "--commands", runs, "--dry-run").stdout
+    sweep = box.launch(job, "--commands", runs, "--json").json["id"]
+    rows = box.launch("results", sweep, "--mean-over", "seed", "--json").json
+    assert [(row["parameters"]["n"], row["metrics"]["acc"]["mean"]) for row in rows] == [("1", 2), ("2", 4)]
+    again = box.launch("rerun", sweep, "--best", "--json").json
+    assert [run["metrics"]["acc"] for run in again["runs"]] == [2, 6]
