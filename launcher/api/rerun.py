@@ -56,7 +56,7 @@ def rerun(
     if record.active and (resume or failed):
         raise usage_error(f"{record.id} is still {record.state}", f"Wait for it, or `launch cancel {record.id}`.")
     stored = _stored_code(record) if same_code else None
-    job = _with_project(record) if stored else record.job
+    job = with_project(record) if stored else record.job
     job = with_overrides(job, overrides) if overrides else job
     if stored:
         job = replace(job, in_place=False)
@@ -130,7 +130,7 @@ def _run_numbers(record: Record, job: Job, failed: bool, resume: bool) -> tuple[
     return tuple(range(1, job.grid_size + 1))
 
 
-def _with_project(record: Record) -> Job:
+def with_project(record: Record) -> Job:
     """Return the job, and if its project is gone, give it an empty one: its code alone is stored."""
     if os.path.isdir(record.job.code):
         return record.job

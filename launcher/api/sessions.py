@@ -15,6 +15,7 @@ from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.job.command import entrypoint_for_other_commands
 from launcher.runs.record import Record
+from launcher.runs.submission import Submission
 from launcher.values import replace
 
 if TYPE_CHECKING:
@@ -41,10 +42,15 @@ class Notebook(Struct, frozen=True):
 
 def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Handle:
     """Submit a shell, which takes the terminal over until it exits, and ends with this process."""
+    return submit_to_backend(shell_submission(job, terminal, idle, options))
+
+
+def shell_submission(job: Job, terminal: int, idle: float | None, options: Options) -> Submission:
+    """Return what `shell` submits."""
     job = replace(_session(job, "shell", _SHELL), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
     options = options | {"terminal": terminal, "on": "docker"}
-    return submit_to_backend(replace(submission_for(job, options), idle=idle))
+    return replace(submission_for(job, options), idle=idle)
 
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:
@@ -91,6 +97,7 @@ def _session(job: Job, kind: Literal["shell", "notebook"], command: tuple[str, .
         in_place=True,
         nodes=1,
         metrics=None,
+        objective=None,
         preemptible=False,
     )
 

@@ -20,6 +20,7 @@ from launcher.cli.screen import Screen
 from launcher.cli.viewer import restoring_terminal, submit_and_follow, submit_options
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.job import Job
+from launcher.job.command import as_shell_line
 from launcher.job.load import load
 from launcher.plan.ports import tunnel
 from launcher.runs.log import Stream
@@ -29,25 +30,38 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@options.optional_file
+@click.argument("file", metavar="[JOB.yaml | RUN]", required=False, type=click.Path(readable=False))
 @options.changing_keys
 @options.idle
 @options.placing
 def shell(file: str | None, idle: float | None, **flags: Any) -> int:
     """Open a shell in the job's container, with its GPUs reserved.
 
+    With the id or name of a past RUN, it has that run's image, code and variables, and copies of its files.
+
     \b
     Examples:
       launch shell job.yaml
       launch shell --gpu-memory 4GiB --idle 1h
+      launch shell 3f2a9c1e-4 --gpus 0
     """
     if not os.isatty(0):
         raise click.UsageError("launch shell needs a terminal; to run a command, type launch -- COMMAND")
-    job, chosen = _session_job(file, "shell", flags), submit_options(flags)
-    terminal = os.dup(0)
-    return submit_and_follow(
-        lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags | {"interactive": True}
-    )
+    chosen, terminal, flags = submit_options(flags), os.dup(0), flags | {"interactive": True}
+    if file is None or os.path.isfile(file) or "/" in file or file.endswith((".yaml", ".yml")):
+        job = _session_job(file, "shell", flags)
+        return submit_and_follow(lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags)
+    from launcher.api.past_runs import shell_in  # Other shells do not need it.
+
+    run = find(file).record()
+
+    def begin() -> Handle:
+        handle = shell_in(run, options.overrides_from(flags), terminal, idle, chosen)
+        command = as_shell_line(run.job.command, run.job.args, run.parameters | {"job.id": run.id})
+        say(f"{run.name} ({run.id}) ran: {command}")
+        return handle
+
+    return submit_and_follow(begin, run.name, flags)
 
 
 @click.command()

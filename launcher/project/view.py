@@ -266,6 +266,18 @@ class View:
             storage.copy(file, link)
 
 
+def copy_or_link(source: Path, target: Path, links_to: str) -> None:
+    """Give a folder copies of another's newest files, and for the rest links to where that is mounted read-only."""
+    files = storage.statuses_of(source, storage.files_in(source))
+    copied = {name for name in _newest(files, (), WITHOUT_OVERLAY) if os.access(source / name, os.R_OK)}
+    for name in files:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        if name in copied or (source / name).is_symlink():
+            shutil.copy2(source / name, target / name, follow_symlinks=False)
+        else:
+            (target / name).symlink_to(f"{links_to}/{name}")
+
+
 def mount_table() -> dict[str, str]:
     """Return the type of the file system on each of this machine's mount points."""
     table = {}

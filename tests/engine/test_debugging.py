@@ -1,6 +1,8 @@
-"""`launch -i` through a pty, with the real pdb."""
+"""`launch -i` with the real pdb, and `launch shell RUN`, both through a pty."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -98,3 +100,41 @@ def test_what_cannot_have_the_terminal_is_refused(box, option, cure):
 
 def test_a_pipe_is_no_terminal(box):
     assert "-i needs a terminal" in box.launch("-i", "--", "true").stderr
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def in_shell(box, line, *args):
+    terminal = at_terminal(box, "shell", *args)
+    terminal.expect(r"project [#$] ")
+    terminal.sendline(f"{line}; exit")
+    return ending_of(terminal)[1]
+
+
+def test_a_shell_has_what_a_past_run_had_and_changes_none_of_it(box):
+    image = box.image(env={"BUILT": "first", "BOX": box.root.name})
+    script = 'echo "weights-$1" >best.txt; echo "log-$1" >/workspace/output/log; echo "home-$1" >~/note; exit 3 # old'
+    (box.dir / "train.sh").write_text(script)
+    keys = "command: sh train.sh ${{ seed }}\nenv: {TAG: 'tag-${{ seed }}-${{ job.id }}'}\nsweep: {seed: [1, 2]}"
+    sweep = box.launch(box.job(f"image: {image}\n{keys}"), "--json").json
+    run = sweep["runs"][1]
+    (box.dir / "train.sh").write_text("# new")
+    box.docker.tag(image, f"{image}-kept")
+    box.image(image, env={"BUILT": "second"})
+    before = contents(box.dir) | contents(run["output_dir"])
+
+    read = 'cat train.sh best.txt /workspace/output/log ~/note; echo "$TAG $BUILT"'
+    write = "for each in train.sh best.txt /workspace/output/log ~/note new; do echo x >>$each || exit; done"
+    shown = in_shell(box, f"{read}; {write}; echo writ''ten", run["id"])
+    for expected in ("# old", "weights-2", "log-2", "home-2", f"tag-2-{run['id']} first", "written"):
+        assert expected in shown
+    assert contents(box.dir) | contents(run["output_dir"]) == before
+    assert f"launch shell {sweep['id']}-1" in ending_of(at_terminal(box, "shell", sweep["id"]))[1]
+
+    box.docker.remove_image(f"{image}-kept")
+    assert "is no longer on this machine" in ending_of(at_terminal(box, "shell", run["id"]))[1]
+    assert "is-second" in in_shell(box, "echo is-$BUILT", run["id"], f"--image={image}")
+    shutil.rmtree(Path(sweep["output_dir"]).parent)
+    assert f"the code of {run['id']} is not stored" in ending_of(at_terminal(box, "shell", run["id"]))[1]

@@ -45,6 +45,11 @@ class LocalMachine:
         found = self._engine.find_image(image)
         return found.env if found else None
 
+    def image_digest(self, image: str) -> str | None:
+        """Return an image's digest, as records have it, or None if it is not there. Nothing is pulled."""
+        found = self._engine.find_image(image)
+        return found.digest if found else None
+
     def check(self, image: str) -> Findings:
         """Check all that a job in this image needs, without starting a container. A fault is a failed check."""
         return check_host(image)
@@ -106,7 +111,7 @@ def start_process(record: Record, command: Sequence[str], terminal: bool) -> Pro
     """Start a command in a job's container, or raise if that is not running."""
     if record.phase not in (Phase.RUNNING, Phase.STOPPING):
         now = f"it is {record.phase}" if record.active else f"it has ended ({record.state})"
-        hint = "Try again once it has started." if record.active else "`launch shell JOB.yaml` starts a new container."
+        hint = "Try again once it has started." if record.active else f"`launch shell {record.id}` opens it anew."
         if record.phase is Phase.SUSPENDED:
             hint = f"`launch resume {record.id}` lets it go on."
         raise LaunchError(Exit.USAGE, "not_running", f"{record.name} ({record.id}) is not running: {now}", hint)

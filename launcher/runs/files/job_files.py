@@ -67,7 +67,7 @@ class JobFiles:
         plan = files.with_home_and_guard(plan, image_env)
         if self._code is None:
             return plan
-        if _insists_on_project(run.job):
+        if insists_on_project(run.job):
             self._activity.enter(self._root.id, wants_place=True, insists=True)
             return plan
         now = compare(self._project, self._code, self._activity.written())
@@ -183,7 +183,7 @@ class JobFiles:
             remove_tree(folder.path)
 
     def _changed_code(self) -> Comparison | None:
-        if self._code is None or _insists_on_project(self._root.job):
+        if self._code is None or insists_on_project(self._root.job):
             return None
         now = compare(self._project, self._code, self._activity.written())
         return now if now.changed or now.added else None
@@ -232,7 +232,7 @@ class JobFiles:
         self._note_written(written)
         edited = edits(self._project, code, self._activity.written()) - written
         is_one_python = use.is_reported and not (isinstance(job.command, str) and is_compound(job.command))
-        if is_one_python and not _insists_on_project(job):
+        if is_one_python and not insists_on_project(job):
             return {name for name in edited if name in use.read or name.endswith(".sh")}
         return edited
 
@@ -303,7 +303,7 @@ class JobFiles:
 def where_files_are(run: Record, plan: Plan) -> tuple[str, str | None]:
     """Return the folder that an attempt has as its project, and what to tell the user if that is a view."""
     folder = next(mount.source for mount in plan.mounts if mount.target == PROJECT_DIR)
-    if folder == run.project_dir or _insists_on_project(run.job):
+    if folder == run.project_dir or insists_on_project(run.job):
         return run.project_dir, None
     then = (
         "stays there" if run.job.snapshot else f"moves into the project when the {'sweep' if run.sweep else 'job'} ends"
@@ -317,7 +317,7 @@ def _command_line(job: Job) -> str:
     return as_shell_line(job.command, job.args, job.parameters)
 
 
-def _insists_on_project(job: Job) -> bool:
+def insists_on_project(job: Job) -> bool:
     """Tell whether a job has `snapshot: false`, or reaches its code through one of its `mounts`."""
     workdir = Path(job.workdir)
     around = [

@@ -33,13 +33,15 @@ class RunFiles:
         self.kept = Path(run.output_dir, "project")
         """For what the run wrote in its view, and cannot move into the project."""
         self._run = run
+        self._goes_on = bool(run.rerun_of or (run.job.session and run.job.snapshot))
+        """Its output folder may hold an earlier run's files: it is a rerun, or a shell in a past run."""
         self._home = folder.home
         self._kept_home = Path(run.output_dir, "home")
 
     @property
     def resumes_view(self) -> bool:
         """Whether the job that this run resumes has left files of its view in the output folder."""
-        return bool(self._run.rerun_of) and self.kept.is_dir() and not self.kept.samefile(self._run.job.code)
+        return self._goes_on and self.kept.is_dir() and not self.kept.samefile(self._run.job.code)
 
     def with_home_and_guard(self, plan: Plan, image_env: Mapping[str, str]) -> Plan:
         """Set those two folders up for an attempt, and return the plan that uses them."""
@@ -47,7 +49,7 @@ class RunFiles:
         if job.user != "root" and "HOME" not in job.env and all(each.target != HOME_DIR for each in plan.mounts):
             is_new = not self._home.exists()
             make_output_dir(str(self._home), job)
-            for name in storage.files_in(self._kept_home) if is_new and self._run.rerun_of else ():
+            for name in storage.files_in(self._kept_home) if is_new and self._goes_on else ():
                 storage.link(self._kept_home / name, self._home / name)
             env["HOME"] = HOME_DIR
             mounts.append(Mount(str(self._home), HOME_DIR))
@@ -87,6 +89,13 @@ class RunFiles:
         for path in self._home.glob(".*"):
             with suppress_and_log(f"remove {path}", OSError):
                 remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def copy_unmoved(self, output_dir: Path) -> None:
+        """Copy what a finished run still has in its view and home, as until its sweep ends, into an output folder."""
+        for name in self.view.written() if self.view.exists() and not self._run.job.snapshot else ():
+            storage.copy(self.view.folder / name, output_dir / self.kept.name / name)
+        for name in storage.files_in(self._home):
+            storage.copy(self._home / name, output_dir / self._kept_home.name / name)
 
     def keep_home(self) -> list[str]:
         """Move the rest of the run's home to its output, and return the names at its top."""

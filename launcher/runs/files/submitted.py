@@ -41,7 +41,7 @@ def freeze_job(
 ) -> FrozenCode | None:
     """Store a new job's code, or that of the job `same_as`. `variables` has the job's secrets, which are not stored."""
     job, folder, store = record.job, RunFolder(settings.state_dir, record.id), CodeStore(settings.state_dir)
-    if job.session:
+    if job.session and not same_as:
         return None
     own_folders = (settings.state_dir, settings.data_dir)
     skipped = ignored | {os.path.relpath(each, job.code) for each in own_folders}
