@@ -7,7 +7,7 @@ from typing import Any
 
 from launcher.cli.output import printable, table
 from launcher.job import Job
-from launcher.job.command import as_shell_line, fill, words_of
+from launcher.job.command import fill, run_as_shell_line, words_of
 from launcher.job.shell import quote
 from launcher.plan.ports import describe_ports
 from launcher.runs.record import AttemptResult, Phase, Record, group_by_failure
@@ -206,7 +206,7 @@ def details(record: Record) -> str:
         "warnings": "\n".join(record.warnings),
         "file": job.has_file and job.file,
         "entrypoint": job.entrypoint is not None and (" ".join(map(quote, job.entrypoint)) or "none"),
-        "command": as_shell_line(job.command, job.args, values),
+        "command": run_as_shell_line(job, values),
         "environment": "\n".join(_environment(job, values)),
         "parameters": " ".join(f"{name}={value}" for name, value in record.parameters.items()),
         "image": f"{record.image} {record.image_digest or ''}".strip(),

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from launcher.errors import suppress_and_log
 from launcher.job import sbatch
 from launcher.job.arguments import only_prints_arguments
-from launcher.job.command import placeholders, variable_for, words_of
+from launcher.job.command import for_all_parameters, placeholders, variable_for, words_of
 from launcher.job.container import leads_to_gpu
-from launcher.job.definition import DATA_DIR, Command, Job, sweep_key
+from launcher.job.definition import DATA_DIR, Command, Job
 from launcher.job.scripts import Script, all_scripts, format_problem, lost_options
 from launcher.job.shell import Quoting, quoting
 
@@ -46,9 +46,10 @@ def file_warnings(job: Job, has_terminal: bool = False) -> Iterator[str]:
         if found := re.search(rf"\$\{{?({re.escape(name)}|HOME|PWD)\b", value):
             yield f"env.{name} reaches the job as typed, with ${found[1]} not expanded; export it in the command"
     text = " ".join([*(word for each in (job, *commands) for word in words_of(each.command)), *job.env.values()])
-    used = {sweep_key(name) for name in job.sweep if name in placeholders(text) or variable_for(name) in text}
+    named = job.sweep.keys() if any(map(for_all_parameters, commands)) else placeholders(text)
+    used = {job.key_of(name) for name in job.sweep if name in named or variable_for(name) in text}
     for name, values in job.sweep.items():
-        if len(values) > 1 and sweep_key(name) not in used:
+        if len(values) > 1 and job.key_of(name) not in used:
             yield f"neither command nor env uses ${{{{ {name} }}}}, so the runs differ only in {variable_for(name)}"
 
 
@@ -158,7 +159,7 @@ def _range_warnings(job: Job) -> Iterator[str]:
     for name, values in job.sweep.items():
         whole = re.fullmatch(_WHOLE_RANGE, ", ".join(values[:3]))
         first, last = (0, 0)
-        if whole and name == sweep_key(name):
+        if whole and name == job.key_of(name):
             first = int(whole["from"] or whole["start"] or 0)
             last = int(whole["to"]) if whole["to"] else int(whole["stop"]) - 1
         if first < last:

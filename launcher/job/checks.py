@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from launcher.job.command import check_command, check_placeholders
+from launcher.job.command import check_command, check_placeholders, command_of
 from launcher.job.container import check_device, check_mount
 from launcher.job.definition import CACHE_DIR, DATA_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
 from launcher.job.scripts import check_format
+from launcher.values import replace
 
 _OWN_MOUNTS = {
     PROJECT_DIR: "the code; set `code` instead",
@@ -67,7 +68,7 @@ def _check_workdir(job: Job) -> None:
 
 def _check_command(job: Job) -> None:
     for each in job.for_each_command():
-        check_command(each)
+        check_command(replace(each, command=command_of(each)))
         check_format(each.command, each)
 
 

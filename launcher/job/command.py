@@ -52,6 +52,20 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     return PLACEHOLDER.sub(lambda match: values.get(match[1].strip(), match[0]), text)
 
 
+def for_all_parameters(job: Job) -> set[str]:
+    """Return which of `args` and `overrides` the command uses. A parameter of such a name goes first."""
+    return placeholders(" ".join(words_of(job.command))) & {"args", "overrides"} - job.sweep.keys()
+
+
+def command_of(job: Job) -> Command:
+    """Return the command of one run, with `${{ args }}` and `${{ overrides }}` written out."""
+    if not (kinds := for_all_parameters(job)):
+        return job.command
+    from launcher.job.all_parameters import written_out
+
+    return written_out(job, kinds)
+
+
 def arguments(
     command: Command,
     args: Sequence[str] = (),
@@ -146,6 +160,11 @@ def with_commas(command: Command) -> Command:
     if isinstance(command, tuple) and len(command) == 1 and re.match(r"[\w.-]+ ", command[0]):
         raise ValueError("a list needs a comma between its words; or drop the brackets")
     return command
+
+
+def run_as_shell_line(job: Job, values: Mapping[str, str]) -> str:
+    """Write a job's command as `as_shell_line` does. Without values, as for a whole sweep, all placeholders stay."""
+    return as_shell_line(command_of(job) if values else job.command, job.args, values)
 
 
 def as_shell_line(command: Command, args: Sequence[str], values: Mapping[str, str]) -> str:

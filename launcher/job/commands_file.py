@@ -64,7 +64,7 @@ def read(path: str | os.PathLike[str]) -> str:
 
 def parse(text: str, source: str, independent: bool) -> list[Line]:
     """Return the runs of a file. `independent` says that no line needs what another one makes."""
-    if source.endswith((".py", ".yaml", ".yml")) or re.match(rf"#!(?!\s*(?:\S*/env .*?)?{SHELL}\s)", text):
+    if source.lower().endswith((".py", ".yaml", ".yml")) or re.match(rf"#!(?!\s*(?:\S*/env .*?)?{SHELL}\s)", text):
         raise DocumentError(source, "is not a file of shell commands", "Write one to a line, like `python train.py`.")
     reader = _Reader(text)
     reader.follow(list(_statements(text, source)))

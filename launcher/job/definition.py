@@ -121,6 +121,10 @@ class Range:
     max: float
     log: bool = False
     integer: bool = False
+    q: float | None = None
+    """Each draw is rounded to a multiple of it."""
+    values: tuple[str, ...] = ()
+    """If there are any, a draw is the position of one of them."""
 
 
 @dataclass(frozen=True)
@@ -228,6 +232,10 @@ class Job:
     in_place: bool = False
     """Every run works in the project as it is: `snapshot: false` was typed."""
     objective: Objective | None = None
+    dotted_keys: tuple[str, ...] = ()
+    """The keys of `sweep` that have a dot of their own, as Hydra's do."""
+    underscored: tuple[str, ...] = ()
+    """The parameters whose options in `${{ args }}` keep their underscores."""
     fail_fast: bool = True
     stepped: tuple[str, ...] = ()
     """The parameters that were written with `from` and `to`."""
@@ -284,11 +292,15 @@ class Job:
         """The values of the grid's first point, which for one of `runs()` is its only one."""
         return {key: values[0] for key, values in self.sweep.items()}
 
+    def key_of(self, parameter: str) -> str:
+        """Return the key of `sweep` that a parameter comes from."""
+        return parameter if parameter in self.dotted_keys else sweep_key(parameter)
+
     def _axes(self) -> list[list[str]]:
         """Group the parameters that change together: the keys of one list of mappings, and all that are drawn."""
         axes: dict[str, list[str]] = {}
         for name in self.sweep:
-            axes.setdefault("" if name in self.ranges else sweep_key(name), []).append(name)
+            axes.setdefault("" if name in self.ranges else self.key_of(name), []).append(name)
         return list(axes.values())
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from launcher.job import requirements
-from launcher.job.definition import PROJECT_DIR, Build, EnvFile, Gpus, Job, sweep_key
+from launcher.job.definition import PROJECT_DIR, Build, EnvFile, Gpus, Job
 from launcher.job.shell import quote
 
 _AS_THEY_ARE = (
@@ -79,7 +79,7 @@ def as_keys(job: Job) -> dict[str, Any]:
 def as_file(job: Job) -> str:
     """Return the text of a job file for the job's folder."""
     keys = {"name": job.name} | as_keys(job)
-    return "".join(f"{key}: {_as_yaml([value])[1:-1]}\n" for key, value in keys.items())
+    return "".join(f"{key}: {as_yaml([value])[1:-1]}\n" for key, value in keys.items())
 
 
 def as_command_line(job: Job, options: Sequence[str] = ()) -> str:
@@ -106,11 +106,11 @@ def as_command_line(job: Job, options: Sequence[str] = ()) -> str:
 
 def _as_text(value: object) -> str:
     if isinstance(value, dict | list | tuple):
-        return _as_yaml(value)
+        return as_yaml(value)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _as_yaml(value: object) -> str:
+def as_yaml(value: object) -> str:
     """Write a list or a mapping in brackets."""
     options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": math.inf}
     return str(yaml.dump(value, Dumper=_Dumper, default_flow_style=True, **options)).strip()
@@ -173,11 +173,12 @@ def _sweep(job: Job) -> dict[str, Any]:
     for name, values in job.sweep.items():
         if name in job.ranges:
             span = job.ranges[name]
-            sweep[name] = {"min": span.min, "max": span.max} | _set_fields(span)
+            choice = span.values and {"distribution": "categorical", "values": span.values}
+            sweep[name] = choice or {"min": span.min, "max": span.max} | _set_fields(span)
         elif name in job.stepped:
             step = int(values[1]) - int(values[0]) if values[1:] else 1
             sweep[name] = {"from": values[0], "to": values[-1]} | ({"step": step} if step > 1 else {})
-        elif name == sweep_key(name):
+        elif name == job.key_of(name):
             sweep[name] = list(values)
         else:
             key, *inner, last = name.split(".")

@@ -328,8 +328,10 @@ JOB = keys(
     torchrun=scalar(_torchrun, type=["boolean", "integer"]).about(
         "Start `python X` through torchrun: true for a process per GPU, or a number of processes."
     ),
-    sweep=SWEEP.about("Values, mappings or ranges for each parameter, used as ${{ name }}."),
-    samples=integer(1, MAX_RUNS).about("How many times to draw the parameters that have min and max."),
+    sweep=SWEEP.about("Values, mappings, files or ranges for each parameter, used as ${{ name }}."),
+    samples=integer(1, MAX_RUNS).about(
+        "How many times to draw the parameters that have min and max, or a distribution."
+    ),
     parallel=integer(1, MAX_RUNS).about("The most runs of a sweep at one time."),
     fail_fast=BOOLEAN.about("Skip the rest of a sweep that can only fail. Default: true."),
     nodes=integer(1, 10_000).about("Nodes, on Slurm."),

@@ -15,8 +15,8 @@ from launcher.document.shapes import UnknownKeyError
 from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
 from launcher.job import sbatch, sweep
 from launcher.job.checks import CHECKS
-from launcher.job.command import placeholders, program_name, words_of
-from launcher.job.definition import BUILT_IMAGE, EACH_COMMAND, Build, Job, Option, Override, Range
+from launcher.job.command import for_all_parameters, placeholders, program_name, words_of
+from launcher.job.definition import BUILT_IMAGE, EACH_COMMAND, PROJECT_DIR, Build, Job, Option, Override, Range
 from launcher.job.keys import JOB, env_as_mapping
 from launcher.job.paths import locate, locate_expanded
 from launcher.job.scripts import read_script
@@ -201,6 +201,11 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
         found = "a list" if isinstance(root.value, list) else "plain text"
         raise root.error(f"the file holds {found}", "Write `key: value` lines, like `command: python train.py`.")
     nodes = dict(root.value)
+    if "parameters" in nodes and nodes.keys() & {"method", "program"}:
+        from launcher.job import wandb_sweep
+
+        raise root.error("this is a W&B sweep", wandb_sweep.advice(nodes))
+    samples, grid = nodes.get("samples"), nodes.get("sweep")
     for override in overrides:
         _apply_override(nodes, override)
     values = JOB.read(Node(nodes, root.where), "")
@@ -219,6 +224,8 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
     values |= {f"{key}_mib": values.pop(key, None) for key in ("ram", "shm_size", "log_limit")}
     with _at(nodes, "sweep", root):
         values |= _expanded_sweep(values)
+    if not values["ranges"] and nodes.get("sweep") is not grid and nodes.get("samples") is samples:
+        values.pop("samples", None)  # It counted the draws from a range that an override has replaced.
     if isinstance(values.get("image"), dict):
         with _at(nodes, "image", root):
             values |= _built_image(values["image"], file.parent)
@@ -231,6 +238,10 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
             values["pip"] = requirements.resolve(values["pip"], file.parent, Path(values["code"]))
 
     job = Job(**values)
+    if "args" in for_all_parameters(job):
+        from launcher.job.all_parameters import underscored
+
+        job = replace(job, underscored=underscored(job))
     for key, check in CHECKS.items():
         with _at(nodes, key, root):
             check(job)
@@ -243,8 +254,16 @@ def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:
     used = placeholders(" ".join([*texts, metrics if isinstance(metrics, str) else ""]))
     ranges = {name: each for name, each in typed.items() if isinstance(each, Range)}
     stepped = tuple(name for name, each in typed.items() if isinstance(each, sweep.Steps))
-    expanded = sweep.expand(typed, values.get("samples") if ranges else None, used)
-    return {"sweep": expanded, "ranges": ranges, "stepped": stepped}
+    folders = {PROJECT_DIR: values["code"]} | {mount.target: mount.source for mount in values["mounts"]}
+    for name, each in typed.items():
+        if isinstance(each, sweep.Glob):
+            typed[name] = sweep.matches(each.pattern, values.get("workdir", PROJECT_DIR), folders)
+    return {
+        "sweep": sweep.expand(typed, values.get("samples") if ranges else None, used),
+        "ranges": ranges,
+        "stepped": stepped,
+        "dotted_keys": tuple(name for name in typed if "." in name),
+    }
 
 
 def _built_image(values: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -49,6 +49,7 @@ _OPENERS = {
     Quoting.ARITHMETIC: (("(", ")", Quoting.ARITHMETIC),),
 }
 PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
+_PLAIN = re.compile(r"[\w ./=:,+@%-]+")
 _CASE = re.compile(r"case\s.*?\sin\s", re.DOTALL)
 _ESAC = re.compile(r"esac(?![^\s;&|)<>`])")
 _BEFORE_A_COMMAND = re.compile(r"(?:[;&|()\n`]|(?<![^\s;&|(])(?:[{!]|if|then|elif|else|do|while|until|time)\s)\s*\Z")
@@ -73,6 +74,9 @@ def quoting(script: str) -> list[Quoting]:
     documents: list[tuple[str, str]] = []
     while (at := len(marks)) < len(script):
         closer, state = stack[-1]
+        if state is not Quoting.NESTED and (plain := _PLAIN.match(script, at)):  # For speed: 10,000 commands may come.
+            marks += [state] * len(plain[0])
+            continue
         opener = next((each for each in _OPENERS.get(state, ()) if script.startswith(each[0], at)), None)
         if script[at] == "\\" and state is not Quoting.SINGLE:
             marks += [Quoting.ESCAPED] * 2

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from launcher.job import CACHE_DIR, DATA_DIR, HOME_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
-from launcher.job.command import arguments, fill, needs_group_signal, variable_for
+from launcher.job.command import arguments, command_of, fill, needs_group_signal, variable_for
 from launcher.plan.cache import prepared_mounts
 from launcher.settings import Settings
 from launcher.values import replace
@@ -117,7 +117,7 @@ def make_plan(
         name=run_name(job, run_id),
         job=job,
         image=image,
-        command=arguments(job.command, job.args, values, torchrun, job.entrypoint or (), env),
+        command=arguments(command_of(job), job.args, values, torchrun, job.entrypoint or (), env),
         env=env,
         mounts=tuple(by_target.values()),
     )

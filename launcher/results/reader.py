@@ -10,7 +10,7 @@ from typing import Any
 from launcher.errors import logger, suppress_and_log
 from launcher.guard import GuardFolder
 from launcher.job import PROJECT_DIR
-from launcher.job.command import as_shell_line
+from launcher.job.command import run_as_shell_line
 from launcher.project import rules
 from launcher.results.files import find_files, name_for, read_file
 from launcher.results.printed import OutputMatcher
@@ -101,7 +101,7 @@ class MetricsReader:
         files = {name: file for name, file in files.items() if os.path.getmtime(file) >= since} or files
         use = guard.file_use()
         appended = {name: size for name, size in use.appended.items() if name not in use.overwritten}
-        command = as_shell_line(run.job.command, run.job.args, run.parameters)
+        command = run_as_shell_line(run.job, run.parameters)
         parts = {}
         for name, file in files.items():
             start = appended.get(os.path.relpath(file, run.code_dir), 0)

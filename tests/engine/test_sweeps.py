@@ -115,3 +115,11 @@ def test_a_file_of_commands_gives_a_table_and_its_best_lines_run_again(box):
     assert [(row["parameters"]["n"], row["metrics"]["acc"]["mean"]) for row in rows] == [("1", 2), ("2", 4)]
     again = box.launch("rerun", sweep, "--best", "--json").json
     assert [run["metrics"]["acc"] for run in again["runs"]] == [2, 6]
+
+
+def test_each_matching_file_reaches_the_program_among_its_arguments(box):
+    box.job("", "configs/a b.yaml")
+    job = box.job("gpus: 0\ncommand: printf '<%s>' ${{ args }}\nsweep: {cfg: {glob: configs/*}, batch_norm: true}")
+    sweep = box.launch(job, "--json").json["id"]
+    assert "<--cfg><configs/a b.yaml><--batch-norm>" in box.launch("logs", f"{sweep}-1").stdout
+    assert "--cfg 'configs/a b.yaml' --batch-norm" in box.launch("show", f"{sweep}-1").stdout

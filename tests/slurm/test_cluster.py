@@ -350,3 +350,10 @@ def test_a_waiting_sweep_is_held_updated_and_released_through_scontrol(login):
         ("succeeded", limit) for limit in (300, 1200, 300)
     ]
     assert login.launch("logs", run).stdout == "new\n"
+
+
+def test_a_file_of_commands_is_an_array(login):
+    login.job("gpus: 0\nmetrics: {n: 'n={number}'}")
+    (login.dir / "runs.txt").write_text("for n in 1 2; do\n  expr n=$n &\ndone")
+    done = login.launch("job.yaml", "--commands", "runs.txt", "--json")
+    assert [run["metrics"] for run in done.json["runs"]] == [{"n": 1}, {"n": 2}], done.stderr

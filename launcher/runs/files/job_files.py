@@ -13,7 +13,7 @@ from launcher.guard.container.reporting import READ_ONLY_PROJECT_DIR
 from launcher.guard.folder import FileUse
 from launcher.host.files import remove_tree
 from launcher.job import PROJECT_DIR, Gpus, Job
-from launcher.job.command import as_shell_line
+from launcher.job.command import run_as_shell_line
 from launcher.job.shell import is_compound
 from launcher.plan import Plan
 from launcher.plan.folders import create_mount_points, create_sources
@@ -314,7 +314,7 @@ def where_files_are(run: Record, plan: Plan) -> tuple[str, str | None]:
 def _command_line(job: Job) -> str:
     if isinstance(job.command, tuple):
         return " ".join([*job.command, *job.args])
-    return as_shell_line(job.command, job.args, job.parameters)
+    return run_as_shell_line(job, job.parameters)
 
 
 def insists_on_project(job: Job) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from launcher import __version__
-from launcher.job.command import as_shell_line, fill
+from launcher.job.command import fill, run_as_shell_line
 from launcher.project import storage
 from launcher.runs.record import Record
 
@@ -25,7 +25,7 @@ def write(run: Record, packages: Mapping[str, str]) -> None:
         "id": run.id,
         "name": run.name,
         "submitted_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run.submitted_at)),
-        "command": as_shell_line(run.job.command, run.job.args, values),
+        "command": run_as_shell_line(run.job, values),
         "parameters": run.parameters,
         "env": {name: fill(value, values) for name, value in run.job.env.items()},
         "image": run.image,
