@@ -22,11 +22,12 @@ _MAX_BYTES = 8 * 2**20
 _MAX_STEPS = 20 * MAX_RUNS
 _PLAIN = r"[\w./:=,+@%-]+"
 """A word that means the same with and without quotes."""
-_SKIPPED = r"(?:echo|printf|wait|sleep|date|clear|true|:)(?:\s.*)?|set(?:\s+(?:[-+][euxvo]+|pipefail|errexit|nounset))+"
+_ONLY_FOR_THE_SHELL = r"wait(?:\s.*)?|set(?:\s+(?:[-+][euxvo]+|pipefail|errexit|nounset))+"
+_SKIPPED = rf"(?:echo|printf|sleep|date|clear|true|:)(?:\s.*)?|{_ONLY_FOR_THE_SHELL}"
 _SETS_UP = ("cd", "pushd", "popd", "export", "unset", "source", ".", "ulimit", "umask", "shopt", "mkdir")
 _NEEDS_A_SHELL = (
     *("if", "then", "elif", "else", "fi", "while", "until", "case", "esac", "select", "function", "{", "}", "for"),
-    *("do", "done", "break", "continue", "exit", "return", "[", "[[", "test", "let", "shift", "read", "mapfile"),
+    *("do", "done", "break", "continue", "exit", "return", "let", "shift", "read", "mapfile"),
     *("set", "declare", "typeset", "readonly", "local", "alias", "trap", "eval", "exec"),
 )
 _OF_THE_HOST = r"(?:module|ml|srun|sbatch|launch|(?:conda|mamba|micromamba|source) +(?:de)?activate)(?:\s.*)?"
@@ -66,8 +67,12 @@ def parse(text: str, source: str, independent: bool) -> list[Line]:
     """Return the runs of a file. `independent` says that no line needs what another one makes."""
     if source.lower().endswith((".py", ".yaml", ".yml")) or re.match(rf"#!(?!\s*(?:\S*/env .*?)?{SHELL}\s)", text):
         raise DocumentError(source, "is not a file of shell commands", "Write one to a line, like `python train.py`.")
-    reader = _Reader(text)
-    reader.follow(list(_statements(text, source)))
+    statements = list(_statements(text, source))
+    for skipped in (_SKIPPED, _ONLY_FOR_THE_SHELL):  # In a file with nothing else, `echo` and `sleep` are the commands.
+        reader = _Reader(text, skipped)
+        reader.follow(statements)
+        if reader.lines:
+            break
     if not reader.lines:
         raise DocumentError(source, "holds no command to run", "Write one to a line, like `python train.py --lr 0.1`.")
     programs = list(dict.fromkeys(line.programs for line in reader.lines))
@@ -150,7 +155,7 @@ def _programs(command: str) -> Iterator[str]:
             yield from _programs(part[1:].rpartition(")")[0])
         elif part.startswith("cd "):
             yield part
-        elif not _sets_up(part) and not re.fullmatch(rf"{_SKIPPED}|tee\s.*", part):
+        elif not _sets_up(part) and not re.fullmatch(rf"{_SKIPPED}|tee\s.*", part, re.DOTALL):
             words = [_unquoted(word) for word in _words(part) if not re.match(r"\w+=", word)]
             scripts = (word for word in words if word.endswith((".py", ".sh")))
             modules = re.findall(r"(?:python[\d.]*|torchrun)(?: -\S+)* -m (?!torch\.distributed)(\S+)", " ".join(words))
@@ -160,8 +165,9 @@ def _programs(command: str) -> Iterator[str]:
 class _Reader:
     """Follows a file's statements, and keeps what a shell would know at each."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, skipped: str) -> None:
         self.lines: list[Line] = []
+        self._skipped = re.compile(skipped, re.DOTALL)
         self._used = set(re.findall(r"\$\{?(\w+)", text)) - set(re.findall(r"\bexport\s+(\w+)", text))
         self._variables: dict[str, str] = {}
         """Those that only the file itself reads, with their values as typed."""
@@ -192,8 +198,9 @@ class _Reader:
         """Take in one statement. With `continues`, it follows a command on the same line, and so is part of its run."""
         text, where = self._filled(statement.text), statement.where
         text = re.sub(r"^((?:\w+=\S*\s+)*)nohup\s+", r"\1", text)
+        text = re.sub(r"\s*\|\|\s*exit(?: +(?:[1-9]\d*|\$\?))?$", "", text)  # A run ends at its first failure anyway.
         parts = _parts(text)
-        if parts and all(re.fullmatch(_SKIPPED, part, re.DOTALL) for part in parts) and not _writes(text):
+        if parts and all(map(self._skipped.fullmatch, parts)) and not _has_effect(text):
             return
         _check(text, where)
         text, cards = _without_cards(text)
@@ -218,7 +225,7 @@ class _Reader:
             programs.insert(0, before.programs)
         else:
             programs = [*(each for each in self._setup if each.startswith(("cd ", "pushd ", "popd"))), *programs]
-        self.lines.append(Line(" ; ".join(steps), where, " ".join(programs) or text, cards or self._cards))
+        self.lines.append(Line(" ; ".join(steps), where, " ".join(programs) or text.split()[0], cards or self._cards))
 
     def _set_up(self, text: str, where: str) -> None:
         if re.search(r"\$\((?!\(|pwd\))|`(?!pwd`|\s|$)|\$\{?RANDOM|\$\$", text):
@@ -287,7 +294,10 @@ def _end_of_loop(statements: Sequence[_Statement], start: int) -> int:
     raise DocumentError(statements[start].where, "this loop needs a `do`, and a `done` with nothing after it", _BY_ECHO)
 
 
-def _writes(text: str) -> bool:
+def _has_effect(text: str) -> bool:
+    """Tell whether a command such as `echo` writes a file, or runs a script for its output."""
+    if re.search(r"(?:\$\(|`)[^)`]*(?:python|\.py\b|\.sh\b)", text):
+        return True
     marks = quoting(text)
     return any(marks[found.start()] is Quoting.BARE for found in re.finditer(r">(?!&)", text))
 

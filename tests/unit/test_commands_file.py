@@ -42,6 +42,9 @@ def lines(job):
         ("CUDA_VISIBLE_DEVICES= t 1", ["CUDA_VISIBLE_DEVICES= t 1"]),
         ("cd a\nt 1\nexport B=2\nt 2", ["cd a ; t 1", "cd a ; export B=2 ; t 2"]),
         ("D=Cora\nfor s in 0 1; do t $D --seed ${s}; done", ["t Cora --seed 0", "t Cora --seed 1"]),
+        ("echo 1\necho 2", ["echo 1", "echo 2"]),
+        ("cd a || exit 1\n[ -f x ] || t 1 || exit", ["cd a ; [ -f x ] || t 1"]),
+        ("t 1\necho $(python t.py)", ["t 1", "echo $(python t.py)"]),
         ("t 1\nt 1", ["t 1", "t 1"]),
     ],
 )
@@ -76,7 +79,7 @@ def test_the_runs_do_what_bash_does_with_the_file(read, tmp_path, text):
     ("text", "message"),
     [
         ("", "runs.txt: holds no command"),
-        ("# none\necho hi\ncd a\n", "holds no command"),
+        ("# none\nset -e\ncd a\n", "holds no command"),
         ("python prepare.py\npython train.py", "runs.txt:2: the lines run different programs"),
         ("python -m a.prepare\npython -m a.train", "different programs"),
         ("cd a\npython main.py\ncd ../b\npython main.py", "different programs"),
