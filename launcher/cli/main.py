@@ -49,6 +49,7 @@ _SECTIONS = {
     "Work with past jobs": {
         "results": ("results", "Print one table of the metrics of jobs and sweeps."),
         "curves": ("results", "Show how the metrics of jobs and sweeps went from step to step."),
+        "tensorboard": ("tensorboard", "Serve TensorBoard over jobs and sweeps, until Ctrl-C."),
         "history": ("jobs", "List your jobs on this host, newest first."),
         "show": ("jobs", "Print all that is recorded of a job."),
         "clean": ("clean", "Remove old runs with their logs and outputs, after a preview."),
@@ -107,7 +108,7 @@ class _Launch(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{name:10}", summary) for name, (_, summary) in commands.items()])
+                formatter.write_dl([(f"{name:11}", summary) for name, (_, summary) in commands.items()])
 
 
 def _begins_a_run(word: str) -> bool:

@@ -91,6 +91,8 @@ class RunFolder(Struct, frozen=True):
     """For a sweep that has not succeeded, which of its runs wrote each file that has moved into the project."""
     series = _Entry("series")
     """The run's metrics at each step."""
+    event_files = _Entry("events.json")
+    """The TensorBoard files that the run has written beside its code."""
     home = _Entry("home")
     """The run's HOME, until the job ends."""
     guard = _Entry("guard")

@@ -37,7 +37,7 @@ def test_start_up_imports_nothing_heavy(launch, args, barred):
         line.rpartition("|")[2].strip() for line in launch(*args, python=["-X", "importtime"]).stderr.splitlines()
     }
     assert "click" in imported
-    assert not imported & {"docker", "requests", "pynvml", "rich", "torch", *barred}
+    assert not imported & {"docker", "requests", "pynvml", "rich", "tensorboard", "torch", *barred}
 
 
 def test_every_command_takes_json():

@@ -61,4 +61,4 @@ def test_each_way_to_call_run_has_a_line():
 @pytest.mark.parametrize("name", launch.commands)
 def test_the_list_of_commands_has_the_first_sentence_of_each_commands_help(name):
     listed = launch.get_help(click.Context(launch, max_content_width=100, terminal_width=100))
-    assert f"  {name:10}  {launch.commands[name].get_short_help_str(66)}\n" in listed
+    assert f"  {name:11}  {launch.commands[name].get_short_help_str(66)}\n" in listed

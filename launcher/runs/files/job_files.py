@@ -90,6 +90,8 @@ class JobFiles:
         use = files.guard.file_use()
         files.remove_caches()
         files.remove_dataset_links(use.links)
+        with suppress_and_log("note the run's event files", OSError):
+            files.note_event_files()
         if self._code is None:
             return run.code_hash
         edited = edits_of_unstored(self._project, self._code)

@@ -36,6 +36,7 @@ class RunFiles:
         self._goes_on = bool(run.rerun_of or (run.job.session and run.job.snapshot))
         """Its output folder may hold an earlier run's files: it is a rerun, or a shell in a past run."""
         self._home = folder.home
+        self._noted_events = folder.event_files
         self._kept_home = Path(run.output_dir, "home")
 
     @property
@@ -84,6 +85,16 @@ class RunFiles:
                     if link.is_symlink() and link.parent.resolve().is_relative_to(folder.resolve()):
                         link.unlink()
 
+    def event_files(self) -> set[str]:
+        """Return the TensorBoard files that the run has written beside its code, by their paths in the project."""
+        written = [*self.guard.file_use().written, *(self.view.written() if self.view.exists() else ())]
+        return event_files_among(written).union(storage.load(self._noted_events, list[str]) or ())
+
+    def note_event_files(self) -> None:
+        """Keep that list after an attempt. Once the files are in the project, nothing else says whose they are."""
+        if names := self.event_files():
+            storage.save(self._noted_events, sorted(names))
+
     def remove_caches(self) -> None:
         """Remove the hidden files and folders of the run's home: caches, settings and logins."""
         for path in self._home.glob(".*"):
@@ -105,6 +116,12 @@ class RunFiles:
             storage.move(self._home / name, self._kept_home / name)
         remove_tree(self._home)
         return sorted({name.partition(os.sep)[0] for name in names})
+
+
+def event_files_among(names: Iterable[str]) -> set[str]:
+    """Pick event files by TensorBoard's own rule. A job's report may name any path, also one that leads out."""
+    events = (name for name in names if "tfevents" in os.path.basename(name))
+    return {name for name in events if not os.path.isabs(name) and ".." not in name.split("/")}
 
 
 def in_project(paths: Iterable[str]) -> set[str]:

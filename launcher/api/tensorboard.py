@@ -1,0 +1,92 @@
+"""Serves TensorBoard over runs, from this process. It reads a folder of links, which follow the runs' files."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from launcher.api.handle import Handle, find
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.host.files import DRAFT_PREFIX
+from launcher.job.command import words_of
+from launcher.runs.files import event_files
+from launcher.runs.record import Record
+from launcher.settings.load import load_settings
+
+REFRESH_EVERY_S = 3
+_MAX_LABEL_BYTES = 200
+
+
+class LogFolder:
+    """A folder with a subfolder for each run, which is named after its parameters and links to its event files."""
+
+    def __init__(self, path: Path, jobs: Sequence[Handle]) -> None:
+        self.path = path
+        self.unfinished = list(jobs)
+        """The jobs whose files may still appear or move."""
+        self._state_dir = load_settings().state_dir
+        self._labels: dict[str, str] = {}
+
+    def refresh(self) -> None:
+        """Link to the event files that are new or have moved."""
+        in_project = cache(event_files.in_project)
+        for job in list(self.unfinished):
+            record = job.record()
+            # The runs' files move when their whole sweep ends.
+            root = find(record.sweep).record() if record.sweep else record
+            for run in (run for run in record.runs_or_self if run.started_at or run.attempts):
+                with suppress_and_log(f"link to the event files of {run.id}", OSError):
+                    found = event_files.of_run(run, self._state_dir)
+                    for name, file in (found or event_files.named_after(run, in_project(run.job.code))).items():
+                        _link(self.path / self._labels.setdefault(run.id, label(run)) / name, file)
+            if not root.active and root.supervisor_pid is None:
+                self.unfinished.remove(job)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no event file has been found so far."""
+        return not self._labels
+
+
+def label(run: Record) -> str:
+    """Return what TensorBoard calls a run: its name, its parameters or else its arguments, and its id."""
+    typed = (*(() if run.job.has_file else words_of(run.job.command)), *run.job.args)
+    words = [f"{name}={value}" for name, value in run.parameters.items()] or typed
+    text = " ".join(" ".join([run.name, *words]).split()).replace("/", "_")
+    text = text.replace("tfevents", "tf-events")  # TensorBoard would take the folder for an event file.
+    return f"{text.encode(errors='replace')[:_MAX_LABEL_BYTES].decode(errors='ignore')} ({run.id})"
+
+
+def serve(folder: Path, port: int) -> str:
+    """Start TensorBoard on 127.0.0.1, for as long as this process lives, and return its URL.
+
+    It has no login, so the URL's path is a secret that keeps the machine's other users out.
+    """
+    try:
+        from tensorboard import program  # It takes a second.
+
+        board = program.TensorBoard()
+    except ImportError as error:
+        hint = "Install pyg-launch again, in an environment of its own, as `pipx` or `uv tool` makes."
+        raise LaunchError(Exit.UNAVAILABLE, "tensorboard", f"cannot load TensorBoard: {error}", hint) from error
+    board.configure(
+        logdir=str(folder),
+        host="127.0.0.1",
+        port=port,
+        path_prefix=f"/{os.urandom(16).hex()}",
+        load_fast="false",  # That reader is a second server, which any user of the machine could ask.
+        reload_interval=REFRESH_EVERY_S,
+        reload_multifile=True,
+        reload_multifile_inactive_secs=-1,
+    )
+    try:
+        return str(board.launch())
+    except program.TensorBoardServerException as error:
+        raise LaunchError(Exit.USAGE, "port_in_use", error.msg, "Drop --port to get a free one.") from None
+
+
+def _link(link: Path, file: Path) -> None:
+    if not (link.is_symlink() and link.readlink() == file):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        (draft := link.with_name(DRAFT_PREFIX)).symlink_to(file)
+        draft.replace(link)
