@@ -17,7 +17,7 @@ def test_jobs_wait_for_a_drained_card_and_see_why(box):
     job = box.job(f"command: {HOLD}")
     running_container(box, first := detach(box, job, "--set", "gpus.ids=[0]"))
     said = box.launch("drain", "--reason", "new [b]driver").stderr
-    assert "only `exclude_gpus`" in said
+    assert "all GPUs are drained: new [b]driver" in said
     second = queued(box, detach(box, job, user=OTHER_USER))
     assert box.launch("status", user=OTHER_USER).stdout.count("drained: new [b]driver") == 3
     refused = box.launch(job, "--no-wait")

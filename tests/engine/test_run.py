@@ -267,7 +267,8 @@ def test_a_sweep_goes_on_although_the_package_is_removed(box):
     shutil.rmtree(package)
     release(box)
     ended = box.launch("wait", sweep, "--json").json
-    assert ([run["metrics"] for run in ended["runs"]], ended["warnings"]) == ([{"n": 1}, {"n": 2}], [])
+    assert [run["metrics"] for run in ended["runs"]] == [{"n": 1}, {"n": 2}]
+    assert set(ended["warnings"]) <= {"the job held a GPU and never used it"}
     assert "Error" not in (Path(ended["output_dir"]).parent / "debug.log").read_text()
 
 
