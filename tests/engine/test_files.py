@@ -108,7 +108,7 @@ def test_only_an_output_folder_that_we_made_is_opened_to_another_uid(box, flags)
 
 def test_a_root_job_is_not_given_what_other_root_processes_wrote_beside_it(box):
     box.dir.chmod(0o1777)
-    job = detach(box, box.job(f"command: touch ours; {HOLD}\nuser: root"), user=OTHER_USER)
+    job = detach(box, box.job(f"command: touch ours; {HOLD}\nuser: root\ngpus: 0"), user=OTHER_USER)
     until((box.dir / "ours").exists, 60)
     (box.dir / "theirs").touch()
     release(box)
