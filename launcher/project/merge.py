@@ -118,7 +118,7 @@ class Merge:
             with suppress_and_log("save the steps, so they could not be taken up after a kill", OSError):
                 storage.save(self._steps_file, steps)
         outcome = Outcome()
-        for step in steps:
+        for step in (each for each in steps if each.run_id in self._sources):  # A view goes once its steps are taken.
             source = self._sources[step.run_id]
             file, kept = source.view.folder / step.name, source.kept / step.name
             try:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,19 @@ def test_a_kill_at_any_step_changes_nothing_in_the_end(tmp_path, state):
         if not was_killed:
             break
     assert step > 20
+
+
+def test_a_kill_while_the_views_are_removed_changes_nothing_either(tmp_path):
+    for step in itertools.count():
+        write(project := tmp_path / str(step), {"train.py": "code", "old.csv": "seed\n0\n", "plot.pdf": "old"})
+        sweep = with_results(Sweep(project, tmp_path / "state", f"a{step}"))
+        warnings = sweep.finish()
+        was_killed = is_killed_while(partial(sweep.files.remove_working_files, sweep.record.runs), step)
+        assert sweep.finish().items() <= warnings.items()
+        assert (step, read(project)) == (step, MERGED)
+        if not was_killed:
+            break
+    assert step > 4
 
 
 @pytest.mark.skipif(os.getuid() != 0 and not os.environ.get("CI"), reason="it mounts a small disk")
