@@ -93,7 +93,8 @@ class Workspace:
         except LaunchError as error:
             self._is_history_current = False
             logger.warning("keeping the record in the job's folder: %s", error)
-            self._lock.free_space()
+            if not all(each.active for each in changed):  # A job that still runs would fill that space too.
+                self._lock.free_space()
             history.save_unsaved(whole, error)
         else:
             if not is_current:

@@ -111,7 +111,11 @@ def test_a_full_disk(box):
     state.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", state], check=True)
     try:
-        result = box.launch(box.job("command: cat /dev/zero > /workspace/output/all || seq 500000; exit 6"), "--json")
+        # Its record changes while the disk is full, and then it takes whatever space that has freed.
+        fill = "cat /dev/zero >> /workspace/output/all"
+        result = box.launch(
+            box.job(f"command: {fill} || gpu-alloc 1000; sleep 3; {fill} || seq 500000; exit 6"), "--json"
+        )
         assert (result.returncode, result.json["state"], box.containers()) == (6, "failed", [])
         assert "the disk was full" in result.json["warnings"][0]
         assert "the disk was full" in result.stderr
