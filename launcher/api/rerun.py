@@ -9,7 +9,7 @@ from launcher.api.results import Query, objective_for, results_table
 from launcher.api.submit import Options, submission_for, submit_to_backend
 from launcher.errors import usage_error
 from launcher.job import Job, Objective
-from launcher.job.definition import Override
+from launcher.job.definition import Override, is_seed
 from launcher.job.load import with_overrides
 from launcher.results.run_settings import shown_settings
 from launcher.runs.files.submitted import has_stored_code
@@ -88,11 +88,9 @@ def _best_numbers(
         why = f"is still {record.state}" if record.is_sweep else "is not a sweep"
         raise usage_error(f"{record.id} {why}", "The best settings are chosen among the runs of a finished sweep.")
     # A parameter that is given other values now was not tuned.
-    seeds = [
-        name for name, values in record.job.sweep.items() if "seed" in name.lower() or job.sweep.get(name) != values
-    ]
+    seeds = [name for name, values in record.job.sweep.items() if is_seed(name) or job.sweep.get(name) != values]
     if record.job.lists_commands:
-        named = (name for each in shown_settings(list(record.job.runs())) for name in each if "seed" in name.lower())
+        named = (name for each in shown_settings(list(record.job.runs())) for name in each if is_seed(name))
         seeds = list(dict.fromkeys([*seeds, *named]))
     table = results_table(
         Query([record.id], seeds, objective=objective, best_per=[per] if isinstance(per, str) else per)

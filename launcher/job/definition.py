@@ -304,6 +304,11 @@ class Job:
         return list(axes.values())
 
 
+def is_seed(parameter: str) -> bool:
+    """Tell whether a parameter is a seed, such as `seed` or `data_seed`."""
+    return "seed" in parameter.lower()
+
+
 def sweep_key(parameter: str) -> str:
     """Return the key of `sweep` that a parameter comes from: `model` for `model.lr`."""
     return parameter.partition(".")[0]

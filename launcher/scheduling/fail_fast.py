@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from launcher.errors import Exit, LaunchError
 from launcher.job import Job
+from launcher.job.definition import is_seed
 from launcher.runs.record import ATTEMPT_PHASES, Record, group_by_failure
 
 _LEAST_FAILURES = 3
@@ -41,6 +42,6 @@ def _failed_alike(job: Job, runs: Sequence[Record]) -> list[Record]:
 
 def _values_not_failed(job: Job, failed: Sequence[Record]) -> set[tuple[str, str]]:
     """Seeds, ranges and draws are left out: their values hardly decide whether a script works."""
-    listed = (name for name in job.sweep if "seed" not in name.lower() and name not in (*job.ranges, *job.stepped))
+    listed = (name for name in job.sweep if not is_seed(name) and name not in (*job.ranges, *job.stepped))
     values = {(name, value) for name in listed for value in job.sweep[name]}
     return values.difference(*(run.parameters.items() for run in failed))
