@@ -19,7 +19,7 @@ from launcher.runs.submission import Submission
 from launcher.values import replace
 
 if TYPE_CHECKING:
-    from launcher.runtime.interface import Process
+    from launcher.runtime.docker.process import Process
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 

@@ -18,7 +18,7 @@ from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 
 if TYPE_CHECKING:
-    from launcher.runtime.interface import Process
+    from launcher.runtime.docker.process import Process
 
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.02, 0.5

@@ -26,7 +26,7 @@ from launcher.plan.ports import tunnel
 from launcher.runs.log import Stream
 
 if TYPE_CHECKING:
-    from launcher.runtime.interface import Process
+    from launcher.runtime.docker.process import Process
 
 
 @click.command()

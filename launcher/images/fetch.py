@@ -8,8 +8,9 @@ from pathlib import Path
 from launcher.errors import Exit, LaunchError
 from launcher.plan.run import CPU_IMAGE
 from launcher.runs.log import LogWriter, Stream
+from launcher.runtime.docker import Runtime
 from launcher.runtime.errors import UNRECOGNISED, engine_error
-from launcher.runtime.interface import BuildLine, BuildRequest, LocalImage, Runtime
+from launcher.runtime.interface import BuildLine, BuildRequest, LocalImage
 from launcher.units import format_size
 
 _PROGRESS_EVERY_S = 0.25

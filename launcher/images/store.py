@@ -15,7 +15,8 @@ from launcher.images.recipe import Recipe, image_name
 from launcher.job import BUILT_IMAGE
 from launcher.runs.log import LogWriter
 from launcher.runs.paths import built_images_dir
-from launcher.runtime.interface import BuildRequest, LocalImage, Runtime
+from launcher.runtime.docker import Runtime
+from launcher.runtime.interface import BuildRequest, LocalImage
 
 _SHOWN = ("Successfully installed", "Extension ")
 _MAX_DEPTH = 8

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from launcher.errors import Exit, LaunchError, TransientError
 from launcher.host import Gpu, Host
+from launcher.runtime.docker import Runtime
 from launcher.runtime.gpu_access import GpuMethod, GpuRequest
-from launcher.runtime.interface import Runtime
 from launcher.runtime.request import OneShotRequest, ids_and_groups
 from launcher.values import replace
 

@@ -9,7 +9,7 @@ from launcher.errors import suppress_and_log
 from launcher.job import Mount
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
-from launcher.runtime.interface import Runtime
+from launcher.runtime.docker import Runtime
 from launcher.runtime.request import OneShotRequest, root_job_gid
 
 

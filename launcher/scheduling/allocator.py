@@ -14,7 +14,7 @@ from launcher.host.gpu_reader import GpuReader
 from launcher.placement import Placement, Reservation
 from launcher.placement.capacity import Occupancy
 from launcher.placement.pool import with_exclusions
-from launcher.runtime.interface import Runtime
+from launcher.runtime.docker import Runtime
 from launcher.scheduling.decision import Decision
 from launcher.scheduling.policy import schedule
 from launcher.scheduling.postings import Deadline

@@ -9,7 +9,7 @@ from contextlib import closing
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.placement import Reservation
 from launcher.runs.record import root_of
-from launcher.runtime.interface import LedgerEvents
+from launcher.runtime.docker.events import LedgerEvents
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.decision import Decision
 from launcher.scheduling.policy import schedule

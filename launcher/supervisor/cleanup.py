@@ -6,7 +6,7 @@ from collections.abc import Container
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.plan.folders import release_mount_points
 from launcher.runs.record import Record
-from launcher.runtime.interface import Runtime
+from launcher.runtime.docker import Runtime
 from launcher.runtime.oneshot import chown_outputs
 from launcher.scheduling.allocator import Allocator
 from launcher.supervisor.preparation import prepare_container_name

@@ -12,7 +12,7 @@ from launcher.guard import CardLimit, ProcessReport
 from launcher.host import Host
 from launcher.placement.capacity import Occupancy
 from launcher.runs.record import Phase, Record, StopReason, names_of
-from launcher.runtime.interface import Container
+from launcher.runtime.docker.container import Container
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.postings import Activity
 from launcher.shares.idle import IdleWatch

@@ -20,7 +20,7 @@ from launcher.runs.paths import RunFolder
 from launcher.runs.record import EngineIdentity, Record, RecoveryInfo
 from launcher.runs.store import History, unreadable
 from launcher.runs.submission import Submission, draft_record, first_record, submission_warnings
-from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.docker import Runtime
 from launcher.scheduling.allocator import Allocator, busy_error
 from launcher.scheduling.watcher import Watcher
 from launcher.supervisor.job import Supervisor
@@ -75,7 +75,7 @@ def for_new_job(submission: Submission, process: ProcessParts) -> Supervisor:
 def for_takeover(takeover: Takeover, process: ProcessParts) -> Supervisor | None:
     """Return a supervisor for a job that has none, or None if the job needs none."""
     history = History(takeover.settings.state_dir)
-    runtime = DockerRuntime()
+    runtime = Runtime()
     _check_engine(history.get(takeover.id, with_runs=False), runtime.info.identity)
     if not process.lock.acquire() or (record := history.get(takeover.id)).supervisor_pid is None:
         return None

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from launcher.errors import LaunchError, suppress_and_log
-from launcher.runtime.interface import Container
+from launcher.runtime.docker.container import Container
 
 _RESIZE_POLL_S = 0.2
 

@@ -14,8 +14,8 @@ from launcher.errors import Exit, LaunchError, TransientError, logger
 from launcher.placement import Placement
 from launcher.placement.capacity import Occupancy
 from launcher.runs.record import CudaProcess, Record, Suspension
+from launcher.runtime.docker import Runtime
 from launcher.runtime.errors import ContainerGoneError
-from launcher.runtime.interface import Runtime
 from launcher.scheduling.allocator import Allocation, Allocator
 from launcher.scheduling.decision import Decision
 from launcher.scheduling.postings import SuspensionNotice

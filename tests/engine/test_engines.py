@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.docker import Runtime
 from tests.bench import ENGINE_KIND, NGC_IMAGE, OTHER_USER, card
 from tests.bench.proxy import Rewriting, SlowToSubscribe
 
@@ -75,7 +75,7 @@ def test_an_event_before_the_engine_has_subscribed_is_not_missed(box, monkeypatc
 
     with closing(SlowToSubscribe(box.root / "proxy.sock", box.engine.socket, reserve_and_release)) as proxy:
         monkeypatch.setenv("DOCKER_HOST", proxy.url)
-        with closing(DockerRuntime().ledger_events(box.uuids)) as events:
+        with closing(Runtime().ledger_events(box.uuids)) as events:
             giving_up = threading.Timer(60, events.close)
             giving_up.start()
             first = next(iter(events), "no event")

@@ -11,7 +11,7 @@ import pytest
 from launcher.errors import LaunchError
 from launcher.host.nvml import Driver
 from launcher.job.keys import image_reference
-from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.docker import Runtime
 from launcher.runtime.gpu_access import GpuMethod
 from launcher.runtime.gpu_proof import GpuProof
 from launcher.runtime.request import OneShotRequest
@@ -36,7 +36,7 @@ def cards(host):
 
 @pytest.fixture
 def runtime():
-    runtime = DockerRuntime.on_this_host()
+    runtime = Runtime.on_this_host()
     if not runtime.find_image(IMAGE):
         pytest.fail(f"These tests need an image: docker pull {IMAGE}", pytrace=False)
     return runtime

@@ -66,7 +66,7 @@ class Execution:
 
 
 class Engine:
-    """Implements `Runtime`. `fault_rate` is the chance that any call fails, before or after it has had its effect."""
+    """A `Runtime`. `fault_rate` is the chance that any call fails, before or after it has had its effect."""
 
     info = EngineInfo(EngineIdentity("unix:///memory", "host", "/data"), "1", cores=tuple(range(8)), ram_mib=64_000)
 
@@ -256,7 +256,7 @@ class Engine:
 
 
 class Container:
-    """Implements `Container`."""
+    """A `Container` of that engine."""
 
     def __init__(self, engine, container_id):
         self._engine, self._id = engine, container_id

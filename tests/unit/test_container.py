@@ -7,7 +7,7 @@ import pytest
 from launcher.guard.folder import parse_ending
 from launcher.runs.events import EndedBy
 from launcher.runtime.docker.client import ApiError
-from launcher.runtime.docker.container import DockerContainer, exit_of
+from launcher.runtime.docker.container import Container, exit_of
 from launcher.runtime.errors import ContainerGoneError
 from launcher.runtime.interface import ContainerExit
 from launcher.supervisor.judging import what_ended
@@ -41,7 +41,7 @@ def test_a_container_that_the_engine_calls_running_after_its_exit_is_not_followe
     state = {"Status": "running", "Running": True, "ExitCode": 0, "StartedAt": LATE, "FinishedAt": EARLY}
     engine = SimpleNamespace(inspect=lambda _: {"State": state}, call=refuse)
     with pytest.raises(ContainerGoneError, match="how the container ended"):
-        DockerContainer(engine, "c", 0, False, print).follow(print)
+        Container(engine, "c", 0, False, print).follow(print)
 
 
 @pytest.mark.parametrize(

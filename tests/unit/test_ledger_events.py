@@ -5,7 +5,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from launcher.runtime.docker.client import NotFoundError
-from launcher.runtime.docker.events import DockerLedgerEvents
+from launcher.runtime.docker.events import LedgerEvents
 
 
 @pytest.mark.parametrize(
@@ -22,5 +22,5 @@ def test_each_change_of_a_reservation_counts_once(actions, is_removed_already, c
     client, actor = MagicMock(), {"ID": "container", "Attributes": {"pyg-launch.gpus": "GPU-0"}}
     client.open.return_value.json_lines.return_value = [{"Action": action, "Actor": actor} for action in actions]
     client.inspect.side_effect = NotFoundError("no such container") if is_removed_already else None
-    assert len(list(DockerLedgerEvents(client, {"GPU-0"}))) == changes
-    assert list(DockerLedgerEvents(client, {"GPU-1"})) == []
+    assert len(list(LedgerEvents(client, {"GPU-0"}))) == changes
+    assert list(LedgerEvents(client, {"GPU-1"})) == []

@@ -23,7 +23,7 @@ from launcher.plan.run import CPU_IMAGE, fallback_image, fallback_warning
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
-from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.docker import Runtime
 from launcher.runtime.interface import LocalImage
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.tickets import Ticket
@@ -156,7 +156,7 @@ def admit(submission: Submission) -> tuple[Admission, Allocator]:
     seen = gpus.read() if gpus else Host()
     image_name = _image_for(submission, has_driver=seen.driver is not None)
 
-    runtime = DockerRuntime.on_this_host()
+    runtime = Runtime.on_this_host()
     check_machine(job, runtime.info.cpus, runtime.info.ram_mib)
     for path in (job.code, settings.state_dir, settings.data_dir, *(mount.source for mount in job.mounts)):
         runtime.host_path(path)  # It raises if the engine cannot mount the path.

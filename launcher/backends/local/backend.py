@@ -25,7 +25,7 @@ from launcher.settings import Settings
 from launcher.timing import notice_if_slow
 
 if TYPE_CHECKING:
-    from launcher.runtime.interface import Process
+    from launcher.runtime.docker.process import Process
 
 _GIVE_UP_AFTER_S = 60.0
 _IMPORT_TIMEOUT_S = 0.2

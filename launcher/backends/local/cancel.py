@@ -5,7 +5,7 @@ import time
 from launcher.backends.machine import HostJob
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.runs.record import root_of
-from launcher.runtime.interface import Runtime
+from launcher.runtime.docker import Runtime
 from launcher.scheduling.queue_dir import QueueDir
 
 _SUPERVISOR_TIMEOUT_S = 10.0

@@ -16,11 +16,10 @@ from launcher.host.gpu_reader import GpuReader
 from launcher.host.identity import caller
 from launcher.placement.pool import EXCLUDED, unknown_exclusions, with_exclusions
 from launcher.runs.store import History
-from launcher.runtime.docker import DockerRuntime
+from launcher.runtime.docker import Runtime
 from launcher.runtime.errors import EngineDownError, EngineTimeoutError
 from launcher.runtime.gpu_access import GpuMethod
 from launcher.runtime.gpu_proof import GpuProof
-from launcher.runtime.interface import Runtime
 from launcher.scheduling.queue_dir import QueueDir
 from launcher.scheduling.shared_folder import EngineAccess
 from launcher.settings import Settings
@@ -51,7 +50,7 @@ def check_host(image: str) -> Findings:
     if settings := attempt("settings", load_settings):
         checks += [*_settings(settings), *_folders(settings)]
         checks += filter(None, [attempt("history", lambda: _history(settings))])
-    if engine := attempt("engine", DockerRuntime.on_this_host):
+    if engine := attempt("engine", Runtime.on_this_host):
         kind = f"rootless {engine.info.kind}" if engine.traits().rootless else engine.info.kind
         origin = ", from a snap" if engine.info.is_snap else ""
         checks.append(Check("engine", "ok", f"{kind} {engine.info.version}{origin}"))
@@ -74,7 +73,7 @@ def check_host(image: str) -> Findings:
 def check_toolkit(image: str, host: Host, cards: Sequence[Gpu]) -> list[Check]:
     """Ask for each card as a job would, in the first image that is here. Cards with the same result share a check."""
     try:
-        return _toolkit(DockerRuntime.on_this_host(), _images(image), host, cards)
+        return _toolkit(Runtime.on_this_host(), _images(image), host, cards)
     except LaunchError as error:
         return [Check.failure("toolkit", error)]
 

@@ -16,7 +16,7 @@ from launcher.runs.paths import RunFolder, make_host_state
 from launcher.runs.record import Record, names_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record, submission_warnings
-from launcher.runtime.interface import Runtime
+from launcher.runtime.docker import Runtime
 from launcher.runtime.request import request_for
 from launcher.values import replace
 

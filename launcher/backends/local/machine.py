@@ -14,8 +14,8 @@ from launcher.host.gpu_reader import GpuReader
 from launcher.host.identity import user_name
 from launcher.images.store import BuiltImages
 from launcher.runs.record import Phase, Record
-from launcher.runtime.docker import DockerRuntime
-from launcher.runtime.interface import Process, Runtime
+from launcher.runtime.docker import Runtime
+from launcher.runtime.docker.process import Process
 from launcher.scheduling.allocator import Allocator, open_queue_dir
 from launcher.scheduling.usage import Amount
 from launcher.settings import Settings
@@ -34,7 +34,7 @@ class LocalMachine:
 
     @cached_property
     def _engine(self) -> Runtime:
-        return DockerRuntime()
+        return Runtime()
 
     def hardware(self) -> Host:
         """Return the driver and the GPUs. It needs no engine."""
@@ -60,7 +60,7 @@ class LocalMachine:
 
     def status(self, settings: Settings) -> Status:
         """End the reservations that have expired, and return who holds what and who waits, with or without a driver."""
-        self._allocator = self._allocator or Allocator.on(DockerRuntime.on_this_host(), GpuReader(), settings)
+        self._allocator = self._allocator or Allocator.on(Runtime.on_this_host(), GpuReader(), settings)
         try:
             return host_status(self._allocator)
         except LaunchError as error:
@@ -72,7 +72,7 @@ class LocalMachine:
 
     def usage(self, since: float, settings: Settings) -> list[Usage]:
         """Sum up what each user's supervisors have reported in the queue folder."""
-        files = open_queue_dir(DockerRuntime.on_this_host(), settings).usage.totals(since)
+        files = open_queue_dir(Runtime.on_this_host(), settings).usage.totals(since)
         since = max(since, min((file.since for file in files), default=0))
         by_user: dict[str, Amount] = defaultdict(Amount)
         for file in files:
@@ -115,7 +115,7 @@ def start_process(record: Record, command: Sequence[str], terminal: bool) -> Pro
         if record.phase is Phase.SUSPENDED:
             hint = f"`launch resume {record.id}` lets it go on."
         raise LaunchError(Exit.USAGE, "not_running", f"{record.name} ({record.id}) is not running: {now}", hint)
-    runtime = DockerRuntime()
+    runtime = Runtime()
     found = [each for each in runtime.reservations() if (each.id, each.state) == (record.id, "running")]
     if not found:
         hint = "It may just have ended, or be paused. Otherwise check DOCKER_HOST."

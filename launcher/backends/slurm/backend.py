@@ -20,7 +20,7 @@ from launcher.runs.submission import Preview, Submission
 from launcher.settings import Settings
 
 if TYPE_CHECKING:
-    from launcher.runtime.interface import Process
+    from launcher.runtime.docker.process import Process
 
 
 _POLL_S = 0.25

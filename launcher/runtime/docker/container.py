@@ -9,14 +9,7 @@ from typing import Any
 
 from launcher.errors import LaunchError, suppress_and_log
 from launcher.runs.log import HEADER
-from launcher.runtime.docker.client import (
-    CHANGE_TIMEOUT_S,
-    ApiError,
-    Client,
-    Response,
-    parse_time,
-    translate_errors,
-)
+from launcher.runtime.docker.client import CHANGE_TIMEOUT_S, ApiError, Client, Response, parse_time, translate_errors
 from launcher.runtime.errors import EngineDownError, container_gone
 from launcher.runtime.interface import ContainerExit, OutputSink
 from launcher.values import replace
@@ -37,8 +30,8 @@ def exit_of(state: Mapping[str, Any]) -> ContainerExit | None:
     return ContainerExit(state["ExitCode"], started, max(started, finished), state["OOMKilled"])
 
 
-class DockerContainer:
-    """Implements `Container`.
+class Container:
+    """One container. Other threads may use it while one follows it.
 
     Output comes from a stream that is attached before the start, which is the only way to get every byte as it was
     written. Where there is no such stream, or it breaks, the rest comes from the engine's own log.
@@ -78,7 +71,7 @@ class DockerContainer:
             raise self._on_start_error(error) from error.__cause__
 
     def take_terminal(self) -> socket.socket:
-        """Return the two-way stream of an interactive container."""
+        """Return the two-way stream of a container that was started as interactive."""
         assert self._attached
         self._attached.socket.settimeout(None)
         return self._attached.socket
@@ -89,7 +82,7 @@ class DockerContainer:
             self._client.call("POST", f"{self._path}/resize", {"h": lines, "w": columns})
 
     def follow(self, sink: OutputSink) -> ContainerExit:
-        """Pass on the container's output until it exits."""
+        """Pass on the container's output until it exits. After an error, a new call goes on where this one ended."""
         try:
             with translate_errors("follow the container", is_prompt=False):
                 if self._attached and not self._interactive:
@@ -101,19 +94,19 @@ class DockerContainer:
             raise
 
     def variables(self) -> dict[str, str]:
-        """Return the container's environment."""
+        """Return the container's environment, secrets included."""
         with translate_errors("inspect the container"):
             return dict(each.partition("=")[::2] for each in self._client.inspect(self._id)["Config"]["Env"] or ())
 
     def cpu_seconds(self) -> float | None:
-        """Return the CPU time that the container has used. An engine without cgroups for it says 0."""
+        """Return the CPU time that the container has used, or None if the engine has no cgroup to count it."""
         with translate_errors("read the container's CPU time", is_prompt=False):
             stats = self._client.call("GET", f"{self._path}/stats", {"stream": 0, "one-shot": 1})
         nanoseconds = (stats or {}).get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage")
         return nanoseconds / 1e9 if nanoseconds else None
 
     def ram_mib(self) -> int | None:
-        """Return the RAM that the container uses, without the files that the kernel would drop first."""
+        """Return the RAM that the container uses and could not give up, or None if the engine does not count it."""
         with translate_errors("read the container's memory"):
             stats = self._client.call("GET", f"{self._path}/stats", {"stream": 0, "one-shot": 1})
         memory = (stats or {}).get("memory_stats", {})
@@ -121,7 +114,7 @@ class DockerContainer:
         return int(used - memory.get("stats", {}).get("inactive_file", 0)) // 2**20 if used else None
 
     def is_paused(self) -> bool:
-        """Tell whether the container is paused."""
+        """Tell whether the container is paused. Raises ContainerGoneError if it no longer runs."""
         with translate_errors("inspect the container"):
             state = self._client.inspect(self._id)["State"]
         if not state["Running"]:
@@ -129,7 +122,7 @@ class DockerContainer:
         return bool(state["Paused"])
 
     def set_paused(self, paused: bool) -> None:
-        """Freeze all of the container's processes, or let them go on."""
+        """Freeze all of the container's processes, or let them go on, unless that is so already."""
         verb = "pause" if paused else "unpause"
         if self.is_paused() != paused:
             with translate_errors(f"{verb} the container"):
@@ -137,7 +130,7 @@ class DockerContainer:
                 self._client.inspect(self._id)  # It waits until the list shows the change too.
 
     def stop(self, grace: float | None = None) -> None:
-        """Send SIGTERM, and SIGKILL after the grace."""
+        """Send SIGTERM, and SIGKILL after the grace, by default the job's. The engine does so even if we die."""
         # Asking first keeps a frozen engine from collecting requests, each of which would send its own SIGTERM.
         with translate_errors("stop the container"):
             found = self._client.inspect(self._id)
@@ -151,7 +144,7 @@ class DockerContainer:
                 self._client.call("POST", f"{self._path}/stop", {"t": seconds}, timeout=seconds + CHANGE_TIMEOUT_S)
 
     def close(self) -> None:
-        """Close the connection to the engine."""
+        """Close the connections to the engine. The container stays as it is."""
         if self._attached:
             self._attached.close()
             self._attached = None

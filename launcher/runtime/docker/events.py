@@ -7,8 +7,8 @@ from launcher.runtime import labels
 from launcher.runtime.docker.client import Client, NotFoundError, translate_errors
 
 
-class DockerLedgerEvents:
-    """Implements `LedgerEvents`."""
+class LedgerEvents:
+    """A subscription to changes among the launcher's containers."""
 
     def __init__(self, client: Client, cards: Collection[str] | None) -> None:
         self._client = client
@@ -21,6 +21,7 @@ class DockerLedgerEvents:
         self._response.socket.settimeout(None)
 
     def __iter__(self) -> Iterator[None]:
+        """Yield whenever the ledger has changed, until the subscription is closed."""
         exited: set[str] = set()
         with translate_errors("watch the containers", is_prompt=False), self._response:
             for event in self._response.json_lines():
@@ -41,5 +42,5 @@ class DockerLedgerEvents:
                 yield
 
     def close(self) -> None:
-        """End the subscription."""
+        """End the subscription. Another thread may do so."""
         self._response.interrupt()

@@ -30,21 +30,20 @@ class GpuMethods:
 
     def __init__(self, accesses: Sequence[GpuAccess]) -> None:
         self.accesses = accesses
-        self._refused_methods: set[GpuMethod] = set()
-        self._refused_names: set[tuple[GpuMethod, tuple[str, ...]]] = set()
-        self._errors: dict[GpuMethod, LaunchError] = {}
+        self._refusals: dict[GpuMethod | tuple[GpuMethod, tuple[str, ...]], LaunchError] = {}
+        """By the method, or by the method and the names where the engine has refused only those."""
 
     def request(self, cards: Sequence[Gpu]) -> GpuRequest:
         """Return the likeliest request that the engine has not refused. After that, an admin may have mended one."""
         refused, outdated = [], []
-        for access in sorted(self.accesses, key=lambda each: each.method in self._refused_methods):
+        for access in sorted(self.accesses, key=lambda each: each.method in self._refusals):
             try:
                 request = access.request(cards)
             except LaunchError as error:
                 logger.info("%s would give another card: %s", access.method.value, error)
                 outdated.append(error)
                 continue
-            if not self._was_refused(request):
+            if not self._refusal(request):
                 return request
             refused.append(request)
         if outdated:
@@ -54,24 +53,23 @@ class GpuMethods:
     def note_failed_start(self, request: GpuRequest, error: LaunchError) -> LaunchError:
         """Return the error to report, which is transient if there is another way to ask for these cards."""
         if error.kind in _METHOD_REFUSED:
-            self._refused_methods.add(request.method)
+            self._refusals[request.method] = error
         elif error.kind == _NAMES_REFUSED:
-            self._refused_names.add((request.method, request.names))
+            self._refusals[request.method, request.names] = error
         else:
             return error
-        self._errors[request.method] = error
         try:
             following = self.request(request.cards)
         except LaunchError as outdated:
             return outdated
-        if self._was_refused(following):
-            return self._errors.get(following.method, error)
+        if refusal := self._refusal(following):
+            return refusal
         logger.info("%s", error)
         message = f"the engine refuses {request.method.value} ({error.kind}), so {following.method.value} is next"
         return TransientError(error.exit_code, error.kind, message, error.hint)
 
-    def _was_refused(self, request: GpuRequest) -> bool:
-        return request.method in self._refused_methods or (request.method, request.names) in self._refused_names
+    def _refusal(self, request: GpuRequest) -> LaunchError | None:
+        return self._refusals.get(request.method) or self._refusals.get((request.method, request.names))
 
 
 def possible_accesses(info: EngineInfo, facts: Mapping[str, Any]) -> list[GpuAccess]:

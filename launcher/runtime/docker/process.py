@@ -12,8 +12,8 @@ from launcher.runtime.interface import OutputSink
 _POLL_S = 0.05
 
 
-class DockerProcess:
-    """Implements `Process`."""
+class Process:
+    """A further process in a container. One thread may write to it while another follows it."""
 
     def __init__(self, client: Client, container_id: str, command: Sequence[str], terminal: bool) -> None:
         self._client = client

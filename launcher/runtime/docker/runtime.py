@@ -1,4 +1,7 @@
-"""The Docker engine as a `Runtime`. The interface documents each method."""
+"""What the launcher asks of Docker, or of Podman through its Docker-compatible socket.
+
+Every method may block, and raises the errors of `runtime.errors`. Calls that expect a prompt answer have a time limit.
+"""
 
 import os
 import re
@@ -21,23 +24,15 @@ from launcher.runtime.docker.client import (
     parse_time,
     translate_errors,
 )
-from launcher.runtime.docker.container import DockerContainer
+from launcher.runtime.docker.container import Container
 from launcher.runtime.docker.endpoint import plain_endpoint
-from launcher.runtime.docker.events import DockerLedgerEvents
+from launcher.runtime.docker.events import LedgerEvents
 from launcher.runtime.docker.gpu_methods import GpuMethods, possible_accesses
 from launcher.runtime.docker.info import engine_info, may_lock_memory
-from launcher.runtime.docker.process import DockerProcess
+from launcher.runtime.docker.process import Process
 from launcher.runtime.errors import UNRECOGNISED
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
-from launcher.runtime.interface import (
-    BuildLine,
-    BuildRequest,
-    Container,
-    LedgerEvents,
-    LocalImage,
-    Process,
-    PullProgress,
-)
+from launcher.runtime.interface import BuildLine, BuildRequest, LocalImage, PullProgress
 from launcher.runtime.request import DOCKER, PODMAN, ContainerRequest, EngineTraits, OneShotRequest
 from launcher.values import replace
 
@@ -46,7 +41,7 @@ _NOT_ABOUT_THE_JOB = "IPv4 forwarding is disabled"
 """A host without a network warns of this for every container."""
 
 
-class DockerRuntime:
+class Runtime:
     """The engine that DOCKER_HOST or the current context names. Threads may share one."""
 
     def __init__(self) -> None:
@@ -64,7 +59,7 @@ class DockerRuntime:
         logger.debug("using %s %s at %s", self.info.kind, self.info.version, endpoint.address)
 
     @classmethod
-    def on_this_host(cls) -> "DockerRuntime":
+    def on_this_host(cls) -> "Runtime":
         """Connect, and refuse an engine on another machine."""
         runtime = cls()
         if runtime.info.is_remote:
@@ -75,12 +70,18 @@ class DockerRuntime:
         return runtime
 
     def gpu_accesses(self) -> Sequence[GpuAccess]:
+        """Return the ways to ask for GPUs that this engine may honour, the likeliest first. Raise if it has none."""
         return self._gpu_methods.accesses
 
     def gpu_request(self, cards: Sequence[Gpu]) -> GpuRequest:
+        """Return the likeliest request for exactly these cards. Raise if each would give other ones.
+
+        If the engine refuses it at the start with a TransientError, the next call returns another.
+        """
         return self._gpu_methods.request(cards)
 
     def traits(self) -> EngineTraits:
+        """Return what shapes a request to this engine."""
         rootless = "name=rootless" in (self._facts.get("SecurityOptions") or ())
         may_lock_memory = not rootless and self._may_lock_memory
         # Our own container has a /dev/shm of its own, so there the kernel's default stands in for the host's size.
@@ -89,6 +90,7 @@ class DockerRuntime:
         return EngineTraits(rootless, may_lock_memory, self.host_path, self.gpu_request, self._dialect, shm_bytes)
 
     def host_path(self, path: str) -> str:
+        """Translate one of our paths to the engine's. They differ where the launcher itself runs in a container."""
         if self._own_mounts is None:
             return path
         real = Path(os.path.realpath(path))
@@ -100,39 +102,54 @@ class DockerRuntime:
         return str(self._own_mounts[inside] / real.relative_to(inside))
 
     def reservations(self) -> list[Reservation]:
+        """List the launcher's containers, of all users, that have not exited. The oldest comes first."""
         if self.info.kind == "Podman":  # Its filter takes neither `restarting` nor its own state `stopping`.
             return [each for each in self.containers() if not each.has_exited]
         return self._list({"label": [labels.MARK], "status": _NOT_EXITED})
 
     def containers(self, user: str | None = None) -> list[Reservation]:
+        """List the launcher's containers, also those that have exited."""
         return self._list({"label": [f"{labels.PREFIX}user={user}" if user else labels.MARK]})
 
     def mounted_paths(self) -> set[str]:
+        """Return the host paths that any running container mounts."""
         with translate_errors("list the containers"):
             running = self._client.call("GET", "/containers/json")
         return {mount.get("Source", "") for each in running for mount in each["Mounts"] or ()} - {""}
 
     def ledger_events(self, cards: Collection[str] | None = None) -> LedgerEvents:
-        return DockerLedgerEvents(self._client, cards)
+        """Subscribe to the ends of all reservations, or to the beginnings and ends of those on some cards.
+
+        The caller may change that collection later.
+        """
+        return LedgerEvents(self._client, cards)
 
     def create(self, request: ContainerRequest, warn: Callable[[str], None] = logger.info) -> str:
+        """Create a container and return its id. The job's secrets are read from our environment.
+
+        `warn` is told of each part of the request that the engine has discarded.
+        """
         body = config.for_job(request, self._client.endpoint.proxy_env)
         with translate_errors("create the container"):
             return self._create(body, {"name": request.name}, request.gpus, warn)
 
     def container(self, container_id: str, output_since: float = 0.0) -> Container:
+        """Return a handle. If it is followed without being started, its output is read from `output_since` on."""
         outlives_engine = self.info.kind == "Podman" or bool(self._facts.get("LiveRestoreEnabled"))
         on_start_error = partial(self._learn_from_start_error, self._asked_with.pop(container_id, None))
-        return DockerContainer(self._client, container_id, output_since, outlives_engine, on_start_error)
+        return Container(self._client, container_id, output_since, outlives_engine, on_start_error)
 
     def started_at(self, container_id: str) -> float | None:
+        """Return when a container started, or None if it never has."""
         started = parse_time(self._inspect(container_id)["State"]["StartedAt"])
         return started if started > 0 else None
 
     def stop_grace(self, container_id: str) -> float:
+        """Return the seconds that a container is given between SIGTERM and SIGKILL."""
         return float(self._inspect(container_id)["Config"].get("StopTimeout") or 0)
 
     def remove(self, container_id: str) -> None:
+        """Remove a container, killing it if need be. One that is gone already is no error."""
         with translate_errors("remove a container"), suppress_and_log("remove a container", NotFoundError):
             if self.info.kind == "Podman":  # Its forced removal would first wait out the container's grace.
                 with suppress_and_log("kill a container, which may have exited", ApiError):
@@ -142,9 +159,11 @@ class DockerRuntime:
             except ApiError as error:
                 if "already in progress" not in str(error):
                     raise
-                self._wait(container_id, "removed")
+                query = {"condition": "removed"}
+                self._client.call("POST", f"/containers/{container_id}/wait", query, timeout=CHANGE_TIMEOUT_S)
 
     def remove_unstarted(self, container_id: str) -> bool:
+        """Remove a container only if it has never started, and tell whether it is gone."""
         with translate_errors("remove a container"):
             try:
                 # The list says `created` all through a start, but inspect waits for the start to end.
@@ -157,12 +176,12 @@ class DockerRuntime:
         return True
 
     def run_once(self, request: OneShotRequest) -> tuple[int, str]:
+        """Run a short helper container to its end, remove it, and return its exit code and its output."""
         doing = "give a container a GPU" if request.gpus.names else f"run {request.command[0]} in a container"
         mounts = tuple(replace(mount, source=self.host_path(mount.source)) for mount in request.mounts)
+        body = config.for_one_shot(replace(request, mounts=mounts), self._dialect)
         with translate_errors(doing):
-            container_id = self._create(
-                config.for_one_shot(replace(request, mounts=mounts), self._dialect), {}, request.gpus
-            )
+            container_id = self._create(body, {}, request.gpus)
         container, output = self.container(container_id), bytearray()
         try:
             container.start()
@@ -172,6 +191,7 @@ class DockerRuntime:
             self.remove(container_id)
 
     def find_image(self, name: str) -> LocalImage | None:
+        """Look up an image without pulling it."""
         with translate_errors(f"inspect {name}"):
             try:
                 found = self._client.call("GET", f"/images/{name}/json")
@@ -187,31 +207,37 @@ class DockerRuntime:
         return LocalImage(found["Id"], digest, variables, found.get("Size") or 0, entrypoint, int(stop_signal), names)
 
     def pull(self, name: str) -> Iterator[PullProgress]:
+        """Pull an image, and yield as it advances."""
         from launcher.runtime.docker import sdk
 
         return sdk.pull(name)
 
     def check_builder(self) -> None:
+        """Raise an error with the cure if this host lacks what a build needs."""
         from launcher.runtime.docker.build import Builder
 
         Builder(self.info, self._client.endpoint).check()
 
     def build(self, name: str, request: BuildRequest, on_line: Callable[[BuildLine], None]) -> None:
+        """Build an image under that name. The build ends if `on_line` raises, or this process ends."""
         from launcher.runtime.docker.build import Builder
 
         Builder(self.info, self._client.endpoint).build(name, request, on_line)
 
     def name_image(self, image_id: str, name: str) -> None:
+        """Give an image one more name, as REPOSITORY:TAG."""
         repository, _, tag = name.rpartition(":")
         with translate_errors(f"name the image {name}"):
             self._client.call("POST", f"/images/{image_id}/tag", {"repo": repository, "tag": tag})
 
     def remove_image(self, name: str) -> None:
+        """Take a name from an image, which is deleted with its last name. The engine refuses while it is in use."""
         with translate_errors(f"remove {name}"), suppress_and_log(f"remove {name}", NotFoundError):
             self._client.call("DELETE", f"/images/{name}", timeout=CHANGE_TIMEOUT_S)
 
     def start_process(self, container_id: str, command: Sequence[str], terminal: bool) -> Process:
-        return DockerProcess(self._client, container_id, command, terminal)
+        """Start a further process in a container that runs, with its user, variables and working folder."""
+        return Process(self._client, container_id, command, terminal)
 
     def _list(self, filters: dict[str, Any]) -> list[Reservation]:
         with translate_errors("list the containers"):
@@ -233,10 +259,6 @@ class DockerRuntime:
     def _delete(self, container_id: str, force: bool) -> None:
         query = {"v": 1, "force": int(force)}
         self._client.call("DELETE", f"/containers/{container_id}", query, timeout=CHANGE_TIMEOUT_S)
-
-    def _wait(self, container_id: str, condition: str) -> int:
-        path = f"/containers/{container_id}/wait"
-        return int(self._client.call("POST", path, {"condition": condition}, timeout=CHANGE_TIMEOUT_S)["StatusCode"])
 
     def _inspect(self, container_id: str) -> dict[str, Any]:
         with translate_errors("inspect a container"):
