@@ -31,9 +31,11 @@ class SampleCollector:
         while age_s >= MAX_POINTS * self._interval_s:
             self._interval_s *= 2
             self._points = [sum(self._points[at : at + 2], _Point()) for at in range(0, len(self._points), 2)]
-        index = int(max(age_s, 0) / self._interval_s)
-        self._points += [_Point()] * (index + 1 - len(self._points))
-        self._points[index] += _Point(memory_mib, (busy_percent or 0) * seconds, 0 if busy_percent is None else seconds)
+        point = _Point(memory_mib, (busy_percent or 0) * seconds, 0 if busy_percent is None else seconds)
+        first, last = (int(max(at, 0) / self._interval_s) for at in (age_s - seconds, age_s))
+        self._points += [point if index > first else _Point() for index in range(len(self._points), last)]
+        self._points += [_Point()] * (last + 1 - len(self._points))
+        self._points[last] += point
 
     def samples(self) -> Samples | None:
         """Return the points so far, if there are any."""

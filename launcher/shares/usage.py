@@ -17,7 +17,7 @@ from launcher.shares.tensors import TensorUsage
 
 # A program needs about this long to start CUDA, use it and end, so longer gaps between samples could hide one.
 _LONGEST_GAP_S = 1.5
-SAMPLE_HOLDS_FOR_S = 3.0
+SAMPLE_HOLDS_FOR_S = 6.0
 """The longest time that one sample stands for."""
 _SECONDS_TO_PROVE_IDLE = 2.0
 _EXIT_TAKES_S = 10.0

@@ -170,6 +170,7 @@ class Supervisor:
     async def _take_over(self, found: recovery.TakeoverState) -> None:
         """Take over a job from a dead supervisor: adopt its containers, then queue its waiting runs again."""
         records, root = self.records, self.records.root
+        await self._check_folder()
         records.instead_of_queueing = recovery.instead_of_queueing(root, found.hold)
         if root.recovery:
             records.update(
@@ -213,10 +214,10 @@ class Supervisor:
 
     async def _keep_checking_folder(self) -> None:
         while True:
-            await self._check_folder()
             self.requests.wake()  # A command in another PID namespace can send no signal.
             is_waiting = not self.records.count(*ATTEMPT_PHASES)  # A hundred jobs may be.
             await asyncio.sleep(_CHECK_WHILE_WAITING_EVERY_S if is_waiting else _CHECK_FOLDER_EVERY_S)
+            await self._check_folder()
 
     async def _check_folder(self) -> None:
         """Renew the heartbeat, and repair what somebody has deleted or replaced."""

@@ -46,7 +46,7 @@ def main() -> NoReturn:
     if task := link.read_task():
         os.environ.update(task.secrets)
         _SupervisorProcess(link, task).run()
-    os._exit(0)  # The viewer waits for our end. An orderly one would take tens of milliseconds, or wait for a thread.
+    os._exit(0)  # An orderly end would wait for a thread that hangs.
 
 
 class _SupervisorProcess:
@@ -80,6 +80,7 @@ class _SupervisorProcess:
         except Exception as error:
             self._on_failure(error)
         self._log.flush()
+        self._link.release_viewer()
 
     def _set_up(self) -> Supervisor | None:
         """Take on the task, if there is anything to do."""

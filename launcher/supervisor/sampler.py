@@ -15,7 +15,7 @@ from launcher.supervisor.tasks import Wakeup, log_errors, log_failure, start_tas
 
 # Memory moves most while a job loads, and short jobs need enough samples.
 EARLY_PERIOD_S = 60.0
-_EARLY_INTERVAL_S, _LATE_INTERVAL_S, _SETTLED_INTERVAL_S = 0.25, 1.0, 2.5
+_EARLY_INTERVAL_S, _LATE_INTERVAL_S, _SETTLED_INTERVAL_S = 0.25, 1.0, 5.0
 _LEDGER_FOR_WAITERS_S = 5.0
 """Where a waiting job would go depends on the other cards too, whose changes are not followed."""
 _ALL_CARDS_EVERY_S = 30.0

@@ -70,7 +70,7 @@ def samples_in(host, job, seconds):
 @pytest.mark.parametrize(
     ("keys", "tensors_mib", "mib", "samples"),
     [
-        ({}, 2260, 3000, 8),
+        ({}, 2260, 3000, 4),
         ({}, None, 3000, 20),
         ({}, 5260, 6000, 20),
         ({"idle_timeout": 300}, 2260, 3000, 20),
@@ -88,7 +88,7 @@ def test_only_a_steady_job_that_its_guard_holds_is_sampled_less_often(host, keys
 def test_a_change_on_the_card_brings_back_frequent_samples(host):
     job = guarded(host)
     host.cards.outsider_mib = 1000
-    host.run(2.5)
+    host.run(5)
     assert samples_in(host, job, 5) == 5
 
 

@@ -174,6 +174,13 @@ def test_a_week_of_samples_stays_small_and_keeps_its_peak_across_a_takeover():
     assert (sorted(samples.memory_mib)[-2:], set(samples.busy_percent)) == ([1000, 9000], {50})
 
 
+def test_a_sample_fills_the_time_that_it_stands_for_and_no_more():
+    collector = SampleCollector()
+    collector.add(0, 0, 100, 10)
+    collector.add(5, 3, 200, 20)
+    assert collector.samples().memory_mib == (100, None, None, 200, 200, 200)
+
+
 def test_the_chart():
     samples = Samples(2, (0, 512, None, 2048), (0, 14, None, 98))
     assert chart(Record("a", "a", JOB, 0, samples=samples, gpu_busy_percent=37)) == {
