@@ -11,11 +11,12 @@ import click
 from launcher.cli import options
 from launcher.cli.errors import show_error
 from launcher.cli.output import print_json, printable, say, warn
+from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
 from launcher.job.advice import file_warnings
 from launcher.job.definition import Override
 from launcher.job.keys import json_schema
-from launcher.job.load import JobFileError, from_command_line, load
+from launcher.job.load import from_command_line, load
 from launcher.values import replace
 
 
@@ -34,7 +35,7 @@ def validate(files: tuple[str, ...], overrides: tuple[str, ...], as_json: bool) 
     for file in files:
         try:
             job = load(file, overrides)
-        except JobFileError as error:
+        except DocumentError as error:
             show_error(error, as_json, document=False)
             errors.append(error)
             results.append({"file": file, "ok": False, "error": error.to_json()})

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from launcher.errors import Exit, LaunchError
 from launcher.values import replace
 
 MAX_BYTES = 256 * 1024
@@ -23,13 +24,12 @@ MAX_DEPTH = 16
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
-class DocumentError(Exception):
-    """A fault at a place in a file. Whoever asked for the file turns it into a LaunchError."""
+class DocumentError(LaunchError):
+    """A fault at a place in a job's file. It carries `where`, so that CI can point at the line."""
 
     def __init__(self, where: str, cause: str, hint: str = "") -> None:
-        super().__init__(f"{where}: {cause}")
+        super().__init__(Exit.JOB_FILE, "job_file", f"{where}: {cause}", hint)
         self.where = where
-        self.hint = hint
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from launcher.job.command import for_all_parameters, placeholders, variable_for,
 from launcher.job.container import leads_to_gpu
 from launcher.job.definition import DATA_DIR, Command, Job
 from launcher.job.scripts import Script, all_scripts, format_problem, lost_options
-from launcher.job.shell import Quoting, quoting
+from launcher.job.shell import Quoting, find
 
 _INTERACTIVE = r"(?:\S*/)?(?:(?:ba|da|a|z|fi)?sh|i?python[0-9.]*)(?: +(?:-[il]+|--login))*"
 _KEEPS_ALIVE = r"sleep +inf(?:inity)?|tail +-[fF] +/dev/null"
@@ -19,13 +19,9 @@ _STARTS_A_LINE = (
     r"(?:python[0-9.]*|pip3?|torchrun|bash|sh|cd|export|source|conda|apt|apt-get|wget|curl|git|mkdir|uv) +\S"
 )
 _SHELL_OPERATORS = ("&&", "||", "|", ">", ">>", "2>&1")
-_WHOLE_RANGE = (
-    r"\{?(?P<from>-?[0-9]{1,9}) *(?:\.\.\.?|…|-|:| to ) *(?P<to>[0-9]{1,9})\}?"
-    r"|(?:list\(|np\.a)?range\( *(?:(?P<start>-?[0-9]{1,9}) *, *)?(?P<stop>[0-9]{1,9}) *\)+"
-)
-_OTHER_RANGE = (
-    r"(?:\w+\.)*(?:a?range|linspace|logspace|(?:log_?)?uniform|randint|interval|choice)\(|\$\(seq |\.\.\.$|…$"
-    r"|\{?-?[0-9.e-]*[0-9]\.\.-?[0-9]"
+_RANGE = (
+    r"(?:list\(|\w+\.)*(?:a?range|linspace|logspace|(?:log_?)?uniform|randint|interval|choice)\(|\$\(seq |\.\.\.$|…$"
+    r"|\{?-?[0-9.e-]*[0-9] *(?:\.\.\.?|…| to ) *-?[0-9]"
 )
 _USEFUL_WITHOUT_ROOT = ("IPC_LOCK", "SYS_PTRACE", "PERFMON", "SYS_NICE")
 """They also lift parts of the engine's seccomp filter, or stand beside an unlimited memlock, which is enough."""
@@ -74,7 +70,7 @@ def _script_file_warnings(job: Job, script: Script) -> Iterator[str]:
             "unnoticed; put `set -e` on its second line"
         )
     is_the_job = not job.has_file and job.command[:1] == (script.name,)
-    if lines := [line for line in sbatch.directives(script.text) if not (is_the_job and sbatch.as_options(line))]:
+    if lines := [line for line in sbatch.directives(script.text) if not (is_the_job and sbatch.keys(line))]:
         from launcher.job.foreign_keys import answer_for
 
         answers = [f"--{line.name}: {answer}" for line in lines if (answer := answer_for(line.name))]
@@ -157,14 +153,10 @@ def _container_warnings(job: Job) -> Iterator[str]:
 
 def _range_warnings(job: Job) -> Iterator[str]:
     for name, values in job.sweep.items():
-        whole = re.fullmatch(_WHOLE_RANGE, ", ".join(values[:3]))
-        first, last = (0, 0)
-        if whole and name == job.key_of(name):
-            first = int(whole["from"] or whole["start"] or 0)
-            last = int(whole["to"]) if whole["to"] else int(whole["stop"]) - 1
-        if first < last:
-            yield f"sweep.{name}: {', '.join(values)} is taken as text; a range is {{from: {first}, to: {last}}}"
-        elif text := next(filter(re.compile(_OTHER_RANGE).match, values), None):
+        ends = re.fullmatch(r"(-?[0-9]{1,9}) *[-:] *([0-9]{1,9})", values[0]) if name == job.key_of(name) else None
+        if ends and len(values) == 1 and int(ends[1]) < int(ends[2]):
+            yield f"sweep.{name}: {values[0]} is taken as text; a range is {{from: {ends[1]}, to: {ends[2]}}}"
+        elif text := next(filter(re.compile(_RANGE).match, values), None):
             yield f"sweep.{name}: {text} is taken as text; a range is {{from: 0, to: 9}}, or {{min: 0.1, max: 0.5}}"
         elif len(values) == 1 and re.fullmatch(r"-?[0-9][0-9.e-]*( +-?[0-9][0-9.e-]*)+", values[0]):
             yield f"sweep.{name}: {values[0]} is one value; several are a list: [{', '.join(values[0].split())}]"
@@ -177,9 +169,8 @@ def _has_entries(folder: os.PathLike[str]) -> bool:
 
 
 def _script_warnings(script: str) -> Iterator[str]:
-    marks = quoting(script)
-    for match in re.finditer(r"\$\{[A-Za-z_]\w*(\.[\w.]+(:[^}]*)?|:[A-Za-z%][^}]*)\}", script):
-        if marks[match.start()] in (Quoting.PARAMETER, Quoting.DOUBLE):
-            yield f"the shell expands {match[0]} before the program sees it; write command as a list"
-    if any(marks[match.start()] is Quoting.BARE for match in re.finditer(r" \\ ", script)):
+    of_hydra = r"\$\{[A-Za-z_]\w*(\.[\w.]+(:[^}]*)?|:[A-Za-z%][^}]*)\}"
+    for match in find(of_hydra, script, Quoting.PARAMETER, Quoting.DOUBLE):
+        yield f"the shell expands {match[0]} before the program sees it; write command as a list"
+    if find(r" \\ ", script, Quoting.BARE):
         yield "YAML has joined the command's lines, so a backslash now escapes a space; drop it, or write `command: |`"

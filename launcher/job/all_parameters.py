@@ -11,7 +11,7 @@ from pathlib import Path
 
 from launcher.errors import suppress_and_log
 from launcher.job.definition import Command, Job
-from launcher.job.shell import PLACEHOLDER, Quoting, commands, quoting
+from launcher.job.shell import CODE, PLACEHOLDER, Quoting, quoting, spans
 
 _MAX_FILES = 200
 # From Hydra's OverrideLexer.g4: what needs no quotes, and how a list, a mapping, a quotation and a reference start.
@@ -39,9 +39,9 @@ def written_out(job: Job, kinds: set[str]) -> Command:
         if marks[found.start()] is Quoting.COMMENT:
             return ""
         is_word = re.search(r"\s\Z", script[: found.start()]) and re.match(r"[\s;&|)]|\Z", script[found.end() :])
-        if not is_word or marks[found.start()] not in (Quoting.BARE, Quoting.NESTED):
+        if not is_word or marks[found.start()] not in CODE:
             raise ValueError(f"{found[0]} is several arguments, so it must stand after the program, without quotes")
-        own = next(script[part.start : part.stop] for part in commands(script) if found.start() in part)
+        own = next(script[part] for part in spans(script) if found.start() < part.stop)
         return " ".join(_words(job, found[1].strip(), own, escape="\\"))
 
     return PLACEHOLDER.sub(text, script)

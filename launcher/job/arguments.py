@@ -5,11 +5,10 @@ import shlex
 from collections.abc import Sequence
 from itertools import takewhile
 
-from launcher.job.shell import Quoting, code_end, commands, function_bodies, quoting
+from launcher.job.shell import EXPANDED, SHELL, code_end, function_bodies, quoting, spans, split, without_comments
 
 _ALL_ARGUMENTS = r"\$\{?[@*]"
 _ANY_ARGUMENT = r"\$\{?[@*1-9]"
-_EXPANDED = (Quoting.BARE, Quoting.NESTED, Quoting.PARAMETER, Quoting.DOUBLE, Quoting.DOCUMENT, Quoting.ARITHMETIC)
 _ENDS_IN_A_BLOCK = r"(?:(?:^|[;\n&])\s*(?:done|fi|esac|\})|(?:^|[;\n&|])\s*\([^\n]*\))(?:\s*[0-9&]?[<>]\S*\s*\S*)*$|&$"
 _PRINTS = ("echo", "printf")
 _HELPERS = (
@@ -19,7 +18,6 @@ _HELPERS = (
     *("cp", "mv", "rm", "ls", "mkdir", "touch", "tar", "gzip", "rsync"),
 )
 """Commands that stand beside a job's program, and that its arguments are not meant for."""
-_SHELL = r"(?:.*/)?(?:ba|da|a|k|z)?sh"
 _ADVICE = 'put "$@" where they belong'
 
 
@@ -28,59 +26,55 @@ def with_arguments(script: str) -> str:
 
     Raises ValueError where no program would get them.
     """
-    _check_not_replaced(script)
     functions = function_bodies(script)
-    if _uses(_ALL_ARGUMENTS, script, outside=list(functions.values())):
+    bodies = list(functions.values())
+    _check_not_replaced(script, bodies)
+    if _uses(_ALL_ARGUMENTS, script, outside=bodies):
         return script
     end = code_end(script)
     if not re.search(_ENDS_IN_A_BLOCK, script[:end]):
         end = _end_of_program(script[:end])
     if re.search(_ENDS_IN_A_BLOCK, script[:end]):
         raise ValueError(f"it does not end in a command that could take arguments; {_ADVICE}")
-    if not _uses(_ANY_ARGUMENT, script, outside=list(functions.values())):
+    if not _uses(_ANY_ARGUMENT, script, outside=bodies):
         _check_last_command(script[:end], functions)
     return f'{script[:end]} "$@"{script[end:]}'
 
 
 def _end_of_program(script: str) -> int:
     """Return where the program of a script's last pipe ends: Python's, in `yes | python train.py | grep loss`."""
-    stages: list[range] = []
-    for part in commands(script):
-        if script[part.start : part.stop].strip():
-            is_piped = stages and re.fullmatch(r"\|&?\s*", script[stages[-1].stop : part.start])
-            stages = [*stages, part] if is_piped else [part]
-    texts = {stage: script[stage.start : stage.stop].strip() for stage in stages}
-    programs = [stage for stage in stages if not _only_helps(texts[stage])]
+    stages: list[slice] = []
+    for part in (part for part in spans(script) if script[part].strip()):
+        is_piped = stages and re.fullmatch(r"\|&?\s*", script[stages[-1].stop : part.start])
+        stages = [*stages, part] if is_piped else [part]
+    programs = [stage for stage in stages if not _only_helps(script[stage].strip())]
     if len(programs) > 1:
-        found = " and ".join(f"`{texts[stage]}`" for stage in programs)
+        found = " and ".join(f"`{script[stage].strip()}`" for stage in programs)
         raise ValueError(f"its last pipe has {found}, and either could be meant to get the arguments; {_ADVICE}")
-    printing = [stage for stage in stages if _program(_words(texts[stage])) in _PRINTS]
+    printing = [stage for stage in stages if _program(script[stage]) in _PRINTS]
     return code_end(script[: (programs or printing or stages)[0].stop]) if stages else 0
 
 
 def _only_helps(command: str) -> bool:
     """Tell whether a command, or each one in a subshell, is a standard tool."""
     inner = command.removeprefix("(").removesuffix(")") if command.startswith("(") else command
-    return all(_program(_words(inner[part.start : part.stop])) in (*_HELPERS, *_PRINTS, "") for part in commands(inner))
+    return all(_program(part) in (*_HELPERS, *_PRINTS, "") for part in split(inner))
 
 
-def _program(words: Sequence[str]) -> str:
+def _program(command: str) -> str:
     """Return the name of a simple command's program, or nothing for an assignment."""
-    return next((word for word in words if not re.match(r"\w+=", word)), "").rpartition("/bin/")[2]
+    return next((word for word in _words(command) if not re.match(r"\w+=", word)), "").rpartition("/bin/")[2]
 
 
 def only_prints_arguments(script: str) -> bool:
     """Tell whether the arguments reach only `echo` or `printf`, although the script runs other commands too."""
-    script = with_arguments(script)
-    parts = [script[part.start : part.stop] for part in commands(script)]
-    printing = [part for part in parts if _program(_words(part)) in _PRINTS]
-    others = [part for part in parts if _words(part) and part not in printing]
+    others = [part for part in split(with_arguments(script)) if _words(part) and _program(part) not in _PRINTS]
     return bool(others) and not any(_uses(_ANY_ARGUMENT, part) for part in others)
 
 
 def check_inner_shell(words: Sequence[str]) -> None:
     """Raise ValueError if the words are `sh -c SCRIPT`, and that script would not see what is appended."""
-    shell = next((at for at, word in enumerate(words) if re.fullmatch(_SHELL, word)), len(words))
+    shell = next((at for at, word in enumerate(words) if re.fullmatch(SHELL, word)), len(words))
     options = list(takewhile(lambda word: word.startswith("-") or word == "pipefail", words[shell + 1 :]))
     operands = words[shell + 1 + len(options) :]
     if not operands or not any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
@@ -97,26 +91,25 @@ def _uses(pattern: str, script: str, outside: Sequence[range] = ()) -> bool:
     marks = quoting(script)
 
     def is_expanded(at: int) -> bool:
-        return marks[at] in _EXPANDED or bool(re.search(r"\beval\s+'[^']*\Z", script[:at]))
+        return marks[at] in EXPANDED or bool(re.search(r"\beval\s+'[^']*\Z", script[:at]))
 
     places = (match.start() for match in re.finditer(pattern, script))
     return any(is_expanded(at) and not any(at in part for part in outside) for at in places)
 
 
-def _check_not_replaced(script: str) -> None:
-    functions = function_bodies(script).values()
-    for part in commands(script):
-        text = script[part.start : part.stop]
-        replaces = re.match(r"\s*set\s+(?:[-+]\w+\s+)*--(?:\s|$)", text) and not _uses(_ALL_ARGUMENTS, text)
-        was_read = _uses(_ANY_ARGUMENT, script[: part.start], list(functions))
-        if replaces and not was_read and not any(part.start in body for body in functions):
-            raise ValueError('`set --` would replace the arguments; add "$@" to it')
+def _check_not_replaced(script: str, bodies: Sequence[range]) -> None:
+    for part in spans(script):
+        replaces = re.match(r"\s*set\s+(?:[-+]\w+\s+)*--(?:\s|$)", script[part])
+        if replaces and not any(part.start in body for body in bodies):
+            was_read = _uses(_ANY_ARGUMENT, script[: part.start], bodies)
+            if not was_read and not _uses(_ALL_ARGUMENTS, script[part]):
+                raise ValueError('`set --` would replace the arguments; add "$@" to it')
 
 
 def _check_last_command(script: str, functions: dict[str, range]) -> None:
-    *earlier, last = (_words(script[part.start : part.stop]) for part in commands(script))
+    *before, last = (script[part] for part in spans(script))
+    earlier, program = list(map(_words, before)), _program(last)
     readers = {name for name, body in functions.items() if _uses(_ANY_ARGUMENT, script[body.start : body.stop])}
-    program = _program(last)
     if earlier and not program:
         raise ValueError(f"it ends in an assignment, so the arguments would be run as a command; {_ADVICE}")
     if program in functions.keys() - readers or (any(earlier) and program in _HELPERS):
@@ -124,14 +117,12 @@ def _check_last_command(script: str, functions: dict[str, range]) -> None:
     for words in earlier if program not in readers else ():
         if len(words) == 1 and words[0] in readers:
             raise ValueError(f'it calls `{words[0]}` without the arguments; write {words[0]} "$@"')
-    check_inner_shell(last)
+    check_inner_shell(_words(last))
 
 
 def _words(command: str) -> list[str]:
     """Split a simple command into its words, without its redirections."""
-    marks = quoting(command)
-    code = "".join(letter for letter, mark in zip(command, marks, strict=True) if mark is not Quoting.COMMENT)
-    code = re.sub(r"(?:\s+[0-9&]?[<>]+&?\s*[^\s'\"]+)+\s*$", "", code)
+    code = re.sub(r"(?:\s+[0-9&]?[<>]+&?\s*[^\s'\"]+)+\s*$", "", without_comments(command))
     try:
         return shlex.split(code)
     except ValueError:  # Quoting that only a real shell knows, such as $'it\'s'.

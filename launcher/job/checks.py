@@ -1,9 +1,10 @@
-"""The checks of a job that look at several keys, or at the files that it names. Each raises ValueError."""
+"""The checks of a job that look at several keys, or at the files that it names."""
 
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from launcher.job.command import check_command, check_placeholders, command_of
@@ -20,137 +21,102 @@ _OWN_MOUNTS = {
 }
 
 
-def _check_mounts(job: Job) -> None:
-    targets = dict(_OWN_MOUNTS)
+class InvalidKeyError(Exception):
+    """A fault in a job, with the key at whose line it is reported."""
+
+    def __init__(self, key: str, cause: str, hint: str = "") -> None:
+        super().__init__(cause)
+        self.key = key
+        self.hint = hint
+
+
+@contextmanager
+def checking(key: str, hint: str = "") -> Iterator[None]:
+    """Blame a key for a ValueError in the block."""
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidKeyError(key, str(error), hint) from None
+
+
+def check(job: Job) -> None:
+    """Raise InvalidKeyError for the first fault of a job that has just been read."""
+    check_files(job)
+    texts = [("name", job.name), *(("env", value) for value in job.env.values()), ("metrics", job.metrics)]
+    for key, text in texts:
+        with checking(key):
+            check_placeholders(text if isinstance(text, str) else "", job.sweep)
+    if faults := [*_folder_faults(job), *_conflicts(job)]:
+        raise InvalidKeyError(*faults[0])
+    if job.prepare:
+        with checking("prepare"):
+            check_format(job.prepare.command, job)
+
+
+def check_files(job: Job) -> None:
+    """Check what can change after a job was read: the files that it names, and the mounts, to which settings add."""
+    if not os.path.isdir(job.code):
+        raise InvalidKeyError("code", f"{job.code} is not a folder")
+    taken = dict(_OWN_MOUNTS)
     for mount in job.mounts:
-        check_mount(mount)
-        if not os.path.exists(mount.source):
-            raise ValueError(f"{mount.source} does not exist, or you may not see it")
-        if mount.target in targets:
-            raise ValueError(f"{mount.target} is already taken by {targets[mount.target]}")
-        targets[mount.target] = mount.source
-
-
-def _check_devices(job: Job) -> None:
-    for device in job.devices:
-        check_device(device)
-
-
-def _check_tmpfs(job: Job) -> None:
-    taken = _OWN_MOUNTS | dict.fromkeys((DATA_DIR, *job.data_at), "the dataset cache")
-    taken |= {mount.target: mount.source for mount in job.mounts}
-    for path in job.tmpfs:
-        if path in taken:
-            raise ValueError(f"{path} is already taken by {taken[path]}")
-        if re.fullmatch(rf"/|/dev|/dev/nvidia.*|(/proc|/sys|{re.escape(GUARD_DIR)})(/.*)?", path):
-            raise ValueError(f"the container needs what is in {path}; name a folder of its own, like /scratch")
-
-
-def _check_env_file(job: Job) -> None:
+        with checking("mounts"):
+            check_mount(mount)
+        if mount.target in taken:
+            raise InvalidKeyError("mounts", f"{mount.target} is already taken by {taken[mount.target]}")
+        taken[mount.target] = mount.source
+    taken = dict.fromkeys((DATA_DIR, *job.data_at), "the dataset cache") | taken
+    if path := next((path for path in job.tmpfs if path in taken), None):
+        raise InvalidKeyError("tmpfs", f"{path} is already taken by {taken[path]}")
+    with checking("devices"):
+        for device in job.devices:
+            check_device(device)
     if job.env_file:
         from launcher.job import env_file
 
-        env_file.read(job)
+        env_file.read_for_run(job)
+    with checking("command"):
+        for each in job.for_each_command():
+            check_command(replace(each, command=command_of(each)))
+            check_format(each.command, each)
 
 
-def _check_code(job: Job) -> None:
-    if not os.path.isdir(job.code):
-        raise ValueError(f"{job.code} is not a folder")
-
-
-def _check_workdir(job: Job) -> None:
+def _folder_faults(job: Job) -> Iterator[tuple[str, str]]:
     inside = posixpath.relpath(job.workdir, PROJECT_DIR)
-    targets = [*job.data_at, *job.tmpfs, *(mount.target for mount in job.mounts)]
-    mounted = any(Path(job.workdir).is_relative_to(target) for target in targets)
-    if not inside.startswith("..") and not mounted and not os.path.isdir(Path(job.code, inside)):
-        raise ValueError(f"{job.code} has no folder {inside}")
-
-
-def _check_command(job: Job) -> None:
-    for each in job.for_each_command():
-        check_command(replace(each, command=command_of(each)))
-        check_format(each.command, each)
-
-
-def _check_env(job: Job) -> None:
-    for name, value in job.env.items():
-        if name in job.secrets:
-            raise ValueError(f"{name} is also listed under secrets")
-        check_placeholders(value, job.sweep)
-
-
-def _check_shm_size(job: Job) -> None:
-    if job.shm_size_mib and job.ipc == "host":
-        raise ValueError("has no effect with the host's IPC; add `ipc: private`")
-
-
-def _check_prepare(job: Job) -> None:
-    if job.prepare and "${{" in "".join([*job.prepare.command, *job.prepare.variables(job.env).values()]):
-        raise ValueError("runs once for all runs, so it cannot use ${{ … }}")
-    if job.prepare:
-        check_format(job.prepare.command, job)
-
-
-def _check_parallel(job: Job) -> None:
-    if job.parallel and not job.sweep:
-        raise ValueError("limits the runs of a sweep, and this job has none")
-
-
-def _check_samples(job: Job) -> None:
-    if job.samples and not job.ranges:
-        raise ValueError("counts the draws from ranges like {min: 0.1, max: 0.5}, and the sweep has none")
-
-
-def _check_data_at(job: Job) -> None:
+    targets = [mount.target for mount in job.mounts]
+    is_mounted = any(map(Path(job.workdir).is_relative_to, (*job.data_at, *job.tmpfs, *targets)))
+    if not inside.startswith("..") and not is_mounted and not os.path.isdir(Path(job.code, inside)):
+        yield "workdir", f"{job.code} has no folder {inside}"
+    for path in job.tmpfs:
+        if re.fullmatch(rf"/|/dev|/dev/nvidia.*|(/proc|/sys|{re.escape(GUARD_DIR)})(/.*)?", path):
+            yield "tmpfs", f"the container needs what is in {path}; name a folder of its own, like /scratch"
     for place in job.data_at:
         if hidden := next((own for own in _OWN_MOUNTS if Path(own).is_relative_to(place)), None):
-            raise ValueError(f"the cache at {place} would hide {hidden}; name a folder of its own, like data")
-        if any(mount.target == place for mount in job.mounts):
-            raise ValueError(f"{place} is already taken by one of the job's mounts")
+            yield "data_at", f"the cache at {place} would hide {hidden}; name a folder of its own, like data"
+        if place in targets:
+            yield "data_at", f"{place} is already taken by one of the job's mounts"
         if (point := job.on_host(place)) and (file := next(filter(os.path.isfile, (point, *point.parents)), None)):
-            raise ValueError(f"{file} is a file")
+            yield "data_at", f"{file} is a file"
 
 
-def _check_pip(job: Job) -> None:
-    for name in (name for line in job.pip for name in re.findall(r"\$\{(\w+)\}", line)):
-        if name in job.env:
-            raise ValueError(f"a build does not get ${{{name}}} from env; write its value, or list it under secrets")
-
-
-def _check_metrics(job: Job) -> None:
-    if isinstance(job.metrics, str):
-        check_placeholders(job.metrics, job.sweep)
-
-
-def _check_ports(job: Job) -> None:
-    fixed = [port for port in job.ports if port.host]
+def _conflicts(job: Job) -> Iterator[tuple[str, str]]:
+    """Yield each key that does not go with another, and why."""
+    for name in job.env:
+        if name in job.secrets:
+            yield "env", f"{name} is also listed under secrets"
+        if any(f"${{{name}}}" in line for line in job.pip):
+            yield "pip", f"a build does not get ${{{name}}} from env; write its value, or list it under secrets"
+    if job.shm_size_mib and job.ipc == "host":
+        yield "shm_size", "has no effect with the host's IPC; add `ipc: private`"
+    if job.prepare and "${{" in "".join([*job.prepare.command, *job.prepare.variables(job.env).values()]):
+        yield "prepare", "runs once for all runs, so it cannot use ${{ … }}"
+    if job.parallel and not job.sweep:
+        yield "parallel", "limits the runs of a sweep, and this job has none"
+    if job.samples and not job.ranges:
+        yield "samples", "counts the draws from ranges like {min: 0.1, max: 0.5}, and the sweep has none"
     if job.ports and job.network == "none":
-        raise ValueError("need a network, and the job has `network: none`")
-    if job.network == "host" and any(port.host != port.container for port in fixed):
-        raise ValueError("with `network: host` a port keeps its number")
-    if fixed and job.grid_size > 1 and job.parallel != 1:
-        raise ValueError(
-            f"the runs cannot all have port {fixed[0].host}; write {fixed[0].container} for a free one each"
-        )
-
-
-CHECKS: dict[str, Callable[[Job], None]] = {
-    "code": _check_code,
-    "mounts": _check_mounts,
-    "devices": _check_devices,
-    "tmpfs": _check_tmpfs,
-    "env_file": _check_env_file,
-    "workdir": _check_workdir,
-    "name": lambda job: check_placeholders(job.name, job.sweep),
-    "command": _check_command,
-    "env": _check_env,
-    "shm_size": _check_shm_size,
-    "prepare": _check_prepare,
-    "parallel": _check_parallel,
-    "samples": _check_samples,
-    "data_at": _check_data_at,
-    "pip": _check_pip,
-    "metrics": _check_metrics,
-    "ports": _check_ports,
-}
-"""By the key at whose line a failure is reported."""
+        yield "ports", "need a network, and the job has `network: none`"
+    for port in (port for port in job.ports if port.host):
+        if job.network == "host" and port.host != port.container:
+            yield "ports", "with `network: host` a port keeps its number"
+        if job.grid_size > 1 and job.parallel != 1:
+            yield "ports", f"the runs cannot all have port {port.host}; write {port.container} for a free one each"

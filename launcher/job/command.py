@@ -7,10 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from launcher.job.arguments import check_inner_shell, with_arguments
 from launcher.job.definition import Command, Job
 from launcher.job.pipes import allow_sigpipe
-from launcher.job.shell import PLACEHOLDER, Quoting, is_compound, quote, quoting
+from launcher.job.shell import PLACEHOLDER, SHELL, Quoting, find, is_compound, quote, quoting
 
 _PYTHON = r"(?:[\w./-]*/)?python[0-9.]*"
-SHELL = r"(?:[\w./-]*/)?(?:ba|da|a|z)?sh"
 SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _NEEDS_OWN_SHELL = re.compile(r"\s*(?:\w+=|#|(?:exec|cd|source|export|time|eval|\.)\s)")
 
@@ -223,12 +222,9 @@ def check_command(job: Job) -> None:
         with_commas(job.command)
     arguments(job.command, job.args, torchrun=["torchrun"] if job.torchrun else [], entrypoint=job.entrypoint or ())
     if isinstance(job.command, str) or _takes_script(job.entrypoint or ()):
-        script = words_of(job.command)[0]
-        marks = quoting(script)
-        for match in PLACEHOLDER.finditer(script):
+        for match in find(PLACEHOLDER.pattern, words_of(job.command)[0], Quoting.ARITHMETIC):
             # In arithmetic, bash runs commands that it finds in a variable's value.
-            numbers = all(re.fullmatch(r"-?[0-9]+", v) for v in job.sweep.get(match[1].strip(), ["id"]))
-            if marks[match.start()] is Quoting.ARITHMETIC and not numbers:
+            if not all(re.fullmatch(r"-?[0-9]+", value) for value in job.sweep.get(match[1].strip(), ["id"])):
                 raise ValueError(f"{match[0]} stands in shell arithmetic, so it must be a whole number")
 
 
@@ -249,27 +245,20 @@ def _with_variables(script: str) -> str:
 
 
 def _list_under(torchrun: Sequence[str], words: Sequence[str]) -> tuple[str, ...]:
-    at = _only_python([index for index, word in enumerate(words) if re.fullmatch(_PYTHON, word)][:1])
+    at = next((index for index, word in enumerate(words) if re.fullmatch(_PYTHON, word)), len(words))
     rest = words[at + 2 :] if words[at + 1 : at + 2] == ("-u",) else words[at + 1 :]
-    _check_python_arguments(rest[0] if rest else "")
+    _check_python_arguments(rest)
     return (*words[:at], *torchrun, *rest)
 
 
 def _script_under(torchrun: Sequence[str], script: str) -> str:
-    marks = quoting(script)
-    call = re.compile(rf"(?<![^\s;&|]){_PYTHON}(?:[ \t]+-u)?(?=\s)")
-    calls = {match.start(): match for match in call.finditer(script) if marks[match.start()] is Quoting.BARE}
-    match = calls[_only_python(list(calls))]
-    _check_python_arguments("".join(script[match.end() :].split()[:1]))
-    return script[: match.start()] + shlex.join(torchrun) + script[match.end() :]
+    calls = find(rf"(?<![^\s;&|]){_PYTHON}(?:[ \t]+-u)?(?=\s)", script, Quoting.BARE)
+    if len(calls) != 1:
+        raise ValueError(f"with torchrun it must call `python SCRIPT` once, not {len(calls)} times")
+    _check_python_arguments(script[calls[0].end() :].split())
+    return script[: calls[0].start()] + shlex.join(torchrun) + script[calls[0].end() :]
 
 
-def _only_python(places: list[int]) -> int:
-    if len(places) != 1:
-        raise ValueError(f"with torchrun it must call `python SCRIPT` once, not {len(places)} times")
-    return places[0]
-
-
-def _check_python_arguments(first: str) -> None:
-    if not first or (first.startswith("-") and first != "-m"):
+def _check_python_arguments(words: Sequence[str]) -> None:
+    if not (words and words[0]) or (words[0].startswith("-") and words[0] != "-m"):
         raise ValueError("torchrun takes `python SCRIPT` or `python -m MODULE`, and no other option of Python's")

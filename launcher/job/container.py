@@ -160,9 +160,11 @@ def check_device(device: Device) -> None:
 
 
 def check_mount(mount: Mount) -> None:
-    """Raise ValueError for a mount that asks for GPUs. One of a device is harmless: the job may not open it."""
+    """Raise ValueError if a mount is missing or asks for GPUs. One of a device is harmless: no job may open it."""
     if re.fullmatch(_DEVICE_LIST, mount.target):
         raise ValueError(f"a mount at {mount.target} could give the job GPUs that it has not reserved; {_USE_GPUS}")
+    if not os.path.exists(mount.source):
+        raise ValueError(f"{mount.source} does not exist, or you may not see it")
 
 
 def _is_device(path: str) -> bool:

@@ -16,7 +16,6 @@ from dotenv.parser import parse_stream
 
 from launcher import document
 from launcher.document import DocumentError
-from launcher.errors import Exit, LaunchError
 from launcher.job.definition import SET_BY_LAUNCHER, VARIABLE_NAME, EnvFile, Job
 from launcher.job.paths import expand
 
@@ -52,21 +51,12 @@ class _Line(NamedTuple):
     is_literal: bool = True
 
 
-def read(job: Job) -> FileVariables:
-    """Read a job's env files as they are now. Raise DocumentError for a wrong one."""
+def read_for_run(job: Job) -> FileVariables:
+    """Read a job's env files as they are now, without the variables that its other keys or the launcher set."""
     found = FileVariables()
     for file in job.env_file:
         if file.required or os.path.exists(file.path):
             _add(file, found)
-    return found
-
-
-def read_for_run(job: Job) -> FileVariables:
-    """Read a job's env files for a run, without the variables that its other keys or the launcher set."""
-    try:
-        found = read(job)
-    except DocumentError as error:
-        raise LaunchError(Exit.JOB_FILE, "job_file", f"env_file: {error}", error.hint) from None
     taken = {*job.env, *job.secrets, "LAUNCH_JOB_ID", "LAUNCH_ATTEMPT", "LAUNCH_OUTPUT_DIR"}
     found.values = {k: v for k, v in found.values.items() if k not in taken and not k.startswith("LAUNCH_PARAM_")}
     return found

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from string import Template
@@ -12,9 +11,9 @@ from typing import Any
 from launcher import document
 from launcher.document import DocumentError, Node
 from launcher.document.shapes import UnknownKeyError
-from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
+from launcher.errors import suppress_and_log, usage_error
 from launcher.job import sbatch, sweep
-from launcher.job.checks import CHECKS
+from launcher.job.checks import InvalidKeyError, check, check_files, checking
 from launcher.job.command import for_all_parameters, placeholders, program_name, words_of
 from launcher.job.definition import BUILT_IMAGE, EACH_COMMAND, PROJECT_DIR, Build, Job, Option, Override, Range
 from launcher.job.keys import JOB, env_as_mapping
@@ -23,17 +22,7 @@ from launcher.job.scripts import read_script
 from launcher.spelling import closest
 from launcher.values import replace
 
-_COMMAND_LINE = "the command line"
-
 _SHORT_FOR = {"gpus": "count", "prepare": "command"}
-
-
-class JobFileError(LaunchError):
-    """An error in a job file. It carries `where`, so that CI can point at the line."""
-
-    def __init__(self, error: DocumentError) -> None:
-        super().__init__(Exit.JOB_FILE, "job_file", str(error), error.hint)
-        self.where = error.where
 
 
 def load(
@@ -51,33 +40,29 @@ def load(
     """
     if isinstance(args, str):
         raise TypeError('args is a list of strings, like ["--epochs", "5"]')
-    with _as_job_file_error():
-        if isinstance(path, Mapping):
-            root, file, has_file = document.from_value(path, "the job"), Path.cwd(), False
-        else:
-            root, file, has_file = _read_job_file(Path(path)), Path(os.path.abspath(path)), True
-            if _is_pipe(file):
-                file = Path.cwd() / file.name  # A pipe has no folder.
-        if commands is None or not isinstance(root.value, dict):
-            return _job(root, file, overrides, args, has_file)
+    if isinstance(path, Mapping):
+        root, file, has_file = document.from_value(path, "the job"), Path.cwd(), False
+    else:
+        root, file, has_file = _read_job_file(Path(path)), Path(os.path.abspath(path)), True
+        if _is_pipe(file):
+            file = Path.cwd() / file.name  # A pipe has no folder.
+    if commands is None or not isinstance(root.value, dict):
+        return _job(root, file, overrides, args, has_file)
 
-        from launcher.job import commands_file
+    from launcher.job import commands_file
 
-        source, text = "stdin" if commands == "-" else str(commands), commands_file.read(commands)
-        lines = commands_file.parse(text, source, independent)
-        grid = Node({"command": Node([Node(line.text, line.where) for line in lines], source)}, source)
-        nodes = {key: node for key, node in root.value.items() if key != "samples"}
-        nodes |= {"command": Node(EACH_COMMAND, source), "sweep": grid}
-        if not has_file:
-            is_named = commands != "-" and not _is_pipe(Path(commands))
-            nodes.setdefault("name", Node(Path(commands).stem if is_named else program_name(lines[0].text), source))
-            overrides = [
-                *(option for line in sbatch.directives(text) for option in sbatch.as_options(line)),
-                *overrides,
-            ]
-        job = _job(Node(nodes, root.where), file, overrides, args, has_file)
-        commands_file.check_cards(lines, job)
-        return job
+    source, text = "stdin" if commands == "-" else str(commands), commands_file.read(commands)
+    lines = commands_file.parse(text, source, independent)
+    grid = Node({"command": Node([Node(line.text, line.where) for line in lines], source)}, source)
+    nodes = {key: node for key, node in root.value.items() if key != "samples"}
+    nodes |= {"command": Node(EACH_COMMAND, source), "sweep": grid}
+    if not has_file:
+        is_named = commands != "-" and not _is_pipe(Path(commands))
+        nodes.setdefault("name", Node(Path(commands).stem if is_named else program_name(lines[0].text), source))
+        overrides = [*sbatch.options(text), *overrides]
+    job = _job(Node(nodes, root.where), file, overrides, args, has_file)
+    commands_file.check_cards(lines, job)
+    return job
 
 
 def _is_pipe(file: Path) -> bool:
@@ -99,11 +84,8 @@ def from_command_line(words: Sequence[str], overrides: Sequence[Override] = ()) 
         first, *rest = words[len(variables) :] or [""]
         is_script = not rest and re.search(r"[\s=]", first) and not os.path.isfile(first)
         keys = {"command": first if is_script else [first, *rest], "env": variables}
-        lines = sbatch.directives(read_script(Path(first)) or "")
-        overrides = [*(option for line in lines for option in sbatch.as_options(line)), *overrides]
-    with _as_job_file_error():
-        root = document.from_value(keys, _COMMAND_LINE)
-        return _job(root, Path.cwd(), overrides, args, has_file=False)
+        overrides = [*sbatch.options(read_script(Path(first)) or ""), *overrides]
+    return _job(document.from_value(keys, "the command line"), Path.cwd(), overrides, args, has_file=False)
 
 
 def from_file_or_script(path: str, overrides: Sequence[Override], args: Sequence[str]) -> Job:
@@ -112,7 +94,7 @@ def from_file_or_script(path: str, overrides: Sequence[Override], args: Sequence
         return load(path, overrides, args)
     if (inside := os.path.relpath(path)).startswith("../"):
         hint = f"The job sees only the current folder. Change to one that holds {os.path.basename(path)}."
-        raise JobFileError(DocumentError(path, "lies outside the current folder", hint))
+        raise DocumentError(path, "lies outside the current folder", hint)
     return from_command_line([f"./{inside}", *args], overrides)
 
 
@@ -120,42 +102,17 @@ def with_overrides(job: Job, overrides: Iterable[Override]) -> Job:
     """Return a job with some keys changed, and checked anew."""
     from launcher.job.export import as_keys
 
-    with _as_job_file_error():
-        root = document.from_value(as_keys(job) | {"name": job.name}, "the recorded job")
-        return replace(_job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file)
+    root = document.from_value(as_keys(job) | {"name": job.name}, "the recorded job")
+    return replace(_job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file)
 
 
 def check_again(job: Job) -> None:
     """Check a job that was loaded some time ago, or to which the settings have added mounts."""
-    for key in ("code", "mounts", "command", "devices", "tmpfs", "env_file"):
-        try:
-            with _as_job_file_error():
-                CHECKS[key](job)
-        except ValueError as error:
-            hint = "Check `code` and `mounts`, in the settings too." if key in ("code", "mounts") else ""
-            raise JobFileError(DocumentError(job.source, str(error), hint)) from None
-
-
-@contextmanager
-def _as_job_file_error() -> Iterator[None]:
     try:
-        yield
-    except UnknownKeyError as error:
-        from launcher.job.foreign_keys import answer_for
-
-        error.hint = answer_for(error.key, or_misspelt=not error.guess) or error.hint
-        raise JobFileError(error) from None
-    except DocumentError as error:
-        raise JobFileError(error) from None
-
-
-@contextmanager
-def _at(nodes: Mapping[str, Node], key: str, root: Node, hint: str = "") -> Iterator[None]:
-    """Report a ValueError at the line of a key."""
-    try:
-        yield
-    except ValueError as error:
-        raise nodes.get(key, root).error(f"{key}: {error}", hint) from None
+        check_files(job)
+    except InvalidKeyError as error:
+        hint = "Check `code` and `mounts`, in the settings too." if error.key in ("code", "mounts") else ""
+        raise DocumentError(job.source, str(error), hint) from None
 
 
 def _read_job_file(path: Path) -> Node:
@@ -208,43 +165,58 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
     samples, grid = nodes.get("samples"), nodes.get("sweep")
     for override in overrides:
         _apply_override(nodes, override)
-    values = JOB.read(Node(nodes, root.where), "")
-
+    values = _read_keys(Node(nodes, root.where))
+    is_replaced = nodes.get("sweep") is not grid and nodes.get("samples") is samples
+    if is_replaced and not any(isinstance(each, Range) for each in values.get("sweep", {}).values()):
+        values.pop("samples", None)  # It counted the draws from a range that an override has replaced.
     file = path if has_file else path / program_name(values["command"])
     values = {"file": str(file), "name": file.stem if has_file else file.name, "has_file": has_file} | values
-    values |= {"args": tuple(map(str, args)), "in_place": values.get("snapshot") is False}
-    with _at(nodes, "code", root):
-        values["code"] = locate_expanded(values.get("code", "."), file.parent)
+    try:
+        return _from_values(values | {"args": tuple(map(str, args))}, file.parent)
+    except InvalidKeyError as error:
+        raise nodes.get(error.key, root).error(f"{error.key}: {error}", error.hint) from None
+
+
+def _read_keys(root: Node) -> dict[str, Any]:
+    try:
+        return dict(JOB.read(root, ""))
+    except UnknownKeyError as error:
+        from launcher.job.foreign_keys import answer_for
+
+        error.hint = answer_for(error.key, or_misspelt=not error.guess) or error.hint
+        raise
+
+
+def _from_values(values: dict[str, Any], folder: Path) -> Job:
+    """Make a checked job of the values of its keys, whose paths count from that folder."""
+    values["in_place"] = values.get("snapshot") is False
+    with checking("code"):
+        values["code"] = locate_expanded(values.get("code", "."), folder)
     for key, field in (("mounts", "source"), ("env_file", "path")):
-        with _at(nodes, key, root):
+        with checking(key):
             values[key] = tuple(
-                replace(each, **{field: locate_expanded(getattr(each, field), file.parent)})
-                for each in values.get(key, ())
+                replace(each, **{field: locate_expanded(getattr(each, field), folder)}) for each in values.get(key, ())
             )
     values |= {f"{key}_mib": values.pop(key, None) for key in ("ram", "shm_size", "log_limit")}
-    with _at(nodes, "sweep", root):
+    with checking("sweep"):
         values |= _expanded_sweep(values)
-    if not values["ranges"] and nodes.get("sweep") is not grid and nodes.get("samples") is samples:
-        values.pop("samples", None)  # It counted the draws from a range that an override has replaced.
     if isinstance(values.get("image"), dict):
-        with _at(nodes, "image", root):
-            values |= _built_image(values["image"], file.parent)
+        with checking("image"):
+            values |= _built_image(values["image"], folder)
     if "pip" in values:
         from launcher.job import requirements
 
-        is_no_file = isinstance(values["pip"], str) and not os.path.exists(locate(values["pip"], file.parent))
+        is_no_file = isinstance(values["pip"], str) and not os.path.exists(locate(values["pip"], folder))
         hint = "For packages, write a list: pip: [ogb==1.3.6]." if is_no_file else ""
-        with _at(nodes, "pip", root, hint):
-            values["pip"] = requirements.resolve(values["pip"], file.parent, Path(values["code"]))
+        with checking("pip", hint):
+            values["pip"] = requirements.resolve(values["pip"], folder, Path(values["code"]))
 
     job = Job(**values)
     if "args" in for_all_parameters(job):
         from launcher.job.all_parameters import underscored
 
         job = replace(job, underscored=underscored(job))
-    for key, check in CHECKS.items():
-        with _at(nodes, key, root):
-            check(job)
+    check(job)
     return job
 
 

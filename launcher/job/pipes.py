@@ -6,7 +6,7 @@ No option or trap of the shell can do that for `a | b && c`, so each writer is w
 import re
 from dataclasses import dataclass
 
-from launcher.job.shell import Quoting, quoting
+from launcher.job.shell import CODE, Quoting, quoting
 
 # The outer subshell turns 141 into 0, and waits for the writer after SIGTERM. `|| …` would switch off `set -e` inside.
 _BEFORE, _AFTER = " ( trap : TERM; trap '[ $? != 141 ] || exit 0' EXIT; ( ", " ) ) "
@@ -81,8 +81,7 @@ def _commands_only(script: str) -> str:
     marks = quoting(script)
     blank = (Quoting.COMMENT, Quoting.DOCUMENT, Quoting.VERBATIM)
     letters = [
-        letter if mark in (Quoting.BARE, Quoting.NESTED) else " " if mark in blank else "_"
-        for letter, mark in zip(script, marks, strict=True)
+        letter if mark in CODE else " " if mark in blank else "_" for letter, mark in zip(script, marks, strict=True)
     ]
     for match in re.finditer(r"(?<![^ \t\n;&|])\\\n", script):
         if marks[match.start()] is Quoting.ESCAPED:

@@ -52,12 +52,14 @@ def directives(script: str) -> Iterator[Directive]:
                     yield directive
 
 
-def as_options(directive: Directive) -> list[Option]:
+def options(script: str) -> list[Option]:
+    """Return the changes to a job that a script's `#SBATCH` lines ask for."""
+    return [Option(f"#SBATCH {each}", key, text) for each in directives(script) for key, text in keys(each).items()]
+
+
+def keys(directive: Directive) -> dict[str, str]:
     """Return the keys that mean the same as a directive, or none if no key does."""
-    return [Option(f"#SBATCH {directive}", key, text) for key, text in _keys(*directive).items()]
-
-
-def _keys(name: str, value: str) -> dict[str, str]:
+    name, value = directive
     if name in _KEYS:
         return {_KEYS[name]: value}
     if name == "gres":

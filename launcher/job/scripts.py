@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.errors import suppress_and_log
-from launcher.job.command import SCRIPT_SUFFIXES, SHELL, script_file, words_of
+from launcher.job.command import SCRIPT_SUFFIXES, script_file, words_of
 from launcher.job.definition import Command, Job
-from launcher.job.shell import quote
+from launcher.job.shell import FOR_A_SHELL, SHELL, quote
 
 _MAX_BYTES = 2**20
 _MAX_ARGUMENT_BYTES = 128 * 1024
@@ -38,7 +38,7 @@ def read_script(path: Path) -> str | None:
     if path.suffix in (*SCRIPT_SUFFIXES, "") and os.path.isfile(path):
         with suppress_and_log(f"read {path}", OSError), path.open("rb") as file:
             text = os.fsdecode(file.read(_MAX_BYTES))
-            return text if path.suffix or re.match(rf"#!\s*(?:\S*/env .*?)?{SHELL}\s", text) else None
+            return text if path.suffix or FOR_A_SHELL.match(text) else None
     return None
 
 

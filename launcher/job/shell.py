@@ -26,7 +26,9 @@ class Quoting(Enum):
     """The body of one that does not."""
 
 
-_CODE = (Quoting.BARE, Quoting.NESTED)
+CODE = (Quoting.BARE, Quoting.NESTED)
+EXPANDED = (*CODE, Quoting.PARAMETER, Quoting.DOUBLE, Quoting.DOCUMENT, Quoting.ARITHMETIC)
+"""Where the shell puts in the value of a variable."""
 _EXPANSIONS = (
     ("$((", "))", Quoting.ARITHMETIC),
     ("$[", "]", Quoting.ARITHMETIC),
@@ -48,12 +50,16 @@ _OPENERS = {
     Quoting.DOUBLE: (*_EXPANSIONS, ("${", "}", Quoting.DOUBLE), ('"', '"', Quoting.DOUBLE)),
     Quoting.ARITHMETIC: (("(", ")", Quoting.ARITHMETIC),),
 }
+SHELL = r"(?:[\w./-]*/)?(?:ba|da|a|k|z)?sh"
+FOR_A_SHELL = re.compile(rf"#!\s*(?:\S*/env .*?)?{SHELL}\s")
+"""The first line of a shell script."""
 PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
 _PLAIN = re.compile(r"[\w ./=:,+@%-]+")
 _CASE = re.compile(r"case\s.*?\sin\s", re.DOTALL)
 _ESAC = re.compile(r"esac(?![^\s;&|)<>`])")
 _BEFORE_A_COMMAND = re.compile(r"(?:[;&|()\n`]|(?<![^\s;&|(])(?:[{!]|if|then|elif|else|do|while|until|time)\s)\s*\Z")
-_FUNCTION = re.compile(r"(?<![^\s;&|(])(?:function\s+([\w:.-]+)(?:\s*\(\s*\))?|([\w:.-]+)\s*\(\s*\))\s*[{(]")
+_ENDS_A_COMMAND = r"[;|\n]|(?<![<>])&(?!>)"  # The `&` of `2>&1` and `&>` is part of a redirection.
+_FUNCTION = r"(?<![^\s;&|(])(?:function\s+([\w:.-]+)(?:\s*\(\s*\))?|([\w:.-]+)\s*\(\s*\))\s*[{(]"
 _HERE_DOCUMENT = re.compile(r"""<<(?!<)-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
 
 
@@ -87,7 +93,7 @@ def quoting(script: str) -> list[Quoting]:
         elif opener:
             stack.append(opener[1:])
             marks += [opener[2]] * len(opener[0])
-        elif state not in _CODE:
+        elif state not in CODE:
             marks.append(state)
         elif state is Quoting.NESTED and _is_keyword(_CASE, script, at):
             stack.append(("esac", state))  # Until then, a `)` ends a pattern.
@@ -113,6 +119,18 @@ def _document(rest: str, quote: str, delimiter: str) -> list[Quoting]:
     return [Quoting.VERBATIM if quote else Quoting.DOCUMENT] * (end.end() if end else len(rest))
 
 
+def find(pattern: str, script: str, *contexts: Quoting) -> list[re.Match[str]]:
+    """Return the matches of a pattern that start in one of these contexts."""
+    matches = list(re.finditer(pattern, script))
+    marks = quoting(script) if matches else []
+    return [match for match in matches if marks[match.start()] in contexts]
+
+
+def without_comments(script: str) -> str:
+    """Return a script without its comments."""
+    return "".join(letter for letter, mark in zip(script, quoting(script), strict=True) if mark is not Quoting.COMMENT)
+
+
 def code_end(script: str) -> int:
     """Return where the last command ends: before trailing blanks, semicolons, comments and here-documents."""
     marks = quoting(script)
@@ -127,35 +145,35 @@ def code_end(script: str) -> int:
 
 def is_compound(script: str) -> bool:
     """Tell whether the shell stays around the command, rather than becoming it."""
-    code = script[: code_end(script)].lstrip()
-    return any(mark in _CODE and character in ";&|<>(\n" for character, mark in zip(code, quoting(code), strict=True))
+    return bool(find(r"[;&|<>(\n]", script[: code_end(script)].lstrip(), *CODE))
 
 
-def commands(script: str) -> list[range]:
-    """Split a script at its unquoted `;`, `&`, `|` and line ends, and return where each part lies."""
-    marks = quoting(script)
-    # The `&` of `2>&1` and `&>` is part of a redirection.
-    separators = re.finditer(r"[;|\n]|(?<![<>])&(?!>)", script)
-    ends = [match.start() for match in separators if marks[match.start()] is Quoting.BARE]
-    return [range(start + 1, end) for start, end in zip([-1, *ends], [*ends, len(script)], strict=True)]
+def spans(script: str, separator: str = _ENDS_A_COMMAND) -> list[slice]:
+    """Return where the parts between unquoted separators lie. By default, those are the simple commands."""
+    found = find(separator, script, Quoting.BARE)
+    starts, stops = [0, *(each.end() for each in found)], [*(each.start() for each in found), len(script)]
+    return list(map(slice, starts, stops))
+
+
+def split(script: str, separator: str = _ENDS_A_COMMAND) -> list[str]:
+    """Return the parts of `spans` that are not blank. They keep their quotes."""
+    return [part for span in spans(script, separator) if (part := script[span].strip())]
 
 
 def function_bodies(script: str) -> dict[str, range]:
     """Return the functions that a script defines, each with where its body lies."""
-    marks = quoting(script)
     return {
-        match[1] or match[2]: range(match.end() - 1, _body_end(script, marks, match.end() - 1))
-        for match in _FUNCTION.finditer(script)
-        if marks[match.start()] in _CODE
+        head[1] or head[2]: range(head.end() - 1, _body_end(script, head.end() - 1))
+        for head in find(_FUNCTION, script, *CODE)
     }
 
 
-def _body_end(script: str, marks: list[Quoting], start: int) -> int:
+def _body_end(script: str, start: int) -> int:
     """Find the end of the `{ }` or `( )` that opens at `start`."""
     brackets = r"[()]" if script[start] == "(" else r"(?<![^\s;&|()])\{(?=\s)|(?<=[;&\n)}])[ \t]*\}"
-    depth = 0
+    depth, marks = 0, quoting(script)
     for match in re.compile(brackets).finditer(script, start):
-        if marks[match.end() - 1] in _CODE:
+        if marks[match.end() - 1] in CODE:
             depth += 1 if match[0] in ("(", "{") else -1
             if depth == 0:
                 return match.end()

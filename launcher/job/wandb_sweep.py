@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import yaml
+
 from launcher.document import DocumentError, Node, from_value
 from launcher.job.definition import MAX_RUNS, Range
 from launcher.job.export import as_yaml
@@ -16,7 +18,6 @@ from launcher.job.sweep import SWEEP
 _DEFAULT_COMMAND = ("${env}", "${interpreter}", "${program}", "${args}")
 _DEFAULT_SAMPLES = "20"
 _CONVERTED = ("program", "command", "method", "metric", "parameters", "run_cap", "name", "description")
-_BOOLEANS = {"true": "True", "yes": "True", "on": "True", "false": "False", "no": "False", "off": "False"}
 
 
 def advice(nodes: Mapping[str, Node]) -> str:
@@ -28,10 +29,8 @@ def advice(nodes: Mapping[str, Node]) -> str:
         ours = re.sub(r"^(?=[0-9])|[^\w.]", "_", name.lstrip("+-"), flags=re.ASCII)
         try:
             sweep[ours], names[name] = _parameter(ours, form, is_grid), ours
-        except (DocumentError, ValueError) as error:
-            notes.append(
-                f"Left out: the parameter {name}, {as_yaml(form) if isinstance(form, dict) else form}: {error}"
-            )
+        except (DocumentError, ValueError, yaml.YAMLError) as error:
+            notes.append(f"Left out: the parameter {name}, {as_yaml([form])[1:-1]}: {' '.join(str(error).split())}")
     command = _command(typed, names, sweep, notes)
     lines = [f"name: {as_yaml([typed['name']])[1:-1]}"] if typed.get("name") else []
     lines += [f"command: {as_yaml(command)}", "sweep:", *(f"  {name}: {as_yaml(each)}" for name, each in sweep.items())]
@@ -71,30 +70,13 @@ def _flattened(parameters: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, form
 
 
-def _as_passed(value: Any) -> str:
-    """Write a value as W&B's agent does, with Python's `str`."""
-    if isinstance(value, str) or value is None:
-        return _BOOLEANS.get(str(value).lower(), str(value))
-
-    def inner(each: Any) -> str:
-        text = _as_passed(each)
-        return (
-            repr(text)
-            if isinstance(each, str) and not re.fullmatch(r"True|False|-?[0-9.]+(e.?[0-9]+)?", text)
-            else text
-        )
-
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {inner(each)}" for key, each in value.items()) + "}"
-    return f"[{', '.join(map(inner, value))}]"
-
-
 def _parameter(name: str, form: Any, is_grid: bool) -> Any:
     """Return a parameter as a job file writes it, or raise if it has no such form."""
     if not isinstance(form, dict) or "probabilities" in form:
         raise ValueError("write a list, or a range like {min: 0.1, max: 0.5}")
     if "value" in form or isinstance(form.get("values"), list):
-        values = list(map(_as_passed, form.get("values", [form.get("value")])))
+        # W&B's agent reads the values with YAML's types, and passes each through Python's `str`.
+        values = list(map(str, yaml.safe_load(as_yaml(form.get("values", [form.get("value")])))))
         return values if is_grid or len(values) == 1 else {"distribution": "categorical", "values": values}
     if form.keys() == {"min", "max"} and all(re.fullmatch(r"-?[0-9]+", str(each)) for each in form.values()):
         form = form | {"distribution": "int_uniform"}

@@ -46,6 +46,10 @@ def lines(job):
         ("cd a || exit 1\n[ -f x ] || t 1 || exit", ["cd a ; [ -f x ] || t 1"]),
         ("t 1\necho $(python t.py)", ["t 1", "echo $(python t.py)"]),
         ("t 1\nt 1", ["t 1", "t 1"]),
+        ("t --until done; t 2", ["t --until done ; t 2"]),
+        ("cd a && t 1 &\nt 2", ["cd a && t 1", "t 2"]),
+        ("for s in 0 1; do echo $s; d=o$s; t $d; u & done; t 2", ["t o0 ; u", "t o1 ; u", "t 2"]),
+        ("for i in 2; do CUDA_VISIBLE_DEVICES=$((i % 2)) t $i; done", ["t 2"]),
     ],
 )
 def test_each_command_is_a_run(read, text, expected):

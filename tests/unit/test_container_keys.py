@@ -152,7 +152,7 @@ def test_a_link_that_now_leads_to_a_gpu_is_refused_when_the_job_is_submitted_aga
 def test_an_env_file_is_read_as_people_write_it(read, monkeypatch, line, value, encoding, end):
     monkeypatch.setenv("OUTER", "o"), monkeypatch.setenv("A", "inherited")
     job = read("env_file: .env", f"# note\n\n{line}\n".replace("\n", end).encode(encoding))
-    assert env_file.read(job).values["A"] == value
+    assert env_file.read_for_run(job).values["A"] == value
 
 
 def test_later_files_win_and_env_wins_over_all(read):
@@ -180,7 +180,7 @@ def test_a_wrong_line_is_named_but_not_quoted(read, line, said):
 
 @pytest.mark.parametrize(("text", "suits"), [("# c\r\nA=b c\r\n", True), ("A='b'", False), ("export A=b", False)])
 def test_only_a_plain_file_suits_docker_run(read, text, suits):
-    assert env_file.read(read("env_file: .env", text)).suits_docker == suits
+    assert env_file.read_for_run(read("env_file: .env", text)).suits_docker == suits
 
 
 @pytest.mark.parametrize(
@@ -240,4 +240,4 @@ def test_what_version_0_1_accepted_to_no_effect_gets_only_a_warning(read, text, 
 
 def test_a_comment_behind_a_bare_name_is_no_value(read, monkeypatch):
     monkeypatch.setenv("MODE", "offline")
-    assert env_file.read(read("env_file: .env", "MODE  # default='online'")).values == {"MODE": "offline"}
+    assert env_file.read_for_run(read("env_file: .env", "MODE  # default='online'")).values == {"MODE": "offline"}

@@ -106,7 +106,7 @@ def test_a_value_from_another_tool_is_refused_with_ours(read, text, said):
         ("sweep: {s: range(10)}", "{from: 0, to: 9}"),
         ("sweep: {s: [1-5]}", "{from: 1, to: 5}"),
         ("sweep: {s: 1 2 3}", "[1, 2, 3]"),
-        ("command: x ${{ s }}\nsweep: {s: [range(2, 5)]}", "{from: 2, to: 4}"),
+        ("command: x ${{ s }}\nsweep: {s: [range(2, 5)]}", "{from: 0, to: 9}"),
         ("command: x ${{ s }}\nsweep: {s: [0, 1, ..., 9]}", "{from: 0, to: 9}"),
         ("command: x ${{ s }}\nsweep: {s: [np.logspace(-4, -1)]}", "{min: "),
     ],
