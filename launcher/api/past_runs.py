@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launcher.api.handle import Handle
-from launcher.api.rerun import with_project
+from launcher.api.rerun import stored_code, with_project
 from launcher.api.sessions import shell_submission
 from launcher.api.submit import Options, submit_to_backend
 from launcher.backends.registry import get_machine
@@ -18,10 +18,8 @@ from launcher.job.load import with_overrides
 from launcher.project.view import copy_or_link
 from launcher.runs.files.job_files import insists_on_project
 from launcher.runs.files.run_files import RunFiles
-from launcher.runs.files.submitted import has_stored_code
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import EDITED, Record
-from launcher.runs.submission import StoredCode
 from launcher.settings.load import load_settings
 from launcher.values import replace
 
@@ -29,7 +27,9 @@ from launcher.values import replace
 def shell_in(run: Record, overrides: Sequence[Override], terminal: int, idle: float | None, options: Options) -> Handle:
     """Submit a shell as that run was. It works on copies, so neither the project nor the run's output changes."""
     state_dir = load_settings().state_dir
-    _check(run, state_dir, options)
+    _check(run, options)
+    plain_shell = f"launch shell {run.job.file}" if run.job.has_file else "launch shell"
+    code = stored_code(run, f"`{plain_shell}` opens the code as it is now.")
     job = with_overrides(with_project(run), overrides) if overrides else with_project(run)
     keys = {each.key if isinstance(each, Option) else each.partition("=")[0].partition(".")[0] for each in overrides}
     chooses_image = not keys.isdisjoint({"image", "pip"})
@@ -48,12 +48,8 @@ def shell_in(run: Record, overrides: Sequence[Override], terminal: int, idle: fl
     )
     submission = shell_submission(job, terminal, idle, options)
     job = replace(submission.job, snapshot=True, in_place=False)
-    submission = replace(
-        submission,
-        job=job,
-        same_code=StoredCode(run.root, run.git_commit, run.git_dirty),
-        warnings=(*submission.warnings, *_differences(run, job, chooses_image)),
-    )
+    warnings = (*submission.warnings, *_differences(run, job, chooses_image))
+    submission = replace(submission, job=job, same_code=code, warnings=warnings)
     try:
         copy_or_link(Path(run.output_dir), submission.folder.output, original.target)
         RunFiles(run, RunFolder(state_dir, run.id)).copy_unmoved(submission.folder.output)
@@ -65,7 +61,7 @@ def shell_in(run: Record, overrides: Sequence[Override], terminal: int, idle: fl
     return submit_to_backend(submission)
 
 
-def _check(run: Record, state_dir: str, options: Options) -> None:
+def _check(run: Record, options: Options) -> None:
     if run.is_sweep:
         one = next((each for each in run.runs_or_self if each.state == "failed"), run.runs_or_self[0])
         raise usage_error(f"{run.name} ({run.id}) is a sweep", f"Name one of its runs: `launch shell {one.id}`.")
@@ -74,11 +70,6 @@ def _check(run: Record, state_dir: str, options: Options) -> None:
         raise usage_error(f"{run.name} ({run.id}) is still {run.state}", hint)
     if options.get("output"):
         raise usage_error(f"the shell gets a copy of the output of {run.id}, in a new folder", "Drop --output.")
-    if not has_stored_code(run, state_dir):
-        hint = f"`launch shell{f' {run.job.file}' if run.job.has_file else ''}` opens the code as it is now."
-        if run.git_commit:
-            hint += f" It ran commit {run.git_commit}{', with changes' if run.git_dirty else ''}."
-        raise usage_error(f"the code of {run.id} is not stored", hint)
 
 
 def _image_of(run: Record) -> str:

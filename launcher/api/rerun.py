@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from launcher.api.handle import Handle
-from launcher.api.results import Query, objective_for, results_table
+from launcher.api.results import objective_for, results_table
 from launcher.api.submit import Options, submission_for, submit_to_backend
 from launcher.errors import usage_error
-from launcher.job import Job, Objective
+from launcher.job import Job
 from launcher.job.definition import Override, is_seed
 from launcher.job.load import with_overrides
 from launcher.results.run_settings import shown_settings
@@ -55,18 +55,17 @@ def rerun(
         raise usage_error("--resume keeps the output folder", "Drop --output or --resume.")
     if record.active and (resume or failed):
         raise usage_error(f"{record.id} is still {record.state}", f"Wait for it, or `launch cancel {record.id}`.")
-    stored = _stored_code(record) if same_code else None
+    stored = stored_code(record, "Drop --same-code to run the code as it is now.") if same_code else None
     job = with_project(record) if stored else record.job
     job = with_overrides(job, overrides) if overrides else job
     if stored:
         job = replace(job, in_place=False)
-    chosen = objective_for(max, min)
-    job = replace(job, objective=chosen or job.objective)
+    job = replace(job, objective=objective_for(max, min) or job.objective)
     notes: Sequence[str] = ()
     if best or best_per:
         if failed or resume:
             raise usage_error("the best settings run afresh", "Drop --failed and --resume, or --best and --best-per.")
-        numbers, notes = _best_numbers(record, job, best_per, chosen)
+        numbers, notes = _best_numbers(record, job, best_per, max, min)
     else:
         numbers = _run_numbers(record, job, failed, resume)
     options["on"] = options.get("on") or record.backend
@@ -81,7 +80,7 @@ def rerun(
 
 
 def _best_numbers(
-    record: Record, job: Job, per: str | Sequence[str], objective: Objective | None
+    record: Record, job: Job, per: str | Sequence[str], max: str | None, min: str | None
 ) -> tuple[tuple[int, ...], list[str]]:
     """Return the points of the job's grid that have a sweep's best settings, and what is in doubt about those."""
     if not record.is_sweep or record.active:
@@ -92,9 +91,7 @@ def _best_numbers(
     if record.job.lists_commands:
         named = (name for each in shown_settings(list(record.job.runs())) for name in each if is_seed(name))
         seeds = list(dict.fromkeys([*seeds, *named]))
-    table = results_table(
-        Query([record.id], seeds, objective=objective, best_per=[per] if isinstance(per, str) else per)
-    )
+    table = results_table([record.id], mean_over=seeds, max=max, min=min, best=True, best_per=per)
     ids = {each for row in table.rows for each in row.runs}
     tuned = [name for name in record.job.sweep if name not in seeds]
     winners = {tuple(map(each.run.parameters.get, tuned)) for each in table.points if each.run and each.run.id in ids}
@@ -137,10 +134,10 @@ def with_project(record: Record) -> Job:
     return replace(record.job, code=str(empty), snapshot=True)
 
 
-def _stored_code(record: Record) -> StoredCode:
+def stored_code(record: Record, hint: str) -> StoredCode:
+    """Return a job's code as it was submitted, or raise with that hint if it is not stored."""
     if has_stored_code(record, load_settings().state_dir):
         return StoredCode(record.root, record.git_commit, record.git_dirty)
-    hint = "Drop --same-code to run the code as it is now."
     if record.git_commit:
         hint += f" It ran commit {record.git_commit}{', with changes' if record.git_dirty else ''}."
     raise usage_error(f"the code of {record.id} is not stored", hint)

@@ -28,21 +28,6 @@ from launcher.values import replace
 Names = str | Sequence[str]
 
 
-class Query(Struct, frozen=True):
-    """Which rows of which jobs are wanted."""
-
-    ids: Sequence[str]
-    mean_over: Sequence[str] = ()
-    reruns: bool = True
-    objective: Objective | None = None
-    """In place of the jobs' own."""
-    patterns: Mapping[str, str] = {}
-    """Further metrics, to read from the logs."""
-    where: Sequence[tuple[str, str]] = ()
-    best_per: Sequence[str] | None = None
-    """Empty for the one best row, and None for all rows."""
-
-
 class Table(Struct, frozen=True):
     """The rows of results, and what is known beyond them."""
 
@@ -65,14 +50,14 @@ def results(
     """Return a row for each run of these jobs and sweeps, or for each group that differs only in `mean_over`.
 
     `sort` names a metric, whose highest value comes first unless `ascending`. With `flat`, each row is one mapping, for
-    `pandas.DataFrame`. The other options are those of `query_for`.
+    `pandas.DataFrame`. The other options are those of `results_table`.
     """
-    rows = results_table(query_for(ids, **options)).rows
+    rows = results_table(ids, **options).rows
     rows = sorted_by(rows, sort, ascending) if sort else rows
     return list(map(flat_row, rows)) if flat else rows
 
 
-def query_for(
+def results_table(
     ids: Sequence[str],
     mean_over: Names = (),
     reruns: bool = True,
@@ -82,8 +67,8 @@ def query_for(
     where: Mapping[str, object] | Sequence[tuple[str, object]] = (),
     best: bool = False,
     best_per: Names = (),
-) -> Query:
-    """Check the options of `results` and `curves`.
+) -> Table:
+    """Return the table of these jobs and sweeps. The options are those of `results` and `curves`.
 
     With `reruns`, those fill in the points that had not succeeded. `max` or `min` names the objective. `patterns` reads
     further metrics from the logs. `where` keeps the runs with these values, and `best` and `best_per` the best rows.
@@ -96,8 +81,29 @@ def query_for(
         except ValueError as error:
             raise usage_error(f"--metric {name}: {error}", "Write it like --metric 'test=Test: {number}'.") from None
     conditions = [(key, str(value)) for key, value in (where.items() if isinstance(where, Mapping) else where)]
-    per = _names(best_per) or (() if best else None)
-    return Query(ids, _names(mean_over), reruns, objective_for(max, min), patterns, conditions, per)
+    chosen, per = objective_for(max, min), _names(best_per)
+    settings = settings_to_follow_jobs()
+    reconcile_all(settings)
+    history, problems = History(settings.state_dir), Counter[str]()
+    named = [history.find(each) for each in ids]
+    related = _related(named, reruns, history)
+    points = points_of(named, related, reruns)
+    points = [_measured(each, chosen, patterns, settings.state_dir, problems) for each in points]
+    measured = list(one_for_each_file(points))
+    rows, warnings = rows_of(measured, _names(mean_over), conditions, per)
+    notes = [*_namesakes(ids, named, history), *_notes(points)]
+    notes += [*(_reruns_left_out(points, related) if reruns else ()), *warnings]
+    notes += (f"in {count} of {len(points)} runs, {problem}" for problem, count in problems.items())
+    objectives = {chosen} if chosen else {(each.run or each).job.objective for each in points}
+    objective = next(iter(objectives)) if len(objectives) == 1 else None
+    if len(objectives) > 1:
+        notes.append("the jobs have different objectives; --max or --min selects the same way in all")
+    if best or per:
+        if objective is None:
+            raise usage_error("the best needs one objective", "Add --max METRIC or --min METRIC, or set `objective`.")
+        rows, doubts = best_rows(rows, objective, parameters_meant(per, rows))
+        notes += doubts
+    return Table(rows, notes, fractions(measured), objective, measured)
 
 
 def objective_for(highest: str | None, lowest: str | None) -> Objective | None:
@@ -107,61 +113,40 @@ def objective_for(highest: str | None, lowest: str | None) -> Objective | None:
     return Objective("max", highest) if highest else Objective("min", lowest) if lowest else None
 
 
-def results_table(query: Query) -> Table:
-    """Return the table that a query asks for."""
-    settings = settings_to_follow_jobs()
-    reconcile_all(settings)
-    history = History(settings.state_dir)
-    named = [history.find(each) for each in query.ids]
-    related = history.with_reruns({record.rerun_of or record.root for record in named}) if query.reruns else []
+def _related(named: Sequence[Record], reruns: bool, history: History) -> list[Record]:
+    """Return the whole jobs and sweeps of these records, and with `reruns` all that were rerun from them."""
+    related = history.with_reruns({record.rerun_of or record.root for record in named}) if reruns else []
     other_roots = {record.root for record in named} - {record.id for record in related}
     related += [history.get(root, with_runs=False) for root in other_roots]
-    related = [replace(each, runs=tuple(history.runs_of(each))) if each.is_sweep else each for each in related]
-    problems = Counter[str]()
-    points = [
-        _measured(point, query, settings.state_dir, problems) for point in points_of(named, related, query.reruns)
-    ]
-    measured = list(one_for_each_file(points))
-    rows, warnings = rows_of(measured, query.mean_over, query.where, query.best_per or ())
-    notes = [*_namesakes(query.ids, named, history), *_notes(points)]
-    notes += [*(_reruns_left_out(points, related) if query.reruns else ()), *warnings]
-    notes += (f"in {count} of {len(points)} runs, {problem}" for problem, count in problems.items())
-    objectives = {query.objective} if query.objective else {(each.run or each).job.objective for each in points}
-    objective = next(iter(objectives)) if len(objectives) == 1 else None
-    if len(objectives) > 1:
-        notes.append("the jobs have different objectives; --max or --min selects the same way in all")
-    if query.best_per is not None:
-        if objective is None:
-            raise usage_error("the best needs one objective", "Add --max METRIC or --min METRIC, or set `objective`.")
-        rows, doubts = best_rows(rows, objective, parameters_meant(query.best_per, rows))
-        notes += doubts
-    return Table(rows, notes, fractions(measured), objective, measured)
+    return [replace(each, runs=tuple(history.runs_of(each))) if each.is_sweep else each for each in related]
 
 
 def _names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _measured(point: Point, query: Query, state_dir: str, problems: Counter[str]) -> Point:
-    """Return the point with the figures that the query asks for, and count what is in doubt about them."""
+def _measured(
+    point: Point, chosen: Objective | None, patterns: Mapping[str, str], state_dir: str, problems: Counter[str]
+) -> Point:
+    """Return the point with its figures by that objective and those patterns, and count what is in doubt."""
     if (run := point.run) is None or run.state != "succeeded":
         return point
-    objective = query.objective or run.job.objective
-    if query.patterns or objective != run.job.objective:
-        segments = series_of(run, state_dir, query.patterns)
+    objective = chosen or run.job.objective
+    if patterns or objective != run.job.objective:
+        segments = series_of(run, state_dir, patterns)
         selection = select(segments, objective)
         metrics = mean_of(selection.measurements)
         problems.update(selection.problems)
         problems.update(
             f"no line of the log matches the pattern of {name}"
-            for name in query.patterns
+            for name in patterns
             if not any(name in each.columns for each in segments)
         )
         if any("the log keeps only" in each or "bytes of output are lost" in each for each in run.warnings):
             problems["a part of the log is missing"] += 1
         if not (objective and objective.metric in metrics):
             # Without a selection, what the record has stands. It may be from a file that is gone.
-            metrics = run.metrics | {name: metrics[name] for name in query.patterns if name in metrics}
+            metrics = run.metrics | {name: metrics[name] for name in patterns if name in metrics}
         several = tuple(selection.measurements) if selection.measurements[1:] else ()
         return replace(point, run=replace(run, metrics=metrics, measurements=several))
     problems.update(
@@ -209,20 +194,23 @@ def curves(*ids: str, metric: Names = (), **options: Any) -> list[dict[str, Any]
 
     `metric` names the metrics, by default all. The other options are those of `results`.
     """
-    return as_rows(curves_of(query_for(ids, **options), _names(metric))[0])
+    return as_rows(curves_of(ids, _names(metric), **options)[0])
 
 
-def curves_of(query: Query, metrics: Sequence[str]) -> tuple[list[Curve], list[str]]:
+def curves_of(
+    ids: Sequence[str], metrics: Sequence[str], mean_over: Names = (), patterns: Mapping[str, str] = {}, **options: Any
+) -> tuple[list[Curve], list[str]]:
     """Return the curves of a table's rows, and what a reader should know. A mean takes the runs that succeeded."""
-    table, state_dir = results_table(query), settings_to_follow_jobs().state_dir
+    table = results_table(ids, mean_over, patterns=patterns, **options)
+    state_dir = settings_to_follow_jobs().state_dir
     runs = {point.run.id: point.run for point in table.points if point.run}
     found = []
     for row in table.rows:
         by_metric: dict[tuple[str, str], list[Series]] = {}
-        counted = [each for each in dict.fromkeys(row.runs) if runs[each].state == "succeeded" or not query.mean_over]
+        counted = [each for each in dict.fromkeys(row.runs) if runs[each].state == "succeeded" or not mean_over]
         for run_id in counted:
             file = row.parameters.get("file") if any(each.file for each in table.points) else None
-            for name, step, series in series_by_metric(series_of(runs[run_id], state_dir, query.patterns), file):
+            for name, step, series in series_by_metric(series_of(runs[run_id], state_dir, patterns), file):
                 by_metric.setdefault((name, step), []).append(series)
         found += [Curve(row.parameters, tuple(counted), *key, points_of_mean(each)) for key, each in by_metric.items()]
     names = dict.fromkeys(each.metric for each in found)
@@ -234,4 +222,4 @@ def curves_of(query: Query, metrics: Sequence[str]) -> tuple[list[Curve], list[s
     if absent := next((name for name in metrics if name not in names), None):
         raise unknown("curve", absent, names)
     chosen = [each for name in metrics or names for each in found if each.metric == name]
-    return chosen, [note for note in table.notes if "have no result" not in note or query.mean_over]
+    return chosen, [note for note in table.notes if "have no result" not in note or mean_over]

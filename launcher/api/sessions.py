@@ -40,13 +40,8 @@ class Notebook(Struct, frozen=True):
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-def shell(job: Job, terminal: int, idle: float | None, options: Options) -> Handle:
-    """Submit a shell, which takes the terminal over until it exits, and ends with this process."""
-    return submit_to_backend(shell_submission(job, terminal, idle, options))
-
-
 def shell_submission(job: Job, terminal: int, idle: float | None, options: Options) -> Submission:
-    """Return what `shell` submits."""
+    """Return the submission of a shell, which takes the terminal over until it exits, and ends with this process."""
     job = replace(_session(job, "shell", _SHELL), stop_grace=0)  # An interactive shell ignores SIGTERM.
     job = replace(job, env={"TERM": os.environ.get("TERM", "xterm")} | job.env)
     options = options | {"terminal": terminal, "on": "docker"}

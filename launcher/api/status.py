@@ -1,6 +1,6 @@
 """Puts the status together from the host and the caller's history, and does without either where it must."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from launcher.api.records import reconcile_all
 from launcher.backends.machine import QueuedJob, RunningJob, Status
@@ -8,42 +8,9 @@ from launcher.backends.registry import get_machine
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.runs.record import Phase, Record, root_of
 from launcher.runs.store import History
+from launcher.settings import Settings
 from launcher.settings.load import load_settings
 from launcher.values import replace
-
-
-class StatusReader:
-    """Reads the status again and again over one connection: NVML can take seconds to start."""
-
-    def __init__(self) -> None:
-        self._settings = load_settings()
-        self._machine = get_machine()
-
-    def read(self) -> Status:
-        """Reconcile the caller's jobs and the host's reservations, and return the status."""
-        own, warnings = self._own_jobs()
-        try:
-            found = self._machine.status(self._settings)
-        except LaunchError as error:
-            # A cluster's login node needs no engine.
-            if "slurm" not in {self._settings.backend, *(record.backend for record in own)}:
-                raise
-            logger.info("showing only the jobs on Slurm: %s", error)
-            found = Status()
-        if found.warnings:  # The driver may have taken most of a minute to fail.
-            own, warnings = self._own_jobs()
-        found.warnings += warnings
-        _add_own_jobs(found, own, History(self._settings.state_dir))
-        return found
-
-    def _own_jobs(self) -> tuple[list[Record], list[str]]:
-        """Return the caller's active jobs, and warnings. Without the history, the host can still be shown."""
-        try:
-            results = reconcile_all(self._settings)
-        except LaunchError as error:
-            return [], [f"{error.message}. {error.hint}"]
-        doubts = [f"{job.name} ({job.id}) may be out of date: {error.message}" for job, error in results if error]
-        return [job for job, _ in results if job.active], doubts
 
 
 def status() -> Status:
@@ -51,7 +18,37 @@ def status() -> Status:
 
     It reconciles first: the caller's jobs may get new supervisors, and any user's expired reservation is ended.
     """
-    return StatusReader().read()
+    return next(statuses())
+
+
+def statuses() -> Iterator[Status]:
+    """Yield the status again and again, over one connection: NVML can take seconds to start."""
+    settings, machine = load_settings(), get_machine()
+    while True:
+        own, warnings = _own_jobs(settings)
+        try:
+            found = machine.status(settings)
+        except LaunchError as error:
+            # A cluster's login node needs no engine.
+            if "slurm" not in {settings.backend, *(record.backend for record in own)}:
+                raise
+            logger.info("showing only the jobs on Slurm: %s", error)
+            found = Status()
+        if found.warnings:  # The driver may have taken most of a minute to fail.
+            own, warnings = _own_jobs(settings)
+        found.warnings += warnings
+        _add_own_jobs(found, own, History(settings.state_dir))
+        yield found
+
+
+def _own_jobs(settings: Settings) -> tuple[list[Record], list[str]]:
+    """Return the caller's active jobs, and warnings. Without the history, the host can still be shown."""
+    try:
+        results = reconcile_all(settings)
+    except LaunchError as error:
+        return [], [f"{error.message}. {error.hint}"]
+    doubts = [f"{job.name} ({job.id}) may be out of date: {error.message}" for job, error in results if error]
+    return [job for job, _ in results if job.active], doubts
 
 
 def _add_own_jobs(status: Status, own: Sequence[Record], history: History) -> None:

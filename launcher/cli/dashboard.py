@@ -1,7 +1,7 @@
 """The screen of `launch status`."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -18,20 +18,20 @@ _BAR = 20
 _IDLE_WORTH_SHOWING_S = 5
 
 
-def show(read: Callable[[], Status], watch: bool) -> None:
-    """Print the status that `read` returns; with `watch`, again and again."""
+def show(statuses: Iterator[Status], watch: bool) -> None:
+    """Print the first status; with `watch`, one after the other."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160
     if watch and console.is_terminal:
         with Live(console=console, auto_refresh=False, screen=True) as live:
             while True:
-                live.update(Group(*_parts(read())), refresh=True)
+                live.update(Group(*_parts(next(statuses))), refresh=True)
                 time.sleep(1)
-    console.print(Group(*_parts(read())))
+    console.print(Group(*_parts(next(statuses))))
     while watch:
         time.sleep(2)
-        console.print("", Group(*_parts(read())))
+        console.print("", Group(*_parts(next(statuses))))
 
 
 def _parts(status: Status) -> Iterator[RenderableType]:

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from launcher.api import host
-from launcher.api.status import StatusReader
+from launcher.api.status import statuses
 from launcher.cli import options
 from launcher.cli.describe import clock
 from launcher.cli.output import print_json, say, table, warn
@@ -33,13 +33,12 @@ def status(watch: bool, as_json: bool) -> None:
     """
     if watch and as_json:
         raise click.UsageError("--json prints one document; it cannot be combined with --watch")
-    reader = StatusReader()
     if as_json:
-        print_json(msgspec.to_builtins(reader.read()))
+        print_json(msgspec.to_builtins(next(statuses())))
     else:
         from launcher.cli import dashboard  # Scripts that poll the JSON need not wait for rich.
 
-        dashboard.show(reader.read, watch)
+        dashboard.show(statuses(), watch)
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from launcher.api.results import Query, curves_of, query_for, results_table
+from launcher.api.results import curves_of, results_table
 from launcher.cli import curves_formats, options, results_formats
 from launcher.cli.output import print_json, printable, say
 from launcher.errors import suppress_and_log
@@ -56,20 +56,19 @@ def results(sort: str | None, ascending: bool, columns: str | None, form: str, a
         raise click.UsageError("--ascending needs --sort METRIC")
     if as_json and form not in ("table", "json"):
         raise click.UsageError(f"give --json or --format {form}, not both")
-    query = _query(flags, dict(_pairs(flags["metric"], "--metric NAME=PATTERN")))
-    table = results_table(query)
+    table = results_table(flags["names"], **_choice(flags, flags["metric"]))
     layout = Layout(
         columns=options.split_names(columns),
         percent=table.fractions if flags["percent"] else (),
         pivot=flags["pivot"],
-        best_per=query.best_per or (),
+        best_per=options.split_names(flags["best_per"]),
         labels=dict(_pairs(flags["label"], "--label OLD=NEW")),
     )
     sheet = lay_out(sorted_by(table.rows, sort, ascending) if sort else table.rows, table.objective, layout)
     if as_json or form == "json":
         print_json(msgspec.to_builtins(sheet.rows))
     else:
-        _print(results_formats.render(sheet, form, query.mean_over, flags["digits"]))
+        _print(results_formats.render(sheet, form, flags["mean_over"], flags["digits"]))
     for note in (*table.notes, *sheet.notes):
         say(note)
 
@@ -92,9 +91,8 @@ def curves(metric: tuple[str, ...], output: str | None, form: str, as_json: bool
     form = "json" if as_json else form
     if output and (form != "table" or not output.lower().endswith(_PICTURES)):
         raise click.UsageError(f"--output takes a picture: {', '.join(_PICTURES)}; for data, use --format csv > FILE")
-    patterns = dict(_pairs([each for each in metric if "=" in each], "--metric NAME=PATTERN"))
     shown = [name for each in metric if (name := each.partition("=")[0]) not in ("epoch", "step")]
-    found, notes = curves_of(_query(flags, patterns), shown)
+    found, notes = curves_of(flags["names"], shown, **_choice(flags, [each for each in metric if "=" in each]))
     found = relabel_curves(found, dict(_pairs(flags["label"], "--label OLD=NEW")))
     if form == "json":
         print_json(as_rows(found))
@@ -108,12 +106,14 @@ def curves(metric: tuple[str, ...], output: str | None, form: str, as_json: bool
         say(note)
 
 
-def _query(flags: Mapping[str, Any], patterns: Mapping[str, str]) -> Query:
-    where, best_per = _pairs(flags["where"], "--where KEY=VALUE"), options.split_names(flags["best_per"])
-    choice = {name: flags[name] for name in ("mean_over", "max", "min", "best")}
-    return query_for(
-        flags["names"], reruns=not flags["no_reruns"], patterns=patterns, where=where, best_per=best_per, **choice
-    )
+def _choice(flags: Mapping[str, Any], patterns: Sequence[str]) -> dict[str, Any]:
+    """Turn the flags that choose runs into the options of `results_table`."""
+    return {name: flags[name] for name in ("mean_over", "max", "min", "best")} | {
+        "reruns": not flags["no_reruns"],
+        "patterns": dict(_pairs(patterns, "--metric NAME=PATTERN")),
+        "where": _pairs(flags["where"], "--where KEY=VALUE"),
+        "best_per": options.split_names(flags["best_per"]),
+    }
 
 
 def _pairs(texts: Sequence[str], usage: str) -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ import click
 
 from launcher.api import sessions
 from launcher.api.handle import Handle, find
+from launcher.api.submit import submit_to_backend
 from launcher.cli import options
 from launcher.cli.output import print_json, say
 from launcher.cli.screen import Screen
@@ -50,7 +51,9 @@ def shell(file: str | None, idle: float | None, **flags: Any) -> int:
     chosen, terminal, flags = submit_options(flags), os.dup(0), flags | {"interactive": True}
     if file is None or os.path.isfile(file) or "/" in file or file.endswith((".yaml", ".yml")):
         job = _session_job(file, "shell", flags)
-        return submit_and_follow(lambda: sessions.shell(job, terminal, idle, chosen), job.name, flags)
+        return submit_and_follow(
+            lambda: submit_to_backend(sessions.shell_submission(job, terminal, idle, chosen)), job.name, flags
+        )
     from launcher.api.past_runs import shell_in  # Other shells do not need it.
 
     run = find(file).record()

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import launcher
 from launcher import Mean, Record
-from launcher.api.results import query_for, results_table
+from launcher.api.results import results_table
 from launcher.cli.main import launch
 from launcher.job import Build, Mount
 from launcher.results import points
@@ -60,7 +60,7 @@ def printed(*args):
 
 
 def notes(*ids, mean_over=()):
-    return results_table(query_for(ids, mean_over)).notes
+    return results_table(ids, mean_over).notes
 
 
 def runs(*ids, **options):
