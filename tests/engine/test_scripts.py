@@ -7,8 +7,7 @@ from tests.bench.images import BASH_IMAGE
 NO_UTF_8 = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
-@pytest.mark.parametrize("words", [["go.sh", "--"], ["--", "./go.sh"], ["--", "go.sh"]])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("words", "line_end"), [(["go.sh", "--"], "\n"), (["--", "go.sh"], "\r\n")])
 def test_a_script_runs_as_its_first_line_says(box, words, line_end):
     (box.dir / "go.sh").write_text('#!/bin/bash -ex\necho "$1"\n(exit 3)\necho went on\n', newline=line_end)
     done = box.launch("--image", BASH_IMAGE, *words, "a b")

@@ -9,19 +9,35 @@ import pytest
 
 import launcher
 from launcher.cli.main import launch as group
+from launcher.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    own = {"DOCKER_HOST": f"unix://{tmp_path}/none", "LAUNCH_CONFIG": os.devnull, "GITHUB_ACTIONS": ""}
+    own |= {f"LAUNCH_{name}_DIR": str(tmp_path / name) for name in ("HOST", "STATE", "DATA")}
+    for name, value in own.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "good.yaml").write_text("command: x\ngpus: 0\n")
+    (tmp_path / "bad.yaml").write_text("command: x\ngpu: 1\n")
 
 
 @pytest.fixture
-def launch(tmp_path):
-    def launch(*args, python=(), **env):
-        own = {"DOCKER_HOST": f"unix://{tmp_path}/none", "LAUNCH_CONFIG": os.devnull, "GITHUB_ACTIONS": ""}
-        own |= {f"LAUNCH_{name}_DIR": str(tmp_path / name) for name in ("HOST", "STATE", "DATA")}
-        command = [sys.executable, *python, "-m", "launcher", *args]
-        return subprocess.run(command, env=os.environ | own | env, cwd=tmp_path, capture_output=True, text=True)
+def launch(monkeypatch, capsys):
+    """Runs a command in this process. One that may submit a job or reach for the engine needs `in_a_process`."""
+    monkeypatch.setattr("launcher.cli.verbose.set_up_logging", lambda: None)  # It would outlast the test.
 
-    (tmp_path / "good.yaml").write_text("command: x\ngpus: 0\n")
-    (tmp_path / "bad.yaml").write_text("command: x\ngpu: 1\n")
+    def launch(*args):
+        monkeypatch.setattr("sys.argv", ["launch", *args])
+        return subprocess.CompletedProcess(args, main(), *capsys.readouterr())
+
     return launch
+
+
+def in_a_process(*args, python=(), **env):
+    command = [sys.executable, *python, "-m", "launcher", *args]
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
@@ -32,9 +48,9 @@ def launch(tmp_path):
         (["good.yaml"], {"launcher.backends.machine", "launcher.runtime.interface", "launcher.api.results"}),
     ],
 )
-def test_start_up_imports_nothing_heavy(launch, args, barred):
+def test_start_up_imports_nothing_heavy(args, barred):
     imported = {
-        line.rpartition("|")[2].strip() for line in launch(*args, python=["-X", "importtime"]).stderr.splitlines()
+        line.rpartition("|")[2].strip() for line in in_a_process(*args, python=["-X", "importtime"]).stderr.splitlines()
     }
     assert "click" in imported
     assert not imported & {"docker", "requests", "pynvml", "rich", "tensorboard", "torch", *barred}
@@ -78,15 +94,15 @@ def test_validate_reports_every_file(launch):
     ],
 )
 def test_errors_have_a_code_a_document_and_a_hint(launch, args, code, kind):
-    result = launch(*args, "--json")
+    result = (launch if kind == "usage" else in_a_process)(*args, "--json")
     error = json.loads(result.stdout)["error"]
     assert (result.returncode, error["kind"], sorted(error)) == (code, kind, ["hint", "kind", "message"])
     assert error["message"].splitlines()[0] in result.stderr
 
 
 @pytest.mark.parametrize(("gpu", "code"), [("Tesla T4", 0), ("RTX 3090", 78)])
-def test_check_judges_a_described_host(launch, gpu, code):
-    result = launch("check", "--driver", "470.57.02", "--gpu", gpu, "--json")
+def test_check_judges_a_described_host(gpu, code):
+    result = in_a_process("check", "--driver", "470.57.02", "--gpu", gpu, "--json")
     assert (result.returncode, json.loads(result.stdout)["gpus"][0]["ok"]) == (code, code == 0)
 
 
@@ -101,7 +117,7 @@ def test_init_writes_a_valid_project_and_overwrites_nothing(launch, tmp_path):
 
 def test_commands_are_completed(launch):
     assert "_LAUNCH_COMPLETE" in launch("completion", "bash").stdout
-    offered = launch(_LAUNCH_COMPLETE="bash_complete", COMP_WORDS="launch st", COMP_CWORD="1").stdout
+    offered = in_a_process(_LAUNCH_COMPLETE="bash_complete", COMP_WORDS="launch st", COMP_CWORD="1").stdout
     assert "plain,status" in offered.splitlines()
 
 
@@ -127,14 +143,13 @@ def test_a_starter_job_is_named_after_its_folder(launch, tmp_path, folder, name)
     assert launcher.load(tmp_path / folder / "job.yaml").name == name
 
 
-def test_a_dry_run_prints_text_that_the_locale_lacks(launch, tmp_path):
+def test_a_dry_run_prints_text_that_the_locale_lacks(tmp_path):
     (tmp_path / "city.yaml").write_text("command: echo Zürich\nslurm: {runtime: pyxis}", encoding="utf-8")
-    result = launch("city.yaml", "--dry-run", "--on", "slurm", LC_ALL="C", PYTHONUTF8="0")
+    result = in_a_process("city.yaml", "--dry-run", "--on", "slurm", LC_ALL="C", PYTHONUTF8="0")
     assert "Zürich" in result.stdout, result.stderr
 
 
-def test_a_current_folder_that_is_gone_is_named_as_the_cause(tmp_path):
+def test_a_current_folder_that_is_gone_is_named_as_the_cause():
     line = ["sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$0" -m launcher init', sys.executable]
-    env = os.environ | {"LAUNCH_STATE_DIR": str(tmp_path)}
-    result = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True)
+    result = subprocess.run(line, capture_output=True, text=True)
     assert "the current folder has been removed" in result.stderr
