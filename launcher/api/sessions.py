@@ -14,6 +14,7 @@ from launcher.backends.registry import get_backend
 from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.job.command import entrypoint_for_other_commands
+from launcher.plan.ports import bind
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.values import replace
@@ -98,11 +99,8 @@ def _session(job: Job, kind: Literal["shell", "notebook"], command: tuple[str, .
 
 
 def _free_port(port: int) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError as error:
-            message = f"cannot use port {port}: {error.strerror}"
-            raise LaunchError(Exit.USAGE, "port_in_use", message, "Drop --port to get a free one.") from None
+    if (probe := bind(port)) is None:
+        message = f"cannot use port {port}: it is taken, or only root may open it"
+        raise LaunchError(Exit.USAGE, "port_in_use", message, "Drop --port to get a free one.")
+    with probe:
         return int(probe.getsockname()[1])

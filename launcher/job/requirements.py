@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,14 +22,15 @@ PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 _MAX_LINES, _MAX_BYTES, _MAX_NAMED = 40_000, 4 * 2**20, 10
 _PATH_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links"}
+_URL_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host")
 _OTHER_OPTIONS = (
-    *("--index-url", "--extra-index-url", "--no-index", "--pypi-url", "--trusted-host", "--use-feature"),
+    *(*_URL_OPTIONS, "--no-index", "--pypi-url", "--use-feature"),
     *("--no-binary", "--only-binary", "--prefer-binary", "--require-hashes", "--pre", "--all-releases", "--only-final"),
 )
 CREDENTIALS_VARIABLE = "LAUNCH_PIP_CREDENTIALS_"
 # A whole login, or the password behind a user that is a variable.
 _CREDENTIALS = re.compile(r"(?:(?<=://)(?<!ssh://)(?!git@)|(?<=\}:))(?![^/\s]*\$\{)[^/\s]+(?=@)")
-IGNORED_OPTION = re.compile(rf"^[^-#].*?\s(-f|-i|--find-links|{'|'.join(_OTHER_OPTIONS)})\b")
+IGNORED_OPTION = re.compile(rf"^[^-#].*?\s(-f|--find-links|{'|'.join(_OTHER_OPTIONS)})\b")
 """An option of the whole file behind a requirement, where pip accepts it and does nothing."""
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 _OWN_OPTIONS = re.compile(r"(?:\s+-C|--hash|--config-settings|--global-option|--install-option)\b.*")
@@ -132,11 +134,9 @@ def resolve(value: str | Sequence[str], folder: Path, code: Path) -> tuple[str, 
         lines = reader.lines([value], ())
     else:
         lines = reader.included(reader.find(value, None), ())
-    result = []
-    for line in lines:
-        result.append(line)
-        if len(result) > _MAX_LINES:
-            raise ValueError(f"expands to more than the limit of {_MAX_LINES:,} lines")
+    result = tuple(islice(lines, _MAX_LINES + 1))
+    if len(result) > _MAX_LINES:
+        raise ValueError(f"expands to more than the limit of {_MAX_LINES:,} lines")
     if reader.foreign:
         more = len(reader.foreign) - _MAX_NAMED
         listed = "".join(f"\n  {line}" for line in reader.foreign[:_MAX_NAMED]) + (
@@ -147,7 +147,7 @@ def resolve(value: str | Sequence[str], folder: Path, code: Path) -> tuple[str, 
             "Write each as NAME==VERSION, as `pip list --format=freeze` does there, and your own project as `-e .`. "
             "For a file that the image has, write its path alone"
         )
-    return tuple(result)
+    return result
 
 
 def static_dependencies(pyproject: Path) -> list[str] | None:
@@ -260,14 +260,7 @@ def _split(line: str) -> list[str]:
 def _check(line: str, where: str) -> None:
     if line.startswith("-"):
         option = re.split(r"[\s=]", line)[0]
-        if line in (
-            *_PATH_OPTIONS,
-            *_PATH_OPTIONS.values(),
-            "-i",
-            "--index-url",
-            "--extra-index-url",
-            "--trusted-host",
-        ):
+        if line in (*_PATH_OPTIONS, *_PATH_OPTIONS.values(), *_URL_OPTIONS):
             raise ValueError(f"{line}{where} lacks its value; write both as one item, like [-e .]")
         known = (*_PATH_OPTIONS.values(), *_OTHER_OPTIONS)
         if option[:2] not in (*_PATH_OPTIONS, "-i") and not any(each.startswith(option) for each in known):

@@ -70,13 +70,19 @@ def _flattened(parameters: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, form
 
 
+def _as_passed(value: Any) -> str:
+    """Write a value as W&B's agent does: Python's `str` of what YAML reads. Numbers stay, since they may be quoted."""
+    if isinstance(value, str) and value.lower() not in ("true", "false", "yes", "no", "on", "off"):
+        return value
+    return str(yaml.safe_load(as_yaml([value]))[0])
+
+
 def _parameter(name: str, form: Any, is_grid: bool) -> Any:
     """Return a parameter as a job file writes it, or raise if it has no such form."""
     if not isinstance(form, dict) or "probabilities" in form:
         raise ValueError("write a list, or a range like {min: 0.1, max: 0.5}")
     if "value" in form or isinstance(form.get("values"), list):
-        # W&B's agent reads the values with YAML's types, and passes each through Python's `str`.
-        values = list(map(str, yaml.safe_load(as_yaml(form.get("values", [form.get("value")])))))
+        values = list(map(_as_passed, form.get("values", [form.get("value")])))
         return values if is_grid or len(values) == 1 else {"distribution": "categorical", "values": values}
     if form.keys() == {"min", "max"} and all(re.fullmatch(r"-?[0-9]+", str(each)) for each in form.values()):
         form = form | {"distribution": "int_uniform"}

@@ -203,10 +203,10 @@ def job_for_wandb_file(read, text):
 
 
 def test_a_wandb_grid_gets_the_job_file_that_passes_the_same_arguments(read):
-    parameters = "{num-layers: {min: 2, max: 3}, bn: {values: [true]}, dims: {value: [8, a]}}"
+    parameters = "{num-layers: {min: 2, max: 3}, bn: {values: [true]}, dims: {value: [8, a]}, id: {value: '010'}}"
     job, _ = job_for_wandb_file(read, f"program: t.py\nmethod: grid\nparameters: {parameters}")
     assert [received(run) for run in job.runs()] == [
-        ["t.py", f"--num-layers={layers}", "--bn=True", "--dims=[8, 'a']"] for layers in (2, 3)
+        ["t.py", f"--num-layers={layers}", "--bn=True", "--dims=[8, 'a']", "--id=010"] for layers in (2, 3)
     ]
 
 
