@@ -23,11 +23,11 @@ print(torch.cuda.get_device_name(0))
 
 def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:
     """Judge an image on this host, or on one that is described by its driver and the names of its GPUs."""
-    machine, image_env = get_machine(), None
+    machine, found = get_machine(), None
     host = described_host(driver, gpus) if driver else machine.hardware()
     with suppress_and_log("look at the image, so it is judged by its name", LaunchError):
-        image_env = machine.image_env(image)
-    return host, judge(image, image_env, host)
+        found = machine.find_image(image)
+    return host, judge(image, found.env if found else None, host)
 
 
 def examine(image: str, probe: bool) -> list[Check]:

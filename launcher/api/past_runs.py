@@ -76,12 +76,12 @@ def _image_of(run: Record) -> str:
     """Return a name for the very image that a run had, or raise. A tag may have moved since."""
     machine = get_machine()
     if run.built_images:  # Their names follow from their contents.
-        if machine.image_digest(name := run.built_images[-1]):
+        if machine.find_image(name := run.built_images[-1]):
             return name
     else:
         assert run.image_digest
         for name in (run.image, f"{run.image.partition('@')[0]}@{run.image_digest}", run.image_digest):
-            if machine.image_digest(name) == run.image_digest:
+            if (found := machine.find_image(name)) and found.digest == run.image_digest:
                 return name
     hint = f"`launch shell {run.id} --image {run.image}` uses what has that name today, and installs any `pip` anew."
     if run.job.build:

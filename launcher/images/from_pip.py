@@ -20,7 +20,7 @@ from launcher.document import DocumentError
 from launcher.errors import Exit, LaunchError
 from launcher.images import files, installer, pip_settings
 from launcher.images.installer.pip_tool import name_in, options_in
-from launcher.images.recipe import Recipe, image_name
+from launcher.images.store import Recipe, image_name
 from launcher.job import PROJECT_DIR, requirements
 from launcher.job.requirements import LocalLine
 from launcher.runtime.interface import BuildRequest

@@ -1,4 +1,4 @@
-"""What a job's own images are built from."""
+"""What a job's own images are built from. For a Dockerfile, the builder's cache decides which steps run again."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from launcher.errors import Exit, LaunchError
 from launcher.host import Host
-from launcher.images import from_dockerfile, from_pip
-from launcher.images.recipe import Recipe
+from launcher.images import from_pip
+from launcher.images.store import Recipe
 from launcher.job import Job, env_file, requirements
 from launcher.job.requirements import CREDENTIALS_VARIABLE
 from launcher.runs.record import Record
@@ -17,11 +17,32 @@ from launcher.runtime.interface import BuildRequest, LocalImage
 
 
 def dockerfile_request(run: Record) -> tuple[BuildRequest, str]:
-    """Return the build of a job's `image: {build: DIR}`, and the hint for a step that fails."""
+    """Return the build of a job's `image: {build: DIR}` without its env files, and the hint for a step that fails."""
     build = run.job.build
     assert build
-    context, dockerfile = _in_code(run, build.context), _in_code(run, build.dockerfile)
-    return from_dockerfile.request_for(context, dockerfile, build.args, _env_files(run))
+    context, dockerfile = _in_code(run, build.context).resolve(), _in_code(run, build.dockerfile)
+    ignore_file = next(filter(os.path.isfile, (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore")), None)
+    try:
+        text, ignore = dockerfile.read_bytes(), ignore_file.read_bytes() if ignore_file else b""
+    except OSError as error:
+        message = f"cannot read {error.filename}: {error.strerror}"
+        raise LaunchError(Exit.JOB_FILE, "job_file", message, "Correct `image`.") from None
+    places = [Path(os.path.realpath(file.parent), file.name) for file in _env_files(run) if os.path.lexists(file)]
+    if linked := {_identity(place) for place in places if place.lstat().st_nlink > 1}:  # A hard link has any name.
+        files = (Path(folder, name) for folder, _, names in os.walk(context) for name in names)
+        places += [file for file in files if _identity(file) in linked]
+    left_out = sorted({str(place.relative_to(context)) for place in places if place.is_relative_to(context)})
+    # The last line that matches counts. Builders differ in how a character is escaped, and `?` stands for any.
+    lines = (re.sub(r"[^\w./-]", "?", name).encode() for name in left_out)
+    hint = "Correct the Dockerfile."
+    if left_out:
+        hint += f" The build does not get the job's env files: {', '.join(left_out)}."
+    return BuildRequest(text, context, b"\n".join([ignore, *lines]), build.args), hint
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.lstat()
+    return status.st_dev, status.st_ino
 
 
 def pip_recipe(run: Record, base: LocalImage, host: Host) -> Recipe:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,7 +12,6 @@ from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host.files import file_lock
 from launcher.images import fetch, pip_failures
 from launcher.images.installer import START_AFRESH
-from launcher.images.recipe import Recipe, image_name
 from launcher.job import BUILT_IMAGE
 from launcher.runs.log import LogWriter
 from launcher.runs.paths import built_images_dir
@@ -21,6 +21,26 @@ from launcher.runtime.interface import BuildRequest, LocalImage
 _SHOWN = ("Successfully installed", "Extension ")
 _MAX_DEPTH = 8
 """Each addition has two layers, Docker allows 125, and NGC's images have many of their own."""
+
+
+class Recipe(NamedTuple):
+    """How to build an image of packages. Its name tells what it is made of, so it is built only if it is missing."""
+
+    name: str
+    base: "Recipe | str"
+    """The image to build first, or the id of one that is here."""
+    request_on: Callable[[str], BuildRequest]
+    """Takes the name of the image to start from. It may take long, so it is called only for a build."""
+    doing: str
+    family: str = ""
+    """The same for images that differ only in their lines, so that one can be built on another. Empty for a project."""
+    lines: frozenset[str] = frozenset()
+    """A fingerprint of each line, since a URL may hold a token."""
+
+
+def image_name(repository: str, fingerprint: str) -> str:
+    """Name an image for the caller. Users who build the same one share its layers, and each removes only their name."""
+    return f"{repository}:{fingerprint}-{os.getuid()}"
 
 
 class _Contents(msgspec.Struct):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from launcher.job import CACHE_DIR, DATA_DIR, HOME_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
+from launcher.job import CACHE_DIR, DATA_DIR, GUARD_DIR, HOME_DIR, OUTPUT_DIR, PROJECT_DIR, Job, Mount, Port
 from launcher.job.command import arguments, command_of, fill, needs_group_signal, variable_for
 from launcher.plan.cache import prepared_mounts
 from launcher.settings import Settings
@@ -121,6 +121,15 @@ def make_plan(
         env=env,
         mounts=tuple(by_target.values()),
     )
+
+
+def with_env_files(env: dict[str, str], from_files: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return a run's variables without those that its env files replace, and the files'. The guard stays in place."""
+    replaced = set(from_files)
+    if "PYTHONPATH" in replaced and env.get("PYTHONPATH", "").startswith(GUARD_DIR):
+        from_files = from_files | {"PYTHONPATH": f"{GUARD_DIR}:{from_files['PYTHONPATH']}".removesuffix(":")}
+        replaced.add("LAUNCH_PYTHONPATH_WAS_UNSET")
+    return {name: value for name, value in env.items() if name not in replaced}, from_files
 
 
 def fallback_image(job: Job, require_gpu: bool, has_driver: bool) -> str | None:

@@ -15,7 +15,7 @@ from launcher.host.identity import caller
 from launcher.job import GUARD_DIR, PROJECT_DIR, Mount, Port, Ulimit
 from launcher.placement import Placement, Reservation
 from launcher.placement.reservation import longest_reservation_s
-from launcher.plan import Plan
+from launcher.plan.run import Plan, with_env_files
 from launcher.project.view import overlay_options
 from launcher.runtime import labels
 from launcher.runtime.gpu_access import GpuAccess, GpuRequest
@@ -207,8 +207,15 @@ def request_for(
     # NGC images ask for all cards, which an engine whose default runtime is NVIDIA's would grant.
     gpus = traits.gpu_request(cards) if cards else _NO_GPUS
     env["NVIDIA_VISIBLE_DEVICES"] = gpus.visible_devices
+    if from_files:
+        env, values = with_env_files(env, from_files.values)
+        from_files = replace(from_files, values=values)
 
-    request = ContainerRequest(
+    overlay = None
+    if plan.overlay:
+        view = next(mount.source for mount in plan.mounts if mount.target == PROJECT_DIR)
+        overlay = overlay_options(*map(traits.host_path, (plan.overlay.project, view, plan.overlay.work_folder)))
+    return ContainerRequest(
         name=name,
         plan=plan,
         placement=placement,
@@ -221,23 +228,10 @@ def request_for(
         gpus=gpus,
         dialect=traits.dialect,
         interactive=interactive,
+        from_files=from_files,
         shm_bytes=traits.shm_bytes,
+        overlay_options=overlay,
     )
-    if plan.overlay:
-        view = next(mount.source for mount in plan.mounts if mount.target == PROJECT_DIR)
-        folders = map(traits.host_path, (plan.overlay.project, view, plan.overlay.work_folder))
-        request = replace(request, overlay_options=overlay_options(*folders))
-    return _with_env_files(request, from_files) if from_files else request
-
-
-def _with_env_files(request: ContainerRequest, from_files: "FileVariables") -> ContainerRequest:
-    """Add the variables of the job's env files, which replace our defaults."""
-    found = replace(from_files, values=dict(from_files.values))
-    replaced = set(found.values)
-    if "PYTHONPATH" in replaced and request.env.get("PYTHONPATH", "").startswith(GUARD_DIR):
-        found.values["PYTHONPATH"] = f"{GUARD_DIR}:{found.values['PYTHONPATH']}".removesuffix(":")
-        replaced.add("LAUNCH_PYTHONPATH_WAS_UNSET")
-    return replace(request, env={k: v for k, v in request.env.items() if k not in replaced}, from_files=found)
 
 
 def root_job_gid() -> int:

@@ -8,7 +8,7 @@ import pytest
 
 import launcher
 from launcher.backends.slurm import cluster, images
-from launcher.backends.slurm.images import ImageContents, ImageFile
+from launcher.backends.slurm.images import ImageFile
 from launcher.backends.slurm.srun import Rendezvous, plan_for, request_for
 from launcher.runs.record import Record
 from launcher.settings.load import load_settings
@@ -41,9 +41,9 @@ def step(tmp_path, monkeypatch):
     def step(keys, image_env=(), tool="pyxis"):
         job = launcher.load({"command": "true", **keys})
         run = Record("a1", "job", job, 0, code_dir=str(tmp_path), output_dir=str(tmp_path / "output"))
-        image = ImageFile("image", tmp_path / "image", tool)
+        image = ImageFile("image", tmp_path / "image", tool, dict(image_env))
         plan = plan_for(run, load_settings(), image, Rendezvous())
-        return request_for(run, plan, image, ImageContents(dict(image_env)), Rendezvous(), {})
+        return request_for(run, plan, image, Rendezvous(), {})
 
     return step
 
@@ -120,7 +120,7 @@ def test_an_image_is_named_as_every_release_of_the_tool_takes_it(name, for_enroo
 def test_sbatch_gets_the_callers_defaults_but_none_that_would_lose_the_job(install, monkeypatch, name, passed):
     monkeypatch.setenv(name, "1")
     install("sbatch", f'echo "12${name}"')
-    assert cluster.sbatch([], "", {}) == f"12{passed}"
+    assert cluster.sbatch("", {}) == f"12{passed}"
 
 
 # Slurm: src/squeue/opts.c

@@ -16,6 +16,7 @@ from launcher.images.store import BuiltImages
 from launcher.runs.record import Phase, Record
 from launcher.runtime.docker import Runtime
 from launcher.runtime.docker.process import Process
+from launcher.runtime.interface import LocalImage
 from launcher.scheduling.allocator import Allocator, open_queue_dir
 from launcher.scheduling.usage import Amount
 from launcher.settings import Settings
@@ -40,15 +41,9 @@ class LocalMachine:
         """Return the driver and the GPUs. It needs no engine."""
         return GpuReader().read()
 
-    def image_env(self, image: str) -> dict[str, str] | None:
-        """Return an image's variables, or None if it is not there. Nothing is pulled."""
-        found = self._engine.find_image(image)
-        return found.env if found else None
-
-    def image_digest(self, image: str) -> str | None:
-        """Return an image's digest, as records have it, or None if it is not there. Nothing is pulled."""
-        found = self._engine.find_image(image)
-        return found.digest if found else None
+    def find_image(self, name: str) -> LocalImage | None:
+        """Look up an image without pulling it."""
+        return self._engine.find_image(name)
 
     def check(self, image: str) -> Findings:
         """Check all that a job in this image needs, without starting a container. A fault is a failed check."""

@@ -57,18 +57,18 @@ class SlurmAttempts:
         fallback = fallback_image(job, submission.require_gpu, has_driver)
         image = images.image_for(self._batch_job, fallback)
         images.obtain(image, self._steps.run, self._log.say)
-        contents = images.inspect(image)
+        image = images.inspected(image)
         gpus = names_of(gpu for node in found for gpu in node.host.gpus)
         self._publish(image=image.name, cpu_fallback=bool(fallback), driver=found[0].host.driver, gpus=gpus)
         if fallback:
             self._warn([fallback_warning("the job's nodes have", fallback)])
         elif job.gpus.count:
-            self._warn(nodes.check(found, submission, contents.env))
+            self._warn(nodes.check(found, submission, image.env))
         peers = Rendezvous(found[0].hostname, str(found[0].free_port))
         from_files = variables_of_env_files(self._batch_job, image)
         plan = plan_for(self.record, submission.settings, image, peers)
-        plan = self._files.place(self.record, plan, contents.env, may_overlay=False)
-        return request_for(self.record, plan, image, contents, peers, from_files)
+        plan = self._files.place(self.record, plan, image.env, may_overlay=False)
+        return request_for(self.record, plan, image, peers, from_files)
 
     def _attempt(self, request: SrunRequest, found: Sequence[NodeReport]) -> None:
         folder, message = where_files_are(self.record, request.plan)

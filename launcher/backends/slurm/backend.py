@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from launcher.backends.detached import DetachedProcess
 from launcher.backends.interface import Watch
-from launcher.backends.slurm import changes, submit
-from launcher.backends.slurm.spool import SpoolDir
+from launcher.backends.slurm import changes, cluster, submit
+from launcher.backends.slurm.spool import SpoolDir, job_name
 from launcher.backends.slurm.tracking import Tracker
 from launcher.errors import suppress_and_log, usage_error
 from launcher.job import Job
@@ -53,8 +53,24 @@ class SlurmBackend:
         self._tracker.reconcile(record, settings)
 
     def cancel(self, record: Record, settings: Settings, reason: StopReason, force: bool = False) -> None:
-        """Have Slurm drop what waits, and signal what runs."""
-        self._tracker.cancel(record, settings, reason, force)
+        """Have Slurm drop the job's tasks that wait, and signal those that run."""
+        record = History(settings.state_dir).get(record.id, with_runs=False)
+        if not record.active:
+            return
+        # A job that starts from now on finds this, and stops by itself. On a full disk, the signal will do.
+        with suppress_and_log("leave the request to cancel", OSError):
+            SpoolDir(settings.state_dir, record.root).request_stop(record.id, reason)
+        name = job_name(record)
+        # Never with a task's id: given a filter, scancel takes all waiting tasks with it.
+        if record.sweep is None:
+            cluster.scancel("--state=PENDING", f"--name={name}")
+        ours = [each for each in cluster.own_jobs() if each.name == name and not each.ended]
+        ours = [each for each in ours if record.sweep is None or each.id == record.slurm_id]
+        if waiting := [each.id for each in ours if each.state not in ("RUNNING", "COMPLETING")]:
+            cluster.scancel(*waiting)
+        # A plain scancel would allow the site's KillWait instead of the job's stop_grace.
+        if running := [cluster.address(each.id, each.number) for each in ours if each.state == "RUNNING"]:
+            cluster.scancel("--batch", f"--signal={'QUIT' if force else 'TERM'}", *running)
 
     def change(self, record: Record, settings: Settings, change: Request) -> None:
         """Have `scontrol` hold, release or update what waits."""
@@ -96,6 +112,6 @@ def cancel_when_viewer_ends(spool: SpoolDir) -> int:
         with suppress_and_log("wake the viewer", OSError):
             link.send(b".")
         if select.select([link], [], [], _POLL_S)[0]:  # The viewer sends nothing, so this is its end.
-            tracker.cancel(record, settings, StopReason.CANCELLED)
+            SlurmBackend().cancel(record, settings, StopReason.CANCELLED)
             break
     return 0

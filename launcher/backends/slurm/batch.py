@@ -2,9 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
-
-from msgspec import Struct
+from collections.abc import Sequence
 
 from launcher.backends.slurm import images
 from launcher.backends.slurm.attempts import SlurmAttempts, refuse_if_not_started
@@ -14,7 +12,7 @@ from launcher.backends.slurm.steps import StepRunner, StoppedError
 from launcher.errors import LaunchError, as_launch_error
 from launcher.job import Job
 from launcher.plan.cache import prepare_once
-from launcher.runs.events import Event, Failed, Lost, StopRequested
+from launcher.runs.events import Failed, Lost, StopRequested
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import Stream
 from launcher.runs.paths import RunFolder
@@ -24,16 +22,6 @@ from launcher.scheduling import fail_fast
 from launcher.values import replace
 
 
-class _Interruption(Struct, frozen=True):
-    """What has cut a process's work short, as events that finish a run."""
-
-    events: list[Event]
-    warning: str | None = None
-
-    def finish(self, run: Record) -> Record:
-        return advance(run.with_warning(self.warning) if self.warning else run, *self.events)
-
-
 def run(spool: SpoolDir) -> int:
     """Check, start, log and record one run. Return its exit code, for the jobs that depend on it."""
     batch_job = spool.batch_job()
@@ -41,14 +29,14 @@ def run(spool: SpoolDir) -> int:
     record = spool.updated(*batch_job.runs(*numbers))
     steps = StepRunner(batch_job, record)
     attempts = SlurmAttempts(batch_job, steps, replace(record, slurm_id=steps.slurm_id))
-
-    def work() -> None:
-        if error := batch_job.wait_error() or _reason_to_skip(batch_job):
-            raise error
-        attempts.run()
-
-    interruption = _carry_out(work, steps, spool, record.id)
-    record = interruption.finish(attempts.record) if interruption else attempts.record
+    try:
+        with steps.stoppable():
+            if error := batch_job.wait_error() or _reason_to_skip(batch_job):
+                raise error
+            attempts.run()
+        record = attempts.record
+    except Exception as error:
+        (record,) = _finish([attempts.record], error, steps, spool)
     spool.end(record)
     return record.exit_code or 0
 
@@ -63,9 +51,9 @@ def set_up(spool: SpoolDir) -> int:
 
     def prepare(step: Job, key: str) -> tuple[int, str]:
         record = replace(batch_job.record, id=f"prepare-{key}", job=on_one_cpu_node(step))
-        peers, contents = Rendezvous("127.0.0.1", "0"), images.inspect(image)
-        with files.step(plan_for(record, settings, image, peers), contents.env) as plan:
-            request = request_for(record, plan, image, contents, peers, variables_of_env_files(batch_job, image))
+        peers, known = Rendezvous("127.0.0.1", "0"), images.inspected(image)
+        with files.step(plan_for(record, settings, known, peers), known.env) as plan:
+            request = request_for(record, plan, known, peers, variables_of_env_files(batch_job, known))
             # Stdout is the job's alone.
             result = steps.run(
                 request.srun(),
@@ -76,15 +64,15 @@ def set_up(spool: SpoolDir) -> int:
             refuse_if_not_started(result, plan)
         return result.code, result.output
 
-    def work() -> None:
-        images.obtain(image, steps.run, log.say)
-        if job.prepare:
-            with files.code_folder() as code_dir:
-                recipe_file = batch_job.submission.folder.recipe
-                prepare_once(job, image.identity, settings.data_dir, code_dir, recipe_file, prepare, log.say)
-
-    if interruption := _carry_out(work, steps, spool, spool.id):
-        spool.end(*map(interruption.finish, batch_job.runs()))
+    try:
+        with steps.stoppable():
+            images.obtain(image, steps.run, log.say)
+            if job.prepare:
+                with files.code_folder() as code_dir:
+                    recipe_file = batch_job.submission.folder.recipe
+                    prepare_once(job, image.identity, settings.data_dir, code_dir, recipe_file, prepare, log.say)
+    except Exception as error:
+        spool.end(*_finish(batch_job.runs(), error, steps, spool))
         return 1
     spool.put(f"{SETUP}.ended", True)
     return 0
@@ -100,29 +88,18 @@ def _reason_to_skip(batch_job: BatchJob) -> LaunchError | None:
     return fail_fast.reason_to_skip(job, runs, time.time())
 
 
-def _carry_out(work: Callable[[], None], steps: StepRunner, spool: SpoolDir, run_id: str) -> _Interruption | None:
-    try:
-        try:
-            steps.listen()
-            work()
-        finally:
-            steps.ignore_signals()
-    except StoppedError:
-        return _why_stopped(steps, spool, run_id)
-    except Exception as error:
-        debug_log = RunFolder(spool.state_dir, spool.id).debug_log
-        return _Interruption([Failed(as_launch_error(error, debug_log))])
-    return None
-
-
-def _why_stopped(steps: StepRunner, spool: SpoolDir, run_id: str) -> _Interruption:
+def _finish(runs: Sequence[Record], error: Exception, steps: StepRunner, spool: SpoolDir) -> list[Record]:
+    """Return the final records of runs whose work an exception has cut short."""
+    if not isinstance(error, StoppedError):
+        failed = Failed(as_launch_error(error, RunFolder(spool.state_dir, spool.id).debug_log))
+        return [advance(run, failed) for run in runs]
     spool.names()  # Makes NFS look again for the request to cancel.
-    ended = Lost("its step was stopped")
-    if requests := spool.stop_requests(run_id):
-        return _Interruption([*requests, ended])
-    entry = steps.entry()
-    if entry and (entry.state == "TIMEOUT" or entry.reason == "TimeLimit"):
-        reason, why = StopReason.TIME_LIMIT, "its time limit is up"
-    else:
-        reason, why = StopReason.CANCELLED, "it was cancelled or preempted"
-    return _Interruption([StopRequested(reason, at=0.0), ended], f"Slurm ended the job: {why}")
+    if not (requests := spool.stop_requests(steps.run_id)):
+        entry = steps.entry()
+        if entry and (entry.state == "TIMEOUT" or entry.reason == "TimeLimit"):
+            reason, why = StopReason.TIME_LIMIT, "its time limit is up"
+        else:
+            reason, why = StopReason.CANCELLED, "it was cancelled or preempted"
+        requests = [StopRequested(reason, at=0.0)]
+        runs = [run.with_warning(f"Slurm ended the job: {why}") for run in runs]
+    return [advance(run, *requests, Lost("its step was stopped")) for run in runs]

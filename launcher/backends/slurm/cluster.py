@@ -12,19 +12,8 @@ from launcher.timing import notice_if_slow
 
 _TIMEOUT_S = 120
 # https://slurm.schedmd.com/squeue.html, "Job state codes"
-_ENDED = frozenset(
-    {
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    }
-)
+_FAILED = ("BOOT_FAIL", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT")
+_ENDED = ("COMPLETED", "CANCELLED", "PREEMPTED", *_FAILED)
 # From Slurm's src/sbatch/opt.c: these would make sbatch wait for the job's end, make a single job an array, or send
 # it to a cluster that squeue does not list.
 _UNWANTED_BY_SBATCH = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS")
@@ -70,8 +59,9 @@ def _squeue(which: str) -> list[QueueEntry]:
     return [QueueEntry(*row) for row in rows if len(row) == 5]
 
 
-def sbatch(options: Sequence[str], script: str, secrets: Mapping[str, str]) -> str:
+def sbatch(script: str, secrets: Mapping[str, str]) -> str:
     """Submit a script and return the job's id. Its options are given again, since SBATCH_* would overrule it."""
+    options = re.findall(r"(?m)^#SBATCH (.*)", script.partition("\n\n")[0])
     # From inside another job, its variables would steer this one's steps. The caller's cards are not the node's.
     inherited = {
         name: value

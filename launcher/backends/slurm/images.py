@@ -12,7 +12,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from launcher.backends.slurm import cluster
-from launcher.backends.slurm.cluster import pyxis_options
 from launcher.backends.slurm.spool import BatchJob, ContainerTool
 from launcher.backends.slurm.steps import StepResult
 from launcher.errors import Exit, LaunchError, suppress_and_log
@@ -20,6 +19,7 @@ from launcher.host.files import file_lock
 from launcher.job import Job
 from launcher.job.paths import locate
 from launcher.plan.cache import make_shared
+from launcher.values import replace
 
 _SUFFIXES: dict[ContainerTool, str] = {"apptainer": ".sif", "pyxis": ".sqsh"}
 
@@ -30,19 +30,15 @@ class ImageFile(Struct, frozen=True):
     name: str
     file: Path
     tool: ContainerTool
+    env: dict[str, str] = {}
+    """Empty until it is inspected."""
+    from_registry: bool = True
+    """Then its runscript is the entrypoint. Any other runscript may ignore the command that it is given."""
 
     @property
     def identity(self) -> str:
         """A text that changes when the file is made anew."""
         return f"{self.file}@{self.file.stat().st_mtime_ns}"
-
-
-class ImageContents(Struct, frozen=True):
-    """What an image says of itself."""
-
-    env: dict[str, str] = {}
-    from_registry: bool = True
-    """Then its runscript is the entrypoint. Any other runscript may ignore the command that it is given."""
 
 
 def _is_path(name: str) -> bool:
@@ -56,7 +52,7 @@ def tool_for(job: Job) -> ContainerTool | None:
         return job.slurm.runtime
     if _is_path(job.image):
         return "pyxis" if job.image.endswith(_SUFFIXES["pyxis"]) else "apptainer"
-    if pyxis_options():
+    if cluster.pyxis_options():
         return "pyxis"
     return "apptainer" if shutil.which("apptainer") else None
 
@@ -125,12 +121,12 @@ def _not_converted(image: ImageFile, output: str) -> LaunchError:
     return LaunchError(Exit.UNAVAILABLE, "image", f"cannot convert {image.name}:\n  {said}", hint)
 
 
-def inspect(image: ImageFile) -> ImageContents:
-    """Read an image's variables, and whether it has an entrypoint."""
+def inspected(image: ImageFile) -> ImageFile:
+    """Return the image with its variables, and with whether it has an entrypoint."""
     if image.tool == "pyxis":
         with suppress_and_log("read the image's variables", LaunchError, OSError):
-            return ImageContents(_enroot_variables(image.file))
-        return ImageContents()
+            return replace(image, env=_enroot_variables(image.file))
+        return image
     try:
         found = json.loads(cluster.call(["apptainer", "inspect", "--all", str(image.file)]))["data"]["attributes"]
     except LaunchError as error:
@@ -138,7 +134,7 @@ def inspect(image: ImageFile) -> ImageContents:
         raise LaunchError(Exit.UNAVAILABLE, "image", f"cannot read {image.file}: {error}", hint) from None
     scripts = "\n".join(found.get("environment", {}).values())
     env = dict(re.findall(r'(?m)^export (\w+)="\$\{\1:-"(.*)"\}"$', scripts))
-    return ImageContents(env, "OCI_ENTRYPOINT=" in found.get("runscript", ""))
+    return replace(image, env=env, from_registry="OCI_ENTRYPOINT=" in found.get("runscript", ""))
 
 
 def _enroot_variables(file: Path) -> dict[str, str]:

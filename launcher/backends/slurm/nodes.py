@@ -1,6 +1,5 @@
 """Reads the driver and GPUs of each allocated node, and judges them against the image."""
 
-import json
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,9 +35,8 @@ def report(spool: SpoolDir) -> int:
     """Print this node's driver and the job's cards on it. It runs as a task on each node."""
     with socket.create_server(("", 0)) as probe:
         port = probe.getsockname()[1]
-    node = NodeReport(
-        int(os.environ["SLURM_NODEID"]), os.environ["SLURMD_NODENAME"], socket.gethostname(), port, Host()
-    )
+    rank, name = int(os.environ["SLURM_NODEID"]), os.environ["SLURMD_NODENAME"]
+    node = NodeReport(rank, name, socket.gethostname(), port, Host())
     if spool.batch_job().record.job.gpus.count:
         from launcher.host.gpu_reader import GpuReader  # The login node needs no NVML.
 
@@ -61,7 +59,7 @@ def granted(gpus: Sequence[Gpu], visible: str | None) -> tuple[Gpu, ...]:
 def parse(output: bytes) -> list[NodeReport]:
     """Read the nodes' reports from a step's output, into which a site's prolog may print too."""
     lines = [line.removeprefix(_MARK) for line in output.splitlines() if line.startswith(_MARK)]
-    return sorted((msgspec.convert(json.loads(line), NodeReport) for line in lines), key=lambda node: node.rank)
+    return sorted((msgspec.json.decode(line, type=NodeReport) for line in lines), key=lambda node: node.rank)
 
 
 def check(nodes: Sequence[NodeReport], submission: Submission, image_env: Mapping[str, str]) -> Iterator[str]:

@@ -5,17 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from msgspec import Struct
-
 from launcher.backends.slurm.spool import SETUP, BatchJob, job_name
 from launcher.job import Job
-
-
-class Script(Struct, frozen=True):
-    """A batch script, and the options that it holds."""
-
-    options: tuple[str, ...]
-    text: str
 
 
 def gpus_per_node(job: Job) -> int:
@@ -54,15 +45,15 @@ def flags(options: Mapping[str, object]) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
 
 
-def for_setup(batch_job: BatchJob, after: Sequence[str], notes: Sequence[str]) -> Script:
+def for_setup(batch_job: BatchJob, after: Sequence[str], notes: Sequence[str]) -> str:
     """Build the script of the set-up job. `timeout` does not cover that, so it gets the partition's limit."""
     job = batch_job.record.job
-    own = {"nodes": 1, "ntasks": 1, "cpus-per-task": job.cpus}
+    own: dict[str, object] = {"nodes": 1, "ntasks": 1, "cpus-per-task": job.cpus}
     where = {"partition": job.slurm.setup_partition} if job.slurm.setup_partition else _where(job)
     return _script(batch_job, SETUP, own | where, after, notes)
 
 
-def for_runs(batch_job: BatchJob, after: Sequence[str], notes: Sequence[str]) -> Script:
+def for_runs(batch_job: BatchJob, after: Sequence[str], notes: Sequence[str]) -> str:
     """Build the script of the job itself, or of the array of a sweep."""
     job, numbers = batch_job.record.job, batch_job.submission.runs
     array = numbers and ranges(numbers) + (f"%{job.parallel}" if job.parallel else "")
@@ -75,9 +66,7 @@ def _where(job: Job) -> dict[str, str | None]:
     return {"partition": job.slurm.partition, "qos": job.slurm.qos, "constraint": job.slurm.constraint}
 
 
-def _script(
-    batch_job: BatchJob, role: str, own: Mapping[str, object], after: Sequence[str], notes: Sequence[str]
-) -> Script:
+def _script(batch_job: BatchJob, role: str, own: dict[str, object], after: Sequence[str], notes: Sequence[str]) -> str:
     job, spool = batch_job.record.job, batch_job.spool
     options = flags(
         {
@@ -101,7 +90,7 @@ def _script(
         *(f"# {line}".rstrip() for note in notes for line in note.splitlines()),
         f"exec {shlex.join(spool.command(role))} >>{shlex.quote(str(spool.batch_log))} 2>&1",
     ]
-    return Script(tuple(options), "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
 
 
 def ranges(numbers: Sequence[int]) -> str:

@@ -4,19 +4,20 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from launcher.backends.slurm import script, unsupported
 from launcher.backends.slurm.cluster import pyxis_options
-from launcher.backends.slurm.images import ImageContents, ImageFile
-from launcher.backends.slurm.spool import BatchJob
+from launcher.backends.slurm.images import ImageFile
+from launcher.backends.slurm.spool import BatchJob, ContainerTool
 from launcher.errors import Exit, LaunchError
-from launcher.job import CACHE_DIR, GUARD_DIR, Job, Mount
+from launcher.job import CACHE_DIR, Job, Mount
 from launcher.job.env_file import read_for_run
 from launcher.plan import Plan, make_plan
+from launcher.plan.run import with_env_files
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
 from launcher.runs.secrets import secret_values
@@ -29,8 +30,8 @@ _WITH_RANK = 'export RANK="$SLURM_PROCID" LOCAL_RANK="$SLURM_LOCALID"; exec "$@"
 _WITH_USER_BIN = f'PATH="$PATH:{CACHE_DIR}/.local/bin"; '
 # Apptainer refuses to pass HOME on. Under pyxis, srun and enroot see the variables, and would obey these.
 _NOT_FROM_ENV_FILE = {"apptainer": r"HOME", "pyxis": r"HOME|PATH|(LD|SLURM|SRUN|ENROOT|PYXIS)_.*"}
-
-
+# A file that is also used on one machine often has these, with which the tasks would not find each other.
+_IGNORED_IN_ENV_FILE = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 # enroot's conf/hooks/98-nvidia.sh and 99-mellanox.sh
 _READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX)_\w+", re.ASCII)
@@ -49,7 +50,6 @@ class SrunRequest(Struct, frozen=True):
     plan: Plan
     env: dict[str, str]
     image: ImageFile
-    entrypoint: bool
     with_gpus: bool
     hook_env: dict[str, str]
     """What enroot's hooks read, under pyxis."""
@@ -90,7 +90,6 @@ class SrunRequest(Struct, frozen=True):
         """The flags are those of https://github.com/NVIDIA/pyxis/blob/main/args.c."""
         job = self.plan.job
         kept = [*job.secrets, *self.from_files, *self.hook_env]
-        _check_paths_for_pyxis(job, (path for mount in self.plan.mounts for path in (mount.source, mount.target)))
         options = {
             # Slurm adds its own variables. The caller's others stay out, as they do under Docker.
             "export": ",".join(["PATH", "HOME", *kept]),
@@ -109,15 +108,10 @@ class SrunRequest(Struct, frozen=True):
     def _apptainer(self) -> list[list[str]]:
         # Like Docker's, but not --compat, whose bare /dev has no InfiniBand.
         isolation = ["--cleanenv", "--no-eval", "--no-mount=home,cwd", "--writable-tmpfs"]
+        verb = "run" if self.image.from_registry and self.plan.job.entrypoint is None else "exec"
         return [
             ["--export=ALL", sys.executable, "-I", _TASK_PROGRAM],
-            [
-                "apptainer",
-                "--silent",
-                "run" if self.entrypoint and self.plan.job.entrypoint is None else "exec",
-                *isolation,
-                *(["--nv"] if self.with_gpus else []),
-            ],
+            ["apptainer", "--silent", verb, *isolation, *(["--nv"] if self.with_gpus else [])],
             *([f"--bind={bind}"] for bind in self._binds()),
             [f"--pwd={self.plan.job.workdir}", str(self.image.file)],
         ]
@@ -127,8 +121,7 @@ class SrunRequest(Struct, frozen=True):
         devices = (Mount(device.source, device.target) for device in self.plan.job.devices)
         mounts = sorted((*self.plan.mounts, *devices), key=lambda mount: mount.target.count("/"))
         for path in (path for mount in mounts for path in (mount.source, mount.target)):
-            if odd := re.search(r'[,:"\\\n]', path):
-                why = f"{self.image.tool} cannot mount {path}, for the {odd[0]!r} in it"
+            if why := _why_unmountable(path, self.image.tool):
                 raise unsupported.refusal(self.plan.job, "mounts", why, "Rename that folder.")
         return [f"{mount.source}:{mount.target}" + (":ro" if mount.read_only else "") for mount in mounts]
 
@@ -157,7 +150,7 @@ def plan_for(run: Record, settings: Settings, image: ImageFile, peers: Rendezvou
 
 
 def request_for(
-    run: Record, plan: Plan, image: ImageFile, contents: ImageContents, peers: Rendezvous, from_files: dict[str, str]
+    run: Record, plan: Plan, image: ImageFile, peers: Rendezvous, from_files: dict[str, str]
 ) -> SrunRequest:
     """Build the step for a run's next attempt."""
     job = run.job
@@ -171,12 +164,9 @@ def request_for(
     env |= plan.env_for(run.attempts + 1)
     if not with_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    if "PYTHONPATH" in from_files and env.get("PYTHONPATH", "").startswith(GUARD_DIR):
-        from_files = from_files | {"PYTHONPATH": f"{GUARD_DIR}:{from_files['PYTHONPATH']}"}
-        env.pop("LAUNCH_PYTHONPATH_WAS_UNSET", None)
-    env = {name: value for name, value in env.items() if name not in from_files}
-    hook_env = _hook_variables(env | from_files, contents.env, with_gpus)
-    return SrunRequest(plan, env, image, contents.from_registry, with_gpus, hook_env, from_files)
+    env, from_files = with_env_files(env, from_files)
+    hook_env = _hook_variables(env | from_files, image.env, with_gpus)
+    return SrunRequest(plan, env, image, with_gpus, hook_env, from_files)
 
 
 def variables_of_env_files(batch_job: BatchJob, image: ImageFile) -> dict[str, str]:
@@ -187,15 +177,10 @@ def variables_of_env_files(batch_job: BatchJob, image: ImageFile) -> dict[str, s
         message = "env_file: its values have changed since the job was submitted, so the run did not start"
         hint = f"`launch rerun {batch_job.record.id}` runs the job with the new values."
         raise LaunchError(Exit.JOB_FILE, "job_file", message, hint)
-    values = found.values
-    if name := next((name for name in values if re.fullmatch(_NOT_FROM_ENV_FILE[image.tool], name)), None):
-        raise unsupported.refusal(
-            job, "env_file", f"{image.tool} cannot take {name} from a file", "Set it under `env`."
-        )
-    # A file that is also used on one machine often has these, with which the tasks would not find each other.
-    return {
-        k: v for k, v in values.items() if k not in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-    }
+    if name := next((name for name in found.values if re.fullmatch(_NOT_FROM_ENV_FILE[image.tool], name)), None):
+        why = f"{image.tool} cannot take {name} from a file"
+        raise unsupported.refusal(job, "env_file", why, "Set it under `env`.")
+    return {name: value for name, value in found.values.items() if name not in _IGNORED_IN_ENV_FILE}
 
 
 def on_one_cpu_node(job: Job) -> Job:
@@ -217,16 +202,14 @@ def _hook_variables(job_env: Mapping[str, str], image_env: Mapping[str, str], wi
     return variables | {"NVIDIA_VISIBLE_DEVICES": "all", _CAPABILITIES: capabilities}
 
 
-def _check_paths_for_pyxis(job: Job, paths: Iterable[str]) -> None:
-    """Raise for a path that pyxis would change.
+def _why_unmountable(path: str, tool: ContainerTool) -> str | None:
+    """Say why a tool would split or change a path, if it would.
 
-    Its pyxis_slurmstepd.c puts each mount between double quotes in a shell script, which prints a line of an fstab.
+    pyxis_slurmstepd.c puts each mount between double quotes in a shell script, which prints a line of an fstab.
     """
-    for path in paths:
-        if odd := re.search(r"[$`]", path):
-            why = f"pyxis cannot mount {path}, for the {odd[0]!r} in it"
-            raise unsupported.refusal(job, "mounts", why, "Rename that folder.")
-        # pyxis prints no version. The release that escapes spaces is also the first with this option.
-        if re.search(r"[ \t]", path) and (known := pyxis_options()) and "--container-unshare" not in known:
-            why = f"pyxis before 0.24 cannot mount {path}, for the space in it"
-            raise unsupported.refusal(job, "mounts", why, "Rename that folder.")
+    if odd := re.search(r'[,:"\\\n$`]' if tool == "pyxis" else r'[,:"\\\n]', path):
+        return f"{tool} cannot mount {path}, for the {odd[0]!r} in it"
+    # pyxis prints no version. The release that escapes spaces is also the first with this option.
+    if tool == "pyxis" and re.search(r"[ \t]", path) and (known := pyxis_options()):
+        return None if "--container-unshare" in known else f"pyxis before 0.24 cannot mount {path}, for the space in it"
+    return None

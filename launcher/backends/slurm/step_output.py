@@ -3,8 +3,6 @@
 import re
 import signal
 
-from msgspec import Struct
-
 # Slurm's src/common/log.c starts a line with the program's name, to which slurmstepd may add the node's. From 25.05
 # slurmstepd gives the time instead. Before that, LogTimeFormat can ask for the time or for a thread's address.
 # It is not anchored, since a progress bar may have left its line open.
@@ -20,31 +18,19 @@ _SIGNALS = {signal.strsignal(number): number for number in signal.Signals} | {"O
 _PYXIS_ERROR = re.compile(rf"{_ERROR}pyxis: +(?!printing |\[INFO\])(\S.*)")
 _MOST_REASONS = 8
 
-
-class _StartFailure(Struct, frozen=True):
-    """A message that shows that the job's command never ran."""
-
-    pattern: str
-    """Its first group is the part to show."""
-    source: str
-    exit_code: int | None = None
-    """Given where a job might print the same."""
-
-
+# Messages that show that the job's command never ran. The first group is the part to show, and the exit code is
+# given where a job might print the same.
 _START_FAILURES = (
-    _StartFailure(r"(?m)^(FATAL:   .*)", "Apptainer: pkg/sylog/sylog.go", 255),
-    _StartFailure(
-        r"(?m)^(ERROR  : (?:Failed to create \w+ namespace|Could not write info to ).*)",
-        "Apptainer: cmd/starter/c/starter.c",
-        1,
-    ),
-    _StartFailure(r'(?m)^(Error for command "(?:run|exec)": unknown flag.*)', "Apptainer 1.0: its command line", 1),
-    _StartFailure(rf"{_ERROR}(pyxis: couldn't start container)", "pyxis up to 0.23: pyxis_slurmstepd.c"),
-    _StartFailure(rf"{_ERROR}(spank: required plugin \S+: task_init\(\) failed)", "Slurm: src/common/spank.c"),
-    _StartFailure(rf"{_ERROR}(execve\(\): .*)", "Slurm: src/slurmd/slurmstepd/task.c"),
-    _StartFailure(rf"{_ERROR}(Unable to create step.*)", "Slurm: src/srun/launch.c"),
-    _StartFailure(rf"{_ERROR}((?:task [0-9]+ launch|Task launch for \S+) failed.*)", "Slurm: src/api/step_launch.c"),
-    _StartFailure(r"(?m)^(srun: unrecognized option.*)", "getopt, where pyxis is missing or older than 0.15"),
+    (r"(?m)^(FATAL:   .*)", 255),  # Apptainer: pkg/sylog/sylog.go
+    # Apptainer: cmd/starter/c/starter.c
+    (r"(?m)^(ERROR  : (?:Failed to create \w+ namespace|Could not write info to ).*)", 1),
+    (r'(?m)^(Error for command "(?:run|exec)": unknown flag.*)', 1),  # Apptainer 1.0: its command line
+    (rf"{_ERROR}(pyxis: couldn't start container)", None),  # pyxis up to 0.23: pyxis_slurmstepd.c
+    (rf"{_ERROR}(spank: required plugin \S+: task_init\(\) failed)", None),  # Slurm: src/common/spank.c
+    (rf"{_ERROR}(execve\(\): .*)", None),  # Slurm: src/slurmd/slurmstepd/task.c
+    (rf"{_ERROR}(Unable to create step.*)", None),  # Slurm: src/srun/launch.c
+    (rf"{_ERROR}((?:task [0-9]+ launch|Task launch for \S+) failed.*)", None),  # Slurm: src/api/step_launch.c
+    (r"(?m)^(srun: unrecognized option.*)", None),  # getopt, where pyxis is missing or older than 0.15
 )
 
 
@@ -65,8 +51,8 @@ def ran_out_of_memory(output: str) -> bool:
 
 def why_not_started(output: str, exit_code: int) -> str | None:
     """Return what a step's output says of a container that never started, or None if it did start."""
-    for row in _START_FAILURES if exit_code else ():
-        if row.exit_code in (None, exit_code) and (said := re.search(row.pattern, output)):
+    for pattern, code in _START_FAILURES if exit_code else ():
+        if code in (None, exit_code) and (said := re.search(pattern, output)):
             # Only pyxis's other lines give the reason, and each task repeats them.
             reasons = list(dict.fromkeys(_PYXIS_ERROR.findall(output)))
             return "\n  ".join(reasons[-_MOST_REASONS:]) or said[1]

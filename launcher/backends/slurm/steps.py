@@ -7,7 +7,8 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -41,22 +42,24 @@ class StepRunner:
     def __init__(self, batch_job: BatchJob, record: Record) -> None:
         number, array = os.environ["SLURM_JOB_ID"], os.environ.get("SLURM_ARRAY_JOB_ID")
         self.slurm_id = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else number
+        self.run_id = record.id
         self._address = cluster.address(self.slurm_id, number)
         self._batch_job = batch_job
         self._signalled = bool(batch_job.spool.stop_requests(record.id))
         self._grace = record.job.stop_grace
         self._defers_signals = False
 
-    def listen(self) -> None:
-        """Handle signals. From here on `StoppedError` may be raised anywhere: a wait for a lock ends no other way."""
-        for number in (signal.SIGTERM, signal.SIGQUIT):
-            signal.signal(number, self._on_signal)
-        if self._signalled:
-            raise StoppedError
-
-    def ignore_signals(self) -> None:
-        """Stop raising `StoppedError`."""
-        self._defers_signals = True
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Have a signal raise `StoppedError` anywhere in the block: a wait for a lock ends no other way."""
+        try:
+            for number in (signal.SIGTERM, signal.SIGQUIT):
+                signal.signal(number, self._on_signal)
+            if self._signalled:
+                raise StoppedError
+            yield
+        finally:
+            self._defers_signals = True
 
     def _on_signal(self, number: int, _: object) -> None:
         first, self._signalled = not self._signalled, True
@@ -127,7 +130,9 @@ class StepRunner:
                     # On SIGTERM, srun kills its tasks and waits for them; the second one ends srun.
                     os.killpg(process.pid, signal.SIGTERM if sent_at < 0 or _is_step(process) else signal.SIGKILL)
                     sent_at = now
-        return _exit_code(process.returncode, first_failure), told_at < math.inf
+        code = process.returncode if process.returncode >= 0 else 128 - process.returncode
+        # srun's own code is the highest of its tasks, and so that of a task which it stopped.
+        return first_failure if code and first_failure else code, told_at < math.inf
 
     def _terminate(self, process: subprocess.Popen[bytes]) -> None:
         if not _is_step(process):
@@ -169,10 +174,3 @@ def _start(command: Sequence[str], env: Mapping[str, str] | None) -> subprocess.
 
 def _is_step(process: subprocess.Popen[bytes]) -> bool:
     return isinstance(process.args, list) and process.args[0] == "srun"
-
-
-def _exit_code(code: int, first_failure: int | None) -> int:
-    """Return the first task's failure. srun's own code is the highest, and so that of a task which it stopped."""
-    if code and first_failure:
-        return first_failure
-    return code if code >= 0 else 128 - code

@@ -5,8 +5,6 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from launcher.backends.slurm import cluster, images, script, unsupported
-from launcher.backends.slurm.images import ImageContents
-from launcher.backends.slurm.script import Script
 from launcher.backends.slurm.spool import BatchJob, ContainerTool, job_name
 from launcher.backends.slurm.srun import Rendezvous, SrunRequest, plan_for, request_for, variables_of_env_files
 from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log
@@ -66,10 +64,8 @@ def _enqueue(batch_job: BatchJob, record: Record, earlier: Sequence[Record], sec
             return
         after = _slurm_ids(earlier)
         if batch_job.with_setup:
-            setup = _setup_script(batch_job, after)
-            after = [cluster.sbatch(setup.options, setup.text, secrets)]
-        main = _main_script(batch_job, after)
-        slurm_id = cluster.sbatch(main.options, main.text, secrets)
+            after = [cluster.sbatch(_setup_script(batch_job, after), secrets)]
+        slurm_id = cluster.sbatch(_main_script(batch_job, after), secrets)
         runs = [replace(run, slurm_id=f"{slurm_id}_{run.number}") for run in record.runs or ()]
         history.save([replace(record, slurm_id=slurm_id), *runs])
     except BaseException:
@@ -89,14 +85,14 @@ def preview(submission: Submission, earlier: Sequence[Record]) -> Preview:
     notes = [
         runtime is None and f"{_NO_RUNTIME}; this is the script for pyxis",
         batch_job.with_setup
-        and f"a run would first submit SETUP_JOB, which holds no GPU:\n{_setup_script(batch_job, after).text}",
+        and f"a run would first submit SETUP_JOB, which holds no GPU:\n{_setup_script(batch_job, after)}",
     ]
     request = _request(batch_job)
     return Preview(
         image=job.image,
         command=request.plan.command,
         env=request.env,
-        script=_main_script(batch_job, ["SETUP_JOB"] if batch_job.with_setup else after).text,
+        script=_main_script(batch_job, ["SETUP_JOB"] if batch_job.with_setup else after),
         warnings=(*_warnings(submission), *(note.strip() for note in notes if note)),
     )
 
@@ -110,16 +106,16 @@ def _batch_job(submission: Submission, record: Record, runtime: ContainerTool) -
 
 def _request(batch_job: BatchJob) -> SrunRequest:
     """Build the first run's request, as far as it is known before there is an allocation."""
-    image, contents = images.image_for(batch_job), ImageContents()
+    image = images.image_for(batch_job)
     if image.file.exists():
         with suppress_and_log("inspect the image", LaunchError):
-            contents = images.inspect(image)
+            image = images.inspected(image)
     (run,) = batch_job.runs(*batch_job.submission.runs[:1])
     plan = plan_for(run, batch_job.submission.settings, image, Rendezvous())
-    return request_for(run, plan, image, contents, Rendezvous(), variables_of_env_files(batch_job, image))
+    return request_for(run, plan, image, Rendezvous(), variables_of_env_files(batch_job, image))
 
 
-def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
+def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> str:
     image = images.image_for(batch_job)
     notes = [] if image.file.exists() else [f"Converts the image: {shlex.join(images.conversion(image, image.file))}"]
     if batch_job.record.job.prepare:
@@ -127,7 +123,7 @@ def _setup_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
     return script.for_setup(batch_job, after, notes)
 
 
-def _main_script(batch_job: BatchJob, after: Sequence[str]) -> Script:
+def _main_script(batch_job: BatchJob, after: Sequence[str]) -> str:
     which = " (for the first run; each has its own values)" if batch_job.submission.runs else ""
     intro = f"Checks each node against {batch_job.record.job.image}, then runs, logs and records this{which}:"
     return script.for_runs(batch_job, after, [intro, str(_request(batch_job))])

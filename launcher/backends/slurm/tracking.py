@@ -47,7 +47,7 @@ class _Controller:
 
 
 class Tracker:
-    """Follows and cancels the caller's Slurm jobs."""
+    """Follows the caller's Slurm jobs."""
 
     def __init__(self) -> None:
         self._controller = _Controller()
@@ -74,26 +74,6 @@ class Tracker:
             self.reconcile(record, settings)
         return history.get(run_id, with_runs=False)
 
-    def cancel(self, record: Record, settings: Settings, reason: StopReason, force: bool = False) -> None:
-        """Have Slurm drop the job's tasks that wait, and signal those that run."""
-        record = History(settings.state_dir).get(record.id, with_runs=False)
-        if not record.active:
-            return
-        # A job that starts from now on finds this, and stops by itself. On a full disk, the signal will do.
-        with suppress_and_log("leave the request to cancel", OSError):
-            SpoolDir(settings.state_dir, record.root).request_stop(record.id, reason)
-        name = job_name(record)
-        # Never with a task's id: given a filter, scancel takes all waiting tasks with it.
-        if record.sweep is None:
-            cluster.scancel("--state=PENDING", f"--name={name}")
-        ours = [each for each in cluster.own_jobs() if each.name == name and not each.ended]
-        ours = [each for each in ours if record.sweep is None or each.id == record.slurm_id]
-        if waiting := [each.id for each in ours if each.state not in ("RUNNING", "COMPLETING")]:
-            cluster.scancel(*waiting)
-        # A plain scancel would allow the site's KillWait instead of the job's stop_grace.
-        if running := [cluster.address(each.id, each.number) for each in ours if each.state == "RUNNING"]:
-            cluster.scancel("--batch", f"--signal={'QUIT' if force else 'TERM'}", *running)
-
     def _update(self, spool: SpoolDir, settings: Settings) -> None:
         history = History(settings.state_dir)
         if not spool.path.exists():
@@ -104,10 +84,8 @@ class Tracker:
         try:
             with spool.history_lock():  # Its submission may be under way.
                 root = history.get(spool.id)
-            if not self._controller.error:
-                self._end_runs_without_process(
-                    root, spool, settings
-                )  # Without the lock, since `notify` may call `launch`.
+            if not self._controller.error:  # Without the lock, since `notify` may call `launch`.
+                self._end_runs_without_process(root, spool, settings)
             with spool.history_lock():
                 root = history.get(spool.id)
                 before, entries = root.runs_or_self, self._controller.about(root)
@@ -174,9 +152,7 @@ def _current_record(run: Record, spool: SpoolDir, entries: dict[str, QueueEntry]
         run = advance(run, Released())
     if entry is None and run.phase is Phase.HELD:  # The controller does not answer.
         return run
-    if entry is None or entry.reason == "None":
-        return replace(run, waiting_for="Slurm")
-    return replace(run, waiting_for=f"Slurm ({entry.reason})")
+    return replace(run, waiting_for=f"Slurm ({entry.reason})" if entry and entry.reason != "None" else "Slurm")
 
 
 def _sweep_of(root: Record, runs: Sequence[Record], spool: SpoolDir) -> Record:
