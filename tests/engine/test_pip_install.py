@@ -1,4 +1,4 @@
-"""What `pip` installs: PyG's extensions, one more package, and versions that the image's constraints allow."""
+"""What a build of `pip` installs: PyG's extensions, and one more package. tests/unit/test_installer.py has more."""
 
 from contextlib import closing
 from uuid import uuid4
@@ -43,26 +43,18 @@ def image(box, torch, *wheels, nvcc=True, constraints=""):
     box.job(dockerfile, "base/Dockerfile")
 
 
-def launch(box, *lines, module="torch_scatter"):
+def launch(box, *lines):
     box.job("\n".join(lines), "requirements.txt")
-    command = f"python -c 'import {module}; print({module}.made)'"
+    command = "python -c 'import torch_scatter; print(torch_scatter.made)'"
     return box.launch(box.job(f"image: {{build: base}}\npip: requirements.txt\ncommand: {command}"), timeout=600)
 
 
-@pytest.mark.parametrize("line", ["torch-scatter", "torch_scatter==2.1.2+pt113cu117", "needs-it"])
-def test_an_extension_is_the_wheel_for_the_images_torch(box, index, line):
+def test_an_extension_that_a_package_needs_is_the_wheel_for_the_images_torch(box, index):
     image(box, RELEASE, nvcc=False)
     index.pages[PAGE] = [WHEEL]
     index.add(wheel("needs_it", "1", "Requires-Dist: torch-scatter>=2\n"))
-    result = launch(box, line)
+    result = launch(box, "needs-it")
     assert result.stdout == "2.1.2+pt24cu121\n", result.stderr
-
-
-def test_a_wheel_that_cannot_be_imported_gives_way_to_a_build(box, index):
-    image(box, RELEASE)
-    index.pages[PAGE] = [extension_wheel("torch_scatter", "2.1.2+pt24cu121", first=NO_GLIBC)]
-    result = launch(box, "torch-scatter")
-    assert result.stdout == COMPILED, result.stderr
 
 
 def test_on_ngc_a_copy_without_cuda_is_replaced_by_a_build_for_the_cards(box, index):
@@ -70,12 +62,6 @@ def test_on_ngc_a_copy_without_cuda_is_replaced_by_a_build_for_the_cards(box, in
     index.pages["torch-2.1.0+cu121.html"] = [extension_wheel("torch_scatter", "2.1.2+pt21cu121")]
     result = launch(box, "-f https://data.pyg.org/whl/torch-2.1.0+cu121.html", "torch-scatter")
     assert result.stdout == COMPILED, result.stderr
-
-
-def test_a_copy_that_works_stays(box, index):
-    image(box, NGC, extension_wheel("torch_scatter", "2.0.9"))
-    result = launch(box, "torch-scatter")
-    assert (result.stdout, index.downloads()) == ("2.0.9\n", set()), result.stderr
 
 
 def test_a_project_gets_the_version_that_it_needs(box, index):
@@ -86,29 +72,6 @@ def test_a_project_gets_the_version_that_it_needs(box, index):
     )
     result = launch(box, "-e .")
     assert result.stdout == COMPILED.replace("2.1.2", "2.1.1"), result.stderr
-
-
-def test_torch_sparse_brings_the_torch_scatter_that_it_imports(box, index):
-    image(box, RELEASE)
-    index.pages[PAGE] = [WHEEL, extension_wheel("torch_sparse", "0.6.18+pt24cu121", first="import torch_scatter")]
-    result = launch(box, "torch-sparse", "torch-cluster; sys_platform == 'win32'", module="torch_sparse")
-    assert result.stdout == "0.6.18+pt24cu121\n", result.stderr
-
-
-def test_a_source_that_is_named_by_its_url_is_built_for_the_cards(box, index):
-    image(box, RELEASE)
-    result = launch(box, f"{index.url}/files/torch_scatter-2.1.2.tar.gz")
-    assert result.stdout == COMPILED, result.stderr
-
-
-def test_a_wheel_without_cuda_that_a_package_names_fails_the_build(box, index):
-    image(box, RELEASE)
-    name, _ = cpu = extension_wheel("torch_scatter", "2.1.2", -1)
-    index.add(cpu, wheel("needs_it", "1", f"Requires-Dist: torch-scatter @ {index.url}/files/{name}\n"))
-    result = launch(box, "needs-it")
-    assert result.returncode == 69, result.stderr
-    assert "it has no CUDA kernels" in result.stderr
-    assert "Write just torch-scatter" in result.stderr
 
 
 def test_without_a_wheel_and_a_compiler_the_build_fails_with_cause_and_cure(box, index):
@@ -130,19 +93,10 @@ def test_an_extension_is_compiled_again_only_for_other_cards(box, index):
     assert launch(box, "torch-scatter", "more").stdout == "2.1.2 compiled for 8.0+PTX\n"
 
 
-def test_the_images_constraints_hold_beside_ours(box, index):
-    image(box, NGC, constraints="plot==1")
-    index.add(*(wheel("plot", version, code=f"made = {version}") for version in "12"), wheel("numpy", "9"))
-    index.add(wheel("vision", "1", code="from plot import made"), wheel("vision", "2", "Requires-Dist: numpy>=9\n"))
-    result = launch(box, "plot", "vision", module="vision")
-    assert result.stdout == "1\n", result.stderr
-    assert "plot==1, which a file of -c or the image's PIP_CONSTRAINT demands" in launch(box, "plot==2").stderr
-
-
 def packages(box, *lines):
     """Return which of the index's packages a job with these lines has."""
     box.job("\n".join(lines), "requirements.txt")
-    command = "pip list --format=freeze | grep -E '^(one|two|old|new|core)='"
+    command = "pip list --format=freeze | grep -E '^(one|two|old|core)='"
     result = box.launch(
         box.job(f"image: pyg-launch-cpu\ngpus: 0\npip: requirements.txt\ncommand: {command}"), timeout=600
     )
@@ -164,26 +118,10 @@ def test_one_more_package_is_all_that_is_fetched(box, index, project):
     assert index.downloads() == {"two-1-py3-none-any.whl"}
 
 
-@pytest.mark.parametrize(
-    ("later", "fresh"),
-    [
-        ([wheel("two", "1", "Requires-Dist: core<2\n")], ["core==1", "one==1", "two==1"]),
-        ([wheel("two", "1"), wheel("core", "3", "Requires-Dist: new\n")], ["core==3", "new==1", "one==1", "two==1"]),
-    ],
-    ids=["it needs an older release", "a newer one has appeared"],
-)
-def test_one_more_package_gives_what_a_fresh_install_would(box, index, later, fresh):
-    index.add(wheel("one", "1", "Requires-Dist: core\n"), wheel("old", "1"), wheel("new", "1"))
+def test_one_more_package_gives_what_a_fresh_install_would(box, index):
+    index.add(wheel("one", "1", "Requires-Dist: core\n"), wheel("old", "1"))
     index.add(wheel("core", "1"), wheel("core", "2", "Requires-Dist: old\n"))
     lines = [f"--trusted-host {uuid4().hex}", "one"]
     assert packages(box, *lines) == ["core==2", "old==1", "one==1"]
-    index.add(*later)
-    assert packages(box, *lines, "two") == fresh
-
-
-def test_a_url_is_fetched_again_with_one_more_package(box, index):
-    index.add(wheel("one", "1", "Requires-Dist: old\n"), wheel("old", "1"), wheel("two", "1"))
-    line = f"one @ {index.url}/files/one-1-py3-none-any.whl"
-    assert packages(box, line) == ["old==1", "one==1"]
-    index.add(wheel("one", "1"))
-    assert packages(box, line, "two") == ["one==1", "two==1"]
+    index.add(wheel("two", "1", "Requires-Dist: core<2\n"))
+    assert packages(box, *lines, "two") == ["core==1", "one==1", "two==1"]
