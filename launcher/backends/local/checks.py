@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -72,10 +72,22 @@ def check_host(image: str) -> Findings:
 
 def check_toolkit(image: str, host: Host, cards: Sequence[Gpu]) -> list[Check]:
     """Ask for each card as a job would, in the first image that is here. Cards with the same result share a check."""
-    try:
-        return _toolkit(Runtime.on_this_host(), _images(image), host, cards)
-    except LaunchError as error:
-        return [Check.failure("toolkit", error)]
+    engine = Runtime.on_this_host()
+    if (local := next(filter(None, map(engine.find_image, _images(image))), None)) is None:
+        return [_unproven_toolkit(engine, cards)]
+    proof = GpuProof(engine, local.id, host)
+    results: dict[Check, list[str]] = {}
+    for gpu in cards:
+        try:
+            method = proof.prove_as_a_job(gpu).value
+            result = Check("toolkit", "ok", f"a container that asks by {method} gets exactly its card")
+        except (EngineDownError, EngineTimeoutError):
+            raise
+        except LaunchError as error:
+            result = Check.failure("toolkit", error)
+        results.setdefault(result, []).append(gpu.number)
+    checks = [replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()]
+    return [*checks, *_outdated_specs(engine, cards)] if not any(each.exit_code for each in checks) else checks
 
 
 def _settings(settings: Settings) -> Iterator[Check]:
@@ -180,24 +192,6 @@ def _images(image: str) -> Iterator[str]:
     with suppress_and_log("look up the images of earlier jobs", LaunchError):
         latest = list(History(load_settings().state_dir).newest_first(_JOBS_TO_LOOK_AT))
         yield from dict.fromkeys(each.image for each in latest if each.job.gpus.count and each.state == "succeeded")
-
-
-def _toolkit(engine: Runtime, images: Iterable[str], host: Host, cards: Sequence[Gpu]) -> list[Check]:
-    if (local := next(filter(None, map(engine.find_image, images)), None)) is None:
-        return [_unproven_toolkit(engine, cards)]
-    proof = GpuProof(engine, local.id, host)
-    results: dict[Check, list[str]] = {}
-    for gpu in cards:
-        try:
-            method = proof.prove_as_a_job(gpu).value
-            result = Check("toolkit", "ok", f"a container that asks by {method} gets exactly its card")
-        except (EngineDownError, EngineTimeoutError):
-            raise
-        except LaunchError as error:
-            result = Check.failure("toolkit", error)
-        results.setdefault(result, []).append(gpu.number)
-    checks = [replace(each, detail=f"GPU {', '.join(numbers)}: {each.detail}") for each, numbers in results.items()]
-    return [*checks, *_outdated_specs(engine, cards)] if not any(each.exit_code for each in checks) else checks
 
 
 def _outdated_specs(engine: Runtime, cards: Sequence[Gpu]) -> list[Check]:

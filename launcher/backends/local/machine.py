@@ -51,7 +51,10 @@ class LocalMachine:
 
     def check_toolkit(self, image: str, findings: Findings) -> list[Check]:
         """Check that a container gets each of the findings' cards. A fault is a failed check."""
-        return check_toolkit(image, findings.host, findings.cards)
+        try:
+            return check_toolkit(image, findings.host, findings.cards)
+        except LaunchError as error:
+            return [Check.failure("toolkit", error)]
 
     def status(self, settings: Settings) -> Status:
         """End the reservations that have expired, and return who holds what and who waits, with or without a driver."""

@@ -49,18 +49,15 @@ def set_up(spool: SpoolDir) -> int:
     image = images.image_for(batch_job)
     files = JobFiles(batch_job.record, spool.state_dir)
 
+    def to_stderr(_: Stream, data: bytes) -> None:  # Stdout is the job's alone.
+        log.write(Stream.STDERR, data)
+
     def prepare(step: Job, key: str) -> tuple[int, str]:
         record = replace(batch_job.record, id=f"prepare-{key}", job=on_one_cpu_node(step))
         peers, known = Rendezvous("127.0.0.1", "0"), images.inspected(image)
         with files.step(plan_for(record, settings, known, peers), known.env) as plan:
             request = request_for(record, plan, known, peers, variables_of_env_files(batch_job, known))
-            # Stdout is the job's alone.
-            result = steps.run(
-                request.srun(),
-                lambda _, data: log.write(Stream.STDERR, data),
-                request.srun_env(),
-                secrets=request.secrets,
-            )
+            result = steps.run(request.srun(), to_stderr, request.srun_env(), secrets=request.secrets)
             refuse_if_not_started(result, plan)
         return result.code, result.output
 
