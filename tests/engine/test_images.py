@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from testcontainers.core.config import testcontainers_config
-from testcontainers.core.container import Container
+from testcontainers.core.container import DockerContainer
 
 IMAGE = "pyg-launch-cpu"
 
@@ -19,7 +19,7 @@ def sh(engine, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", engine.url)
     # Ryuk is an image from a public registry, and needs a bridge network.
     monkeypatch.setattr(testcontainers_config, "ryuk_disabled", True)
-    container = Container(IMAGE, command="sleep infinity", user="4321:4321", network_mode="none")
+    container = DockerContainer(IMAGE, command="sleep infinity", user="4321:4321", network_mode="none")
 
     def run(command):
         code, output = container.exec(["timeout", "200", "bash", "-ec", command])

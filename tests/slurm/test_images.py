@@ -17,5 +17,5 @@ def test_the_variables_of_a_squashfs_image_are_read(cluster, tmp_path, monkeypat
     (tmp_path / "root/etc").mkdir(parents=True)
     (tmp_path / "root/etc/environment").write_text(VARIABLES)
     cluster.run("mksquashfs", tmp_path / "root", tmp_path / "a.sqsh", "-all-root")
-    found = images.inspect(ImageFile("a", tmp_path / "a.sqsh", "pyxis")).env
+    found = images.inspected(ImageFile("a", tmp_path / "a.sqsh", "pyxis")).env
     assert found == {"CUDA_VERSION": "12.3.0", "QUOTED": "compute,video", "REQUIRE": "cuda>=9.0 'a'"}
