@@ -52,7 +52,7 @@ class CardCapacity(Struct, frozen=True):
     promises: tuple[Promise, ...] = ()
     """The oldest first."""
     load_percent: int = 0
-    """How much of its time is known to be taken; see `load_of`."""
+    """How much of its time is known to be taken; see `_load_of`."""
     unknown_jobs: int = 0
     """Jobs that will add to that load, by how much nobody knows yet."""
 
@@ -186,12 +186,7 @@ class Occupancy(Struct, frozen=True):
         return f"{gpu}: {format_size(card.offer_mib)} available; {held}"
 
     def _capacity(self, cards: list[CardCapacity]) -> FreeCapacity:
-        return FreeCapacity(
-            {card.gpu.uuid: card for card in cards},
-            self.all_cores,
-            self.ram_mib,
-            self.host.distances,
-        )
+        return FreeCapacity({card.gpu.uuid: card for card in cards}, self.all_cores, self.ram_mib, self.host.distances)
 
     def _card(self, gpu: Gpu, returned_mib: int, processes: Sequence[GpuProcess]) -> CardCapacity:
         idle = not processes and (gpu.used_mib or 0) - returned_mib < self.settings.idle_threshold
@@ -205,7 +200,7 @@ class Occupancy(Struct, frozen=True):
             card = card.after(
                 holder.placement.share_mib, holder.created, used_by(holder.container, gpu), holder.expected_end(self.at)
             )
-        return card.with_load(load_of(gpu, holders), count_unknown(gpu, holders))
+        return card.with_load(*_load_of(gpu, holders))
 
     def _card_later(self, gpu: Gpu) -> CardCapacity:
         holders = self.holders(gpu)
@@ -226,20 +221,17 @@ def has_busy_process(gpu: Gpu) -> bool:
     return _load(gpu, light_processes=1) >= FILLS_A_CARD_PERCENT
 
 
-def load_of(gpu: Gpu, holders: Sequence[Reservation]) -> int:
-    """Return a card's load: what its jobs are known to need from earlier runs, or what it shows if that is more."""
+def _load_of(gpu: Gpu, holders: Sequence[Reservation]) -> tuple[int, int]:
+    """Return a card's load, and the number of its jobs that will add to that by an unknown amount.
+
+    The load is what its jobs are known to need from earlier runs, or what it shows if that is more.
+    """
     present = {process.container for process in gpu.processes}
-    known = [each for each in holders if each.placement.busy_percent is not None]
-    here = sum(each.placement.busy_percent or 0 for each in known if each.container in present)
-    to_come = sum(each.placement.busy_percent or 0 for each in known if each.container not in present)
+    here = sum(each.placement.busy_percent or 0 for each in holders if each.container in present)
+    to_come = [each.placement.busy_percent for each in holders if each.container not in present]
     # NVML's figure lags, so a card that has just been left still reads as busy.
-    return max(here, load_as_read(gpu) if holders or gpu.processes else 0) + to_come
-
-
-def count_unknown(gpu: Gpu, holders: Sequence[Reservation]) -> int:
-    """Count the jobs on a card that `load_of` knows nothing about."""
-    present = {process.container for process in gpu.processes}
-    return sum(each.placement.busy_percent is None and each.container not in present for each in holders)
+    shown = load_as_read(gpu) if holders or gpu.processes else 0
+    return max(here, shown) + sum(filter(None, to_come)), to_come.count(None)
 
 
 def _load(gpu: Gpu, light_processes: int) -> int:

@@ -44,13 +44,14 @@ class Timing(Struct, frozen=True):
 def estimate_memory(parameters: Parameters, observations: Sequence[Observation]) -> int | None:
     """Return the GPU memory that a run with these parameters will need, or None if nothing is known."""
     figures = [(each.parameters, each.memory_mib) for each in observations if each.memory_mib]
-    return _estimate(parameters, figures, lambda least, most: most > least * _SAME_MEMORY_RATIO + _SAME_MEMORY_MIB)
+    alike = _most_alike(parameters, figures, lambda least, most: most > least * _SAME_MEMORY_RATIO + _SAME_MEMORY_MIB)
+    return max(alike, default=None)
 
 
 def estimate_busy(parameters: Parameters, observations: Sequence[Observation]) -> int | None:
     """Return how busy a run with these parameters will keep a card, or None if nothing is known."""
     figures = [(each.parameters, each.busy_percent) for each in observations if each.busy_percent is not None]
-    return _estimate(parameters, figures, lambda least, most: most > least + _SAME_BUSY_PERCENT)
+    return max(_most_alike(parameters, figures, lambda least, most: most > least + _SAME_BUSY_PERCENT), default=None)
 
 
 def estimate_seconds(parameters: Parameters, args: tuple[str, ...], timings: Sequence[Timing]) -> float | None:
@@ -59,10 +60,6 @@ def estimate_seconds(parameters: Parameters, args: tuple[str, ...], timings: Seq
     figures = figures or [(each.parameters, round(each.seconds * 1000)) for each in timings]
     alike = sorted(_most_alike(parameters, figures, lambda least, most: most > least * _SAME_DURATION_RATIO + 1000))
     return alike[len(alike) // 2] / 1000 if alike else None
-
-
-def _estimate(parameters: Parameters, figures: _Figures, differ: Callable[[int, int], bool]) -> int | None:
-    return max(_most_alike(parameters, figures, differ), default=None)
 
 
 def _most_alike(parameters: Parameters, figures: _Figures, differ: Callable[[int, int], bool]) -> list[int]:
@@ -81,9 +78,11 @@ def _matters(name: str, figures: _Figures, differ: Callable[[int, int], bool]) -
 
     The keys of one mapping change together, so they count as one.
     """
-    groups: dict[frozenset[tuple[str, str]], dict[str | None, int]] = defaultdict(dict)
+    groups: dict[tuple[str | None, ...], dict[str | None, int]] = defaultdict(dict)
+    names = set[str]().union(*(parameters for parameters, _ in figures))
+    others = [other for other in names if sweep_key(other) != sweep_key(name)]
     for parameters, figure in figures:
-        by_value = groups[frozenset(item for item in parameters.items() if sweep_key(item[0]) != sweep_key(name))]
+        by_value = groups[tuple(map(parameters.get, others))]
         by_value[parameters.get(name)] = max(figure, by_value.get(parameters.get(name), 0))
     return any(differ(min(by_value.values()), max(by_value.values())) for by_value in groups.values())
 

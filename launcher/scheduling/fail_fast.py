@@ -13,8 +13,11 @@ _TIMES_LONGER_TO_BE_PAST_IT = 2
 
 def reason_to_skip(job: Job, runs: Sequence[Record], now: float) -> LaunchError | None:
     """Say why the runs that have not started need not, once each listed value has failed with the same line."""
-    failed = _failed_alike(job, runs)
-    if len(failed) < _LEAST_FAILURES or _values_not_failed(job, failed):
+    failed = _failed(job, runs)
+    if not failed or _values_missing(job, failed):  # Grouping takes long in a large sweep.
+        return None
+    failed = group_by_failure(failed)[0]
+    if len(failed) < _LEAST_FAILURES or _values_missing(job, failed):
         return None
     longest = max((run.finished_at or now) - (run.started_at or now) for run in failed)
     under_way = (run for run in runs if run.phase in ATTEMPT_PHASES)
@@ -27,21 +30,22 @@ def reason_to_skip(job: Job, runs: Sequence[Record], now: float) -> LaunchError 
 
 def most_telling_first(job: Job, queued: Sequence[Record], runs: Sequence[Record]) -> list[Record]:
     """While a sweep has only failed, put first the runs with the most values that have neither failed nor started."""
-    if not (failed := _failed_alike(job, runs)):
+    failed = _failed(job, runs)
+    untried = failed and _values_missing(job, [*failed, *(run for run in runs if run.phase in ATTEMPT_PHASES)])
+    if not untried:
         return list(queued)
-    untried = _values_not_failed(job, [*failed, *(run for run in runs if run.phase in ATTEMPT_PHASES)])
     return sorted(queued, key=lambda run: (not run.attempts, -len(untried.intersection(run.parameters.items()))))
 
 
-def _failed_alike(job: Job, runs: Sequence[Record]) -> list[Record]:
-    """Return the largest group of runs that started and failed with one line, unless a run has succeeded."""
+def _failed(job: Job, runs: Sequence[Record]) -> list[Record]:
+    """Return the runs that started and failed, unless a run has succeeded."""
     if not job.fail_fast or any(run.state == "succeeded" for run in runs):
         return []
-    return next(iter(group_by_failure(run for run in runs if run.state == "failed" and run.started_at)), [])
+    return [run for run in runs if run.state == "failed" and run.started_at and run.failure]
 
 
-def _values_not_failed(job: Job, failed: Sequence[Record]) -> set[tuple[str, str]]:
-    """Seeds, ranges and draws are left out: their values hardly decide whether a script works."""
+def _values_missing(job: Job, runs: Sequence[Record]) -> set[tuple[str, str]]:
+    """Return the listed values that none of these runs has. Seeds, ranges and draws hardly decide what works."""
     listed = (name for name in job.sweep if not is_seed(name) and name not in (*job.ranges, *job.stepped))
-    values = {(name, value) for name in listed for value in job.sweep[name]}
-    return values.difference(*(run.parameters.items() for run in failed))
+    seen = {name: {run.parameters.get(name) for run in runs} for name in listed}
+    return {(name, value) for name in seen for value in job.sweep[name] if value not in seen[name]}

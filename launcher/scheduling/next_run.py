@@ -1,11 +1,11 @@
 """Chooses which of a job's queued runs goes next, what it asks for, and how long it may wait."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError
-from launcher.job import Job
 from launcher.placement import Demand
 from launcher.placement.capacity import FILLS_A_CARD_PERCENT
 from launcher.placement.estimates import MAX_OBSERVATIONS, Observation, Timing, estimate_busy
@@ -13,6 +13,7 @@ from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
 from launcher.units import format_duration
 from launcher.values import replace
 
+_REQUEST = attrgetter("gpus", "cpus", "ram_mib", "priority", "preemptible", "timeout")
 _MORE_THAN_ANY_CARD_MIB = 2**30
 _TIME_TO_SHOW_NEED_S = 30.0
 
@@ -57,12 +58,9 @@ def first_in_line(runs: Iterable[Record]) -> list[Record]:
     def rank(run: Record) -> tuple[int, bool, bool]:
         return -run.job.priority, run.job.preemptible, not (run.attempts or run.false_starts)
 
-    def request(job: Job) -> tuple[object, ...]:
-        return job.gpus, job.cpus, job.ram_mib, job.priority, job.preemptible, job.timeout
-
     queued = sorted((run for run in runs if run.phase is Phase.QUEUED), key=rank)
-    first = request(queued[0].job)
-    return [run for run in queued if request(run.job) == first]
+    first = _REQUEST(queued[0].job)
+    return [run for run in queued if _REQUEST(run.job) == first]
 
 
 def at_most(turn: Turn, side_by_side: int, runs: Iterable[Record]) -> Turn | Deferred:
@@ -73,10 +71,10 @@ def at_most(turn: Turn, side_by_side: int, runs: Iterable[Record]) -> Turn | Def
 
 def timings(runs: Iterable[Record], earlier: Sequence[Timing]) -> list[Timing]:
     """Return how long the job's latest runs took, and after them those of earlier jobs."""
-    done = sorted((run for run in runs if run.state == "succeeded"), key=lambda run: -(run.finished_at or 0))
+    done = [run for run in runs if run.state == "succeeded"][-MAX_OBSERVATIONS:]
     own = (
         Timing(run.parameters, run.job.args, (run.finished_at or 0) - (run.started_at or 0) - run.suspended_seconds)
-        for run in done[:MAX_OBSERVATIONS]
+        for run in done
     )
     return [*own, *earlier][:MAX_OBSERVATIONS]
 

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from launcher.errors import logger
+from launcher.errors import suppress_and_log
 from launcher.host.files import try_lock
 from launcher.scheduling.shared_folder import FOREIGN, SharedFolder, opened
 
@@ -89,11 +89,9 @@ def _total(since: float, name: str, file: int) -> UserTotal | None:
 
 
 def _decode(name: str, file: int) -> _Sums | None:
-    try:
+    with suppress_and_log(f"read {name}", msgspec.MsgspecError, RecursionError):
         return msgspec.json.decode(data, type=_Sums) if (data := os.read(file, _MAX_BYTES)) else None
-    except (msgspec.MsgspecError, RecursionError) as error:
-        logger.info("cannot read %s: %s", name, error)
-        return None
+    return None
 
 
 def _added(sums: _Sums, amount: Amount, now: float) -> _Sums:
