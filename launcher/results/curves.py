@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from launcher.results.series import STEP_NAMES, Segment, without_replaced
+from launcher.results.series import STEP_NAMES, Segment, step_name, without_replaced
 from launcher.results.values import is_number, is_undefined
 
 Series = dict[float, float]
@@ -49,20 +49,15 @@ def series_by_metric(segments: Iterable[Segment], file: str | None) -> Iterator[
         for each in segments
         if None not in each.columns.get("step", [None]) and len(set(each.steps)) < len(each.steps)
     }
-    for each in segments:
-        step = next((name for name in STEP_NAMES if name in each.columns and each.is_numbered), "report")
-        step, steps = (
-            ("step", each.columns["step"]) if each.source in by_step and "step" in each.columns else (step, each.steps)
-        )
-        for name, column in each.columns.items() if file in (None, each.source) else ():
+    for each in (each for each in segments if file in (None, each.source)):
+        if each.source in by_step and "step" in each.columns:
+            step, steps = "step", each.columns["step"]
+        else:
+            step, steps = (each.is_numbered and step_name(each.columns)) or "report", each.steps
+        for name in (name for name in each.columns if name not in STEP_NAMES):
             series = found.setdefault((each.source, each.repetition, name), (step, {}))[1]
-            for at, value in zip(steps, column, strict=True):
-                if (
-                    is_number(at)
-                    and name not in STEP_NAMES
-                    and value is not None
-                    and (is_number(value) or is_undefined(value))
-                ):
+            for at, value in zip(steps, each.columns[name], strict=True):
+                if is_number(at) and value is not None and (is_number(value) or is_undefined(value)):
                     series[at] = value if is_number(value) else math.nan
     yield from ((name, step, series) for (_, _, name), (step, series) in found.items() if len(series) > 1)
 
@@ -73,11 +68,8 @@ def points_of_mean(all_series: Sequence[Series]) -> list[CurvePoint]:
     for step in sorted({step for series in all_series for step in series}):
         values = [series[step] for series in all_series if not math.isnan(series.get(step, math.nan))]
         mean = statistics.fmean(values) if values else None
-        std = (
-            math.sqrt(math.fsum((each - mean) ** 2 for each in values) / (len(values) - 1))
-            if mean is not None and values[1:]
-            else None
-        )
+        squares = math.fsum((each - (mean or 0)) ** 2 for each in values)
+        std = math.sqrt(squares / (len(values) - 1)) if values[1:] else None
         points.append(CurvePoint(step, mean, std, len(values)))
     return points
 

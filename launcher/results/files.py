@@ -18,6 +18,7 @@ DEFAULT_FILE = "metrics.json"
 MAX_BYTES = 64 * 1024
 
 _MAX_MATCHES = 1000
+_DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 
 def name_for(run: Record) -> str:
@@ -39,63 +40,47 @@ def find_files(folder: str, name: str, written_since: float) -> list[str]:
 
 
 def read_file(file: str) -> dict[str, Any]:
-    """Return the last value of each metric, nested ones under dotted names. Raise ValueError for another format."""
+    """Return the last value of each metric near a file's end. Raise ValueError for another format."""
     with open(file, "rb") as stream:
-        header, size = stream.readline(MAX_BYTES), os.fstat(stream.fileno()).st_size
-        end, is_whole = _last_lines(stream, size), size <= MAX_BYTES
-    if delimiter := _delimiter(file):
-        rows = _table_rows(header, end.splitlines(keepends=True)[is_whole:], delimiter)
-    elif is_whole:
-        rows = _flat_rows(_json(header, end))
-    else:
-        rows = _flat_rows(_json_lines(header, end, f"it is over {MAX_BYTES // 1024} KiB"))
+        if stream.seek(max(os.fstat(stream.fileno()).st_size - MAX_BYTES, 0)):
+            stream.readline(MAX_BYTES)  # The rest of a line.
+        start = stream.tell()
     # Loggers leave a cell empty where a step has no such value, so each column's last filled one counts.
-    return {name: value for row in rows for name, value in row.items()}
+    return {name: value for row in rows_in(file, start) for name, value in row.items()}
 
 
 def rows_in(file: str, start: int = 0) -> Iterator[dict[str, Any]]:
-    """Yield the values of each row from that byte on. Raise ValueError for another format."""
+    """Yield each row's values from that byte on, nested ones under dotted names. Raise ValueError for other formats."""
     with open(file, "rb") as stream:
-        header, delimiter = stream.readline(MAX_BYTES), _delimiter(file)
+        header, delimiter = stream.readline(MAX_BYTES), _DELIMITERS.get(file.rpartition(".")[2])
         stream.seek(max(start, len(header) if delimiter else 0))
         lines = iter(lambda: stream.readline(MAX_BYTES), b"")
         if delimiter:
-            yield from filter(None, _table_rows(header, lines, delimiter))
-        elif _json_object(header) is not None:
-            yield from filter(None, (_flatten(_json_object(line), "") for line in lines))
+            rows = _table_rows(header, (each for line in lines for each in line.splitlines(keepends=True)), delimiter)
         else:
-            yield from _flat_rows(_json(header, stream.read(MAX_BYTES)))
+            rows = map(_flatten, _json_document(stream) if _json_object(header) is None else _json_lines(lines))
+        yield from filter(None, rows)
 
 
-def _delimiter(file: str) -> str | None:
-    return {"csv": ",", "tsv": "\t"}.get(file.rpartition(".")[2])
-
-
-def _flat_rows(document: Any) -> Iterator[dict[str, Any]]:
-    return (_flatten(each, "") for each in (document if isinstance(document, list) else [document]))
-
-
-def _last_lines(stream: BinaryIO, size: int) -> bytes:
-    stream.seek(max(size - MAX_BYTES, 0))
-    end = stream.read(MAX_BYTES)
-    return end if size <= MAX_BYTES else end.partition(b"\n")[2]
-
-
-def _json(first_line: bytes, text: bytes) -> Any:
+def _json_document(stream: BinaryIO) -> list[Any]:
+    """Parse the rest of a file, which is one row or a list of rows."""
     try:
-        return json.loads(text)
+        document = json.loads(stream.read(MAX_BYTES))
     except ValueError as error:
-        return _json_lines(first_line, text, f"it is not JSON ({error})")
+        is_too_large = os.fstat(stream.fileno()).st_size > MAX_BYTES
+        why = f"over {MAX_BYTES // 1024} KiB" if is_too_large else f"not JSON ({error})"
+        raise ValueError(f"it is {why}, and has not one JSON object a line") from None
+    return document if isinstance(document, list) else [document]
 
 
-def _json_lines(first_line: bytes, text: bytes, otherwise: str) -> list[Any]:
+def _json_lines(lines: Iterable[bytes]) -> Iterator[dict[str, Any] | None]:
     """Parse a line for each object. Any but the first may be half written, as by an attempt that was killed."""
-    if _json_object(first_line) is None:
-        raise ValueError(f"{otherwise}, and has not one JSON object a line")
-    objects = [_json_object(line) for line in text.split(b"\n") if line.strip()]
-    if None in objects:
-        logger.debug("left out %d lines of metrics that are not JSON objects", objects.count(None))
-    return objects
+    left_out = 0
+    for line in filter(bytes.strip, lines):
+        yield (found := _json_object(line))
+        left_out += found is None
+    if left_out:
+        logger.debug("left out %d lines of metrics that are not JSON objects", left_out)
 
 
 def _json_object(line: bytes) -> dict[str, Any] | None:
@@ -125,7 +110,7 @@ def _table_rows(header: bytes, lines: Iterable[bytes], delimiter: str) -> Iterat
         raise ValueError(f"it is not CSV ({error})") from None
 
 
-def _flatten(value: Any, prefix: str) -> dict[str, Any]:
+def _flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, each in value.items() if isinstance(value, dict) else ():
         if isinstance(each, dict):

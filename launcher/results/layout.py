@@ -11,14 +11,7 @@ from launcher.errors import usage_error
 from launcher.job import Objective, sweep_key
 from launcher.results.curves import Curve
 from launcher.results.points import Point
-from launcher.results.rows import (
-    Mean,
-    Result,
-    metric_names,
-    parameter_names,
-    unknown,
-    unknown_metric,
-)
+from launcher.results.rows import Mean, Result, metric_names, parameter_names, unknown, unknown_metric
 from launcher.results.values import is_number
 from launcher.units import describe_names
 from launcher.values import replace

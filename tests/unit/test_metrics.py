@@ -37,6 +37,8 @@ def reader(metrics, folder="/none", **fields):
         ("stats.json", '{"a": 1, "b": 1}\n{"a": 2}\n{"a": 3, "b', {"a": 2, "b": 1}),
         ("torn.json", '{"a": 1, "b": 1}\n{"a": 2, "b\n\0\0\n{"a": 3}\n', {"a": 3, "b": 1}),
         ("short.csv", 'a,b,note\n1,0.5,"x\ny"\n2,0.9\n', {"a": 2, "b": 0.9, "note": "x\ny"}),
+        ("rows.json", '[{"a": 1, "b": 1},\n {"a": 2}]', {"a": 2, "b": 1}),
+        ("bar.csv", "a,b\n1,2\r3,4\n", {"a": 3, "b": 4}),
         ("wide.csv", "a,b\n1,2,\n3,4,5\n", {"a": 1, "b": 2}),
         ("long.jsonl", "".join(json.dumps({"epoch": n}) + "\n" for n in range(20_000)), {"epoch": 19_999}),
         ("m.csv", "\ufeffstep,val,note\r\n1,0.5,x\r\n2,,\r\n3", {"step": 2, "val": 0.5, "note": "x"}),
@@ -48,6 +50,14 @@ def test_a_file_gives_its_last_values(tmp_path, name, text, values):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text(text, newline="")
     assert reader(name, tmp_path).read(is_final=True) == values
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_document_that_is_too_large_is_named_so(tmp_path, indent):
+    (tmp_path / "m.json").write_text(json.dumps({str(n): n for n in range(20_000)}, indent=indent))
+    metrics = reader("m.json", tmp_path)
+    assert metrics.read(is_final=True) == {}
+    assert "it is over 64 KiB" in metrics.warnings(True)[0]
 
 
 def test_a_name_takes_parameters_and_a_star(tmp_path):
