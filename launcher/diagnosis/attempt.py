@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -65,7 +65,7 @@ def _recognise(evidence: Evidence) -> Diagnosis | None:
             re.search(row.pattern, text) and re.search(row.within, text) and re.search(row.context, evidence.output)
         )
         if is_said and (row.condition is None or row.condition(evidence)):
-            return Diagnosis(row.cause, row.hint if isinstance(row.hint, str) else row.hint(evidence, text))
+            return row.diagnosis(evidence, text)
     return None
 
 
@@ -103,22 +103,15 @@ def diagnose_timeout(evidence: Evidence, progress: Progress) -> Diagnosis | None
 
 def describe_observed(evidence: Evidence, packages: Mapping[str, str], output_dir: str) -> str:
     """Name the attempt's cards and their memory, its RAM and disk, and the versions that it ran with."""
-    driver = evidence.gpus and evidence.host and evidence.host.driver
-    versions = [evidence.image, *(f"{name} {packages[name]}" for name in _PACKAGES if name in packages)]
-    parts = _cards(evidence), _ram_and_disk(evidence, output_dir), [*versions, f"driver {driver}" if driver else ""]
-    return "; ".join(text for part in parts if (text := ", ".join(filter(None, part))))
-
-
-def _cards(evidence: Evidence) -> Iterator[str]:
-    yield as_devices(evidence.gpus)
     figures = {"peak {}": evidence.peak_mib, "share {}": evidence.share_mib, "{} free": evidence.free_mib}
-    yield from (words.format(format_size(mib)) for words, mib in figures.items() if mib is not None)
-
-
-def _ram_and_disk(evidence: Evidence, output_dir: str) -> Iterator[str]:
-    if evidence.ram_mib:
-        yield f"RAM limit {format_size(evidence.ram_mib)}"
+    cards = [as_devices(evidence.gpus)]
+    cards += (words.format(format_size(mib)) for words, mib in figures.items() if mib is not None)
+    machine = [f"RAM limit {format_size(evidence.ram_mib)}"] if evidence.ram_mib else []
     if evidence.oom_killed:
-        yield "the kernel killed a process for lack of RAM"
+        machine.append("the kernel killed a process for lack of RAM")
     with suppress_and_log("measure the output's disk", OSError):
-        yield f"{format_size(shutil.disk_usage(output_dir).free // 2**20)} free on the output's disk"
+        machine.append(f"{format_size(shutil.disk_usage(output_dir).free // 2**20)} free on the output's disk")
+    versions = [evidence.image, *(f"{name} {packages[name]}" for name in _PACKAGES if name in packages)]
+    if evidence.gpus and evidence.host and evidence.host.driver:
+        versions.append(f"driver {evidence.host.driver}")
+    return "; ".join(text for part in (cards, machine, versions) if (text := ", ".join(filter(None, part))))

@@ -176,6 +176,5 @@ def diagnose_engine(message: str) -> Diagnosis | None:
     """Name the cause of an error message from the engine, or return None."""
     for row in SIGNATURES:
         if re.search(row.pattern, message, re.IGNORECASE):
-            hint = row.hint if isinstance(row.hint, str) else row.hint(Evidence(), message)
-            return Diagnosis(row.cause, hint)
+            return row.diagnosis(Evidence(), message)
     return None

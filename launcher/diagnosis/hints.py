@@ -1,8 +1,9 @@
-"""The hints that draw on what is known of the job. Each takes the evidence and the text that matched."""
+"""The hints that draw on what is known of the job. One that is a function takes that, and the text that matched."""
 
 import re
 from pathlib import PurePosixPath
 from posixpath import join, normpath
+from string import Template
 
 from launcher.diagnosis.cuda_errors import last_oom
 from launcher.diagnosis.evidence import Evidence
@@ -12,6 +13,19 @@ from launcher.units import format_size
 
 _P2P = "Between consumer cards, try NCCL_P2P_DISABLE=1, as `env: {NCCL_P2P_DISABLE: 1}`."
 _SMALL_SHM = "With `ipc: private`, /dev/shm is often too small: raise `shm_size`, or set `ipc: host`."
+_INTERFACE = "Between nodes, name the network's interface in `env` as NCCL_SOCKET_IFNAME."
+
+
+def filled(hint: str, evidence: Evidence) -> str:
+    """Put what is known of the job in place of a hint's `$names`. A line that does not apply to the job is left out."""
+    facts = {
+        "cache": f"{evidence.data_dir or 'the dataset cache'} ({DATA_DIR} in the container)",
+        "cards": f" ({as_devices(evidence.gpus)})" if evidence.gpus else "",
+        "p2p": _P2P if evidence.may_hang_in_p2p else "",
+        "small_shm": _SMALL_SHM if evidence.ipc != "host" else "",
+        "interface": _INTERFACE if evidence.job and evidence.job.nodes > 1 else "",
+    }
+    return "\n".join(filter(None, Template(hint).safe_substitute(facts).split("\n")))
 
 
 def cuda_oom(evidence: Evidence, text: str) -> str:
@@ -117,51 +131,6 @@ def host_oom(evidence: Evidence, text: str) -> str:
     )
 
 
-def dataset_download(evidence: Evidence, text: str) -> str:
-    """Say why a download failed, and how to fill the cache instead."""
-    if "EOFError" in text:
-        found = "OGB asks before it downloads, and a job has no terminal: answer with `yes | python ...`."
-    else:
-        found = "A download failed: check the container's `network`, and pass HTTPS_PROXY in `env` if needed."
-    return f"{found}\n{_use_the_cache(evidence)}"
-
-
-def download_refused(evidence: Evidence, text: str) -> str:
-    """Say that the network works and the server said no."""
-    status = re.search(r"(?:[Ee]rror:?|ERROR|failed:) (4[0-9]{2})\b", text)
-    return (
-        f"The host refused a download{f' (HTTP {status[1]})' if status else ''}, so trying again will not help: the "
-        "file has moved, or needs a login, or a proxy forbids it. A newer PyG or OGB may know its new address.\n"
-        f"{_use_the_cache(evidence)}"
-    )
-
-
-def dataset_outdated(evidence: Evidence, text: str) -> str:
-    """Say where to delete what another version of PyG has processed."""
-    return (
-        "A file of graphs was saved by another version of PyG.\n"
-        f"Delete that dataset's `processed` folder, in {_cache(evidence)} or in the project, and it is made again. "
-        "If there are no raw files, pin the PyG that saved it in `pip`."
-    )
-
-
-def dataset_corrupt(evidence: Evidence, text: str) -> str:
-    """Say where to delete a partly downloaded dataset."""
-    return (
-        "A dataset's file is cut short; PyG and OGB take a partial download for a whole one.\n"
-        f"Delete that dataset's folder from {_cache(evidence)}, and fetch it with `prepare` and `creates`."
-    )
-
-
-def gpu_fault(evidence: Evidence, text: str) -> str:
-    """Say which cards may be faulty, and where to look."""
-    cards = f" ({as_devices(evidence.gpus)})" if evidence.gpus else ""
-    return (
-        f"A GPU reported a hardware fault{cards}.\n"
-        "Look for Xid lines in `dmesg` and at `nvidia-smi -q -d ECC`; `gpus.ids` keeps a job off that card."
-    )
-
-
 def permission(evidence: Evidence, text: str) -> str:
     """Say where a job may write. The path decides the advice, and is not repeated."""
     job, found = evidence.job, re.search(r"(?:denied|file system): '([^'\n]{1,4096})'", text)
@@ -187,15 +156,6 @@ def permission(evidence: Evidence, text: str) -> str:
     )
 
 
-def duplicate_gpu(evidence: Evidence, text: str) -> str:
-    """Say that each rank needs a card of its own."""
-    count = f", and the job has {len(evidence.gpus)}" if evidence.gpus else ""
-    return (
-        f"Two ranks used the same GPU. NCCL needs one for each rank{count}.\n"
-        'Start no more ranks than `gpus`, and call torch.cuda.set_device(int(os.environ["LOCAL_RANK"])) first.'
-    )
-
-
 def nccl_timeout(evidence: Evidence, text: str) -> str:
     """Say why ranks wait for each other in vain."""
     if evidence.may_hang_in_p2p and re.search(r"SeqNum=[12]\b", text):
@@ -205,33 +165,6 @@ def nccl_timeout(evidence: Evidence, text: str) -> str:
         "batches, and none may evaluate or download alone for long.\n"
         "`env: {NCCL_DEBUG: INFO}` shows more."
     )
-
-
-def nccl_error(evidence: Evidence, text: str) -> str:
-    """Say how to get NCCL's reason, and which usual reasons apply to this job."""
-    lines = ["NCCL failed. Its reason is in the lines with `NCCL WARN`, which `env: {NCCL_DEBUG: WARN}` turns on."]
-    if evidence.ipc != "host":
-        lines.append(_SMALL_SHM)
-    if evidence.may_hang_in_p2p:
-        lines.append(_P2P)
-    if evidence.job and evidence.job.nodes > 1:
-        lines.append("Between nodes, name the network's interface in `env` as NCCL_SOCKET_IFNAME.")
-    return "\n".join(lines)
-
-
-def ddp_model_mismatch(evidence: Evidence, text: str) -> str:
-    """Say why ranks seem to have different models."""
-    found = (
-        "The ranks disagree about the model. Build the same one in each, with sizes from the whole dataset and not "
-        "from a rank's part. A rank that has 0 parameters here did not answer in time."
-    )
-    return f"{found}\n{_P2P}" if evidence.may_hang_in_p2p else found
-
-
-def worker_died(evidence: Evidence, text: str) -> str:
-    """Say how to see why a loader's worker died."""
-    found = "A loader's worker died. With num_workers=0 its work runs in the main process, which shows the error."
-    return found if evidence.ipc == "host" else f"{found}\n{_SMALL_SHM}"
 
 
 def missing_library(evidence: Evidence, text: str) -> str:
@@ -251,17 +184,5 @@ def missing_library(evidence: Evidence, text: str) -> str:
     )
 
 
-def _use_the_cache(evidence: Evidence) -> str:
-    return (
-        f"If the dataset is already in {_cache(evidence)}, the script looks elsewhere: name its folder in `data_at`, "
-        "which for PyG's examples is `data_at: data`.\n"
-        "If not, fetch it once with `prepare`, or put a copy there."
-    )
-
-
 def _first(*figures: float | None) -> float | None:
     return next((figure for figure in figures if figure is not None), None)
-
-
-def _cache(evidence: Evidence) -> str:
-    return f"{evidence.data_dir or 'the dataset cache'} (/workspace/data in the container)"

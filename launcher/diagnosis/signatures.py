@@ -17,7 +17,7 @@ from launcher.diagnosis.cuda_errors import (
     had_full_card,
     may_have_had_full_card,
 )
-from launcher.diagnosis.evidence import Evidence
+from launcher.diagnosis.evidence import Diagnosis, Evidence
 from launcher.diagnosis.modules import EXTENSION, MISSING, extension_hint, missing_module_hint
 
 _GITHUB = "https://github.com"
@@ -33,6 +33,7 @@ class Signature(Struct, frozen=True):
     cause: str
     pattern: str
     hint: str | Callable[[Evidence, str], str]
+    """A text may have the `$names` of `hints.filled`."""
     source: str
     context: str = ""
     """A pattern that must also occur, anywhere in the output."""
@@ -40,6 +41,11 @@ class Signature(Struct, frozen=True):
     """A pattern that must also occur in the error itself or in its frames."""
     condition: Callable[[Evidence], bool] | None = None
     """What the launcher must have seen of the job, where the text alone has several causes."""
+
+    def diagnosis(self, evidence: Evidence, text: str) -> Diagnosis:
+        """Return the cause and its hint, for the text that has matched."""
+        hint = hints.filled(self.hint, evidence) if isinstance(self.hint, str) else self.hint(evidence, text)
+        return Diagnosis(self.cause, hint)
 
 
 _NVML_GONE = "Failed to initialize NVML: Unknown Error|Can't initialize NVML"
@@ -133,12 +139,7 @@ _CUDA = (
         f"{_TORCH}: c10/cuda/CUDAFunctions.cpp",
         condition=lambda evidence: not evidence.gpus,
     ),
-    Signature(
-        "gpu_architecture",
-        NO_KERNEL,
-        hints.gpu_architecture,
-        "CUDA runtime: cudaErrorNoKernelImageForDevice",
-    ),
+    Signature("gpu_architecture", NO_KERNEL, hints.gpu_architecture, "CUDA runtime: cudaErrorNoKernelImageForDevice"),
     Signature(
         "driver",
         r"CUDA driver version is insufficient|PTX was compiled with an unsupported toolchain",
@@ -149,7 +150,8 @@ _CUDA = (
     Signature(
         "gpu_fault",
         HARDWARE_FAULT,
-        hints.gpu_fault,
+        "A GPU reported a hardware fault$cards.\n"
+        "Look for Xid lines in `dmesg` and at `nvidia-smi -q -d ECC`; `gpus.ids` keeps a job off that card.",
         "CUDA runtime: cudaErrorECCUncorrectable, cudaErrorNvlinkUncorrectable",
     ),
     Signature(
@@ -166,6 +168,23 @@ _DATASET_CODE = (
 )
 # 408 and 429 ask the client to come back later.
 _REFUSAL = r"4(?!08|29)[0-9]{2}"
+_USE_THE_CACHE = (
+    "If the dataset is already in $cache, the script looks elsewhere: name its folder in `data_at`, "
+    "which for PyG's examples is `data_at: data`.\n"
+    "If not, fetch it once with `prepare`, or put a copy there."
+)
+_NO_DOWNLOAD = (
+    f"A download failed: check the container's `network`, and pass HTTPS_PROXY in `env` if needed.\n{_USE_THE_CACHE}"
+)
+_REFUSED = (
+    "The host refused a download, so trying again will not help: the file has moved, or needs a login, or a proxy "
+    f"forbids it. A newer PyG or OGB may know its new address.\n{_USE_THE_CACHE}"
+)
+_OUTDATED = (
+    "A file of graphs was saved by another version of PyG.\n"
+    "Delete that dataset's `processed` folder, in $cache or in the project, and it is made again. "
+    "If there are no raw files, pin the PyG that saved it in `pip`."
+)
 
 # Failures to download a dataset or to read it.
 _DATASETS = (
@@ -179,7 +198,7 @@ _DATASETS = (
     Signature(
         "download_refused",
         rf"HTTP Error {_REFUSAL}\b|\b{_REFUSAL} Client Error|ClientResponseError: {_REFUSAL}\b",
-        hints.download_refused,
+        _REFUSED,
         f"{_PYG}/issues/1794",
         within=rf"{_DOWNLOADING}|, in urlopen\b|/fsspec/|{_DATASET_CODE}",
     ),
@@ -187,7 +206,7 @@ _DATASETS = (
         "download_refused",
         rf"(?m)^[0-9: -]{{0,24}}ERROR {_REFUSAL}: |^curl: \(22\) The requested URL returned error: {_REFUSAL}"
         rf"|Tunnel connection failed: {_REFUSAL}",
-        hints.download_refused,
+        _REFUSED,
         "the messages of wget, curl and Python's http.client",
     ),
     Signature(
@@ -200,21 +219,21 @@ _DATASETS = (
     Signature(
         "dataset_download",
         r"URLError|ContentTooShortError|Stopped downloading due to interruption",
-        hints.dataset_download,
+        _NO_DOWNLOAD,
         f"{_PYG}: torch_geometric/data/download.py; {_OGB}: ogb/utils/url.py",
     ),
     Signature(
         "dataset_download",
         r"ClientConnector\w{0,20}Error|FSTimeoutError|HTTPError|ClientResponseError|IncompleteRead|Connection(?:Reset)?Error"
         r"|FileNotFoundError: https?://",
-        hints.dataset_download,
+        _NO_DOWNLOAD,
         f"{_PYG}: torch_geometric/io/fs.py",
         within=_DOWNLOADING,
     ),
     Signature(
         "dataset_download",
         r"EOFError: EOF when reading a line",
-        hints.dataset_download,
+        f"OGB asks before it downloads, and a job has no terminal: answer with `yes | python ...`.\n{_USE_THE_CACHE}",
         f"{_OGB}: ogb/utils/url.py",
         context=r"decide_download|Will you proceed",
     ),
@@ -231,20 +250,21 @@ _DATASETS = (
         "dataset_corrupt",
         r"BadZipFile|Compressed file ended before|pickle data was truncated|EOFError: Ran out of input"
         r"|Invalid Magic Number|failed finding central directory|BadGzipFile|tarfile\.ReadError|invalid load key",
-        hints.dataset_corrupt,
+        "A dataset's file is cut short; PyG and OGB take a partial download for a whole one.\n"
+        "Delete that dataset's folder from $cache, and fetch it with `prepare` and `creates`.",
         f"{_OGB}/issues/459; {_OGB}/issues/495; {_PYG}: torch_geometric/data/download.py",
         within=_DATASET_CODE,
     ),
     Signature(
         "dataset_outdated",
         r"object was created by an older version of PyG",
-        hints.dataset_outdated,
+        _OUTDATED,
         f"{_PYG}/issues/3868",
     ),
     Signature(
         "dataset_outdated",
         r"No module named 'torch_geometric\.|Can't get attribute '\w{1,60}' on <module 'torch_geometric\.",
-        hints.dataset_outdated,
+        _OUTDATED,
         f"{_GITHUB}/twitter-research/graph-neural-pde/issues/8",
         within=r"torch/serialization\.py",
     ),
@@ -495,13 +515,15 @@ _DISTRIBUTED = (
     Signature(
         "ddp_model_mismatch",
         r"DDP expects same model across all ranks",
-        hints.ddp_model_mismatch,
+        "The ranks disagree about the model. Build the same one in each, with sizes from the whole dataset and not "
+        "from a rank's part. A rank that has 0 parameters here did not answer in time.\n$p2p",
         f"{_GITHUB}/zhengchen1999/DAT/issues/29",
     ),
     Signature(
         "duplicate_gpu",
         r"Duplicate GPU detected|NCCL error|ncclInvalidUsage",
-        hints.duplicate_gpu,
+        "Two ranks used the same one of the job's GPUs$cards. NCCL needs one for each rank.\n"
+        'Start no more ranks than `gpus`, and call torch.cuda.set_device(int(os.environ["LOCAL_RANK"])) first.',
         f"{_GITHUB}/Lightning-AI/pytorch-lightning/issues/4420",
         context="Duplicate GPU detected",
     ),
@@ -515,7 +537,8 @@ _DISTRIBUTED = (
         "nccl_error",
         r"NCCL [Ee]rror.{0,200}(?:unhandled (?:system|cuda) error|internal error|invalid usage)"
         r"|nccl(?:System|Internal|UnhandledCuda)Error",
-        hints.nccl_error,
+        "NCCL failed. Its reason is in the lines with `NCCL WARN`, which `env: {NCCL_DEBUG: WARN}` turns on.\n"
+        "$small_shm\n$p2p\n$interface",
         f"{_NCCL}/issues/1092; {_TORCH}/issues/49095",
     ),
 )
@@ -542,7 +565,8 @@ _CRASHES = (
     Signature(
         "worker_died",
         r"DataLoader worker \(pid.{1,200}(?:exited unexpectedly|is killed by signal)",
-        hints.worker_died,
+        "A loader's worker died. With num_workers=0 its work runs in the main process, which shows the error.\n"
+        "$small_shm",
         f"{_GITHUB}/facebookresearch/detectron2/issues/384",
     ),
 )

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from launcher.diagnosis import RETRYABLE, Evidence, Progress, diagnose_timeout
+from launcher.diagnosis.signatures import SIGNATURES
 from launcher.host import Gpu
 from launcher.job import Job, Mount
 from launcher.values import replace
@@ -181,6 +182,25 @@ def test_the_watchdog_points_to_p2p_at_the_first_collective_on_consumer_cards(gp
     said = f"[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={number}, OpType=ALLGATHER)"
     hint = explain(said, gpus=(replace(gpu, data_centre=gpu is A100),) * 2).hint
     assert ("NCCL_P2P_DISABLE=1" in hint) == is_named
+
+
+@pytest.mark.parametrize(
+    ("evidence", "advice"),
+    [
+        ({}, []),
+        ({"ipc": "private"}, ["shm_size"]),
+        ({"gpus": (RTX, RTX)}, ["NCCL_P2P_DISABLE"]),
+        ({"ipc": "private", "job": replace(JOB, nodes=2)}, ["shm_size", "NCCL_SOCKET_IFNAME"]),
+    ],
+)
+def test_a_hint_has_only_the_advice_that_applies_to_the_job(evidence, advice):
+    _, *lines = explain(NCCL, **evidence).hint.split("\n")
+    assert [word for word, line in zip(advice, lines, strict=True) if word in line] == advice
+
+
+def test_every_name_in_a_hint_is_filled_in():
+    hints = (row.diagnosis(Evidence(), "").hint for row in SIGNATURES if isinstance(row.hint, str))
+    assert [hint for hint in hints if "$" in hint] == []
 
 
 @pytest.mark.parametrize(
