@@ -142,8 +142,7 @@ def freeze(
     """Store a project's code, which is none of what runs have written."""
     results = {name: each for name, each in written.items() if not each.was_code}
     found = {name: each for name, each in find_code(project, skipped).items() if not _writer(name, each, results)}
-    code = store.freeze(project, found, secrets)
-    return replace(code, skipped=skipped)
+    return replace(store.freeze(project, found, secrets), skipped=skipped)
 
 
 def compare(project: str, code: FrozenCode, written: Mapping[str, Written]) -> Comparison:

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
 
@@ -34,25 +34,6 @@ class Action(Enum):
     """It stays there, since somebody else has written the project's."""
     KEEP_RESUMED = "resumed"
     """It stays there, where the run found it."""
-
-
-class Version(Struct, frozen=True):
-    """One run's version of a file."""
-
-    appended_from: int | None = None
-    """Where the run's own lines begin, if it has only appended."""
-    is_resumed: bool = False
-
-
-def decide(versions: Sequence[Version], are_equal: bool, is_changed: bool) -> Action:
-    """Return what is done with all versions of one file. `is_changed` is about the project's, since the runs began."""
-    if any(version.is_resumed for version in versions):
-        return Action.KEEP_RESUMED
-    if all(version.appended_from is not None for version in versions):
-        return Action.APPEND
-    if not are_equal:
-        return Action.KEEP_SEVERAL
-    return Action.KEEP_CHANGED if is_changed else Action.MOVE
 
 
 def lines_to_append(name: str, added: bytes, starts_file: bool, first_line: bytes, last_byte: bytes) -> bytes:
@@ -144,21 +125,24 @@ class Merge:
         for run_id, source in self._sources.items():
             for name in storage.files_in(source.view.folder):
                 writers[name].append(run_id)
-        steps = []
+        steps: list[_Step] = []
         for name, runs in writers.items():
-            files = [self._sources[run_id].view.folder / name for run_id in runs]
-            action, versions, target = Action.KEEP_CHANGED, [Version()] * len(runs), None
+            files = {run_id: self._sources[run_id].view.folder / name for run_id in runs}
+            action, starts, target = Action.KEEP_CHANGED, dict[str, int | None](), None
             with suppress_and_log(f"compare the versions of {name}", OSError):
                 target = storage.status_of(self._project / name)
                 is_changed = self._is_changed(name, target, since_ns, states[runs[0]])
-                versions = [
-                    Version(self._appended_from(name, file, states[run_id], is_changed), name in resumed[run_id])
-                    for run_id, file in zip(runs, files, strict=True)
-                ]
-                action = decide(versions, all(_are_equal(files[0], other) for other in files[1:]), is_changed)
+                starts = {run: self._appended_from(name, file, states[run], is_changed) for run, file in files.items()}
+                if any(name in resumed[run_id] for run_id in runs):
+                    action = Action.KEEP_RESUMED
+                elif None not in starts.values():
+                    action = Action.APPEND
+                elif not all(_are_equal(files[runs[0]], files[other]) for other in runs[1:]):
+                    action = Action.KEEP_SEVERAL
+                elif not is_changed:
+                    action = Action.MOVE
             changed_ns = target.st_ctime_ns if target else None
-            for run_id, version in zip(runs, versions, strict=True):
-                steps.append(_Step(run_id, name, action, version.appended_from or 0, changed_ns))
+            steps += (_Step(run_id, name, action, starts.get(run_id) or 0, changed_ns) for run_id in runs)
         return steps
 
     def _is_changed(self, name: str, target: os.stat_result | None, since_ns: int, state: ViewState) -> bool:

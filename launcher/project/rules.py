@@ -8,7 +8,6 @@ from enum import Enum, auto
 
 DATASET_FOLDERS = ("data", "dataset", "datasets")
 """At the top of a project, these are shared by all runs."""
-MAX_IGNORED_ENTRIES = 200
 MAX_SOURCE_BYTES = 16 * 2**20
 MAX_CONFIG_BYTES = 2**20
 SOURCE_SUFFIXES = (
@@ -74,11 +73,6 @@ def folder_kind(name: str, parent: FolderKind) -> FolderKind:
 def is_environment(entries: Collection[str]) -> bool:
     """Tell whether a folder with these entries is a virtual or a conda environment."""
     return any(mark in entries for mark in _ENVIRONMENT_MARKS)
-
-
-def holds_source(entries: Collection[str]) -> bool:
-    """Tell whether a folder that git ignores is code all the same, as `models/` or `lib/` may be by accident."""
-    return len(entries) <= MAX_IGNORED_ENTRIES and any(map(is_source, entries))
 
 
 def is_source(name: str) -> bool:

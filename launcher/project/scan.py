@@ -19,11 +19,14 @@ _WEIGHT_OF_DATA = 100
 """What such a tree counts towards its parent's entries, so that a few of them do not hide a package beside them."""
 
 _MAX_SUBFOLDERS = 200
+_MAX_IGNORED_ENTRIES = 200
+
+_Files = dict[str, os.stat_result]
 
 
 def find_code(project: str, skipped: Container[str]) -> dict[str, os.stat_result]:
     """Return the project's source and configuration by their relative paths. `skipped` holds the ignored folders."""
-    return _Scan(project, skipped).folder("", FolderKind.CODE)[0]
+    return _scan(project, skipped, "", FolderKind.CODE)[0]
 
 
 def shared_folders(project: str, code: Collection[str], mount_points: Collection[str]) -> list[str]:
@@ -54,46 +57,40 @@ def list_folder(folder: str, limit: int | None = None) -> dict[str, os.DirEntry[
     return {}
 
 
-class _Scan:
-    def __init__(self, project: str, skipped: Container[str]) -> None:
-        self._project = project
-        self._skipped = skipped
+def _scan(project: str, skipped: Container[str], prefix: str, kind: FolderKind) -> tuple[_Files, int]:
+    """Return the code in a tree, and how many entries were read in it without finding source."""
+    entries = list_folder(f"{project}/{prefix}", _ENTRIES_READ if prefix else None)
+    if prefix and rules.is_environment(entries):
+        return {}, 1
+    has_source = any(map(rules.is_source, entries))
+    is_whole = has_source or not prefix or kind is FolderKind.CONFIG
+    found: _Files = {}
+    searched = len(entries)
+    for name in sorted(name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)):
+        if (searched > _ENTRIES_WITHOUT_SOURCE and not is_whole) or len(found) > MAX_FILES:
+            break
+        folder, inner = prefix + name, rules.folder_kind(name, kind)
+        if inner is FolderKind.OTHER:
+            continue
+        if inner is FolderKind.CONFIG or folder not in skipped or _holds_source(f"{project}/{folder}"):
+            below, count = _scan(project, skipped, f"{folder}/", inner)
+            found.update(below)
+            searched, is_whole = searched + count, is_whole or (bool(below) and not count)
+    if searched > _ENTRIES_WITHOUT_SOURCE and not is_whole:
+        return {}, _WEIGHT_OF_DATA
+    takes_yaml = has_source or prefix[:-1] in rules.DATASET_FOLDERS
+    for name, entry in entries.items():
+        if rules.is_code(name, kind, takes_yaml) and (status := _status_if_code(entry)):
+            found[prefix + name] = status
+    if len(found) > MAX_FILES:
+        raise too_much_code(project, f"{MAX_FILES:,} files")
+    return found, 0 if is_whole else searched
 
-    def folder(self, prefix: str, kind: FolderKind) -> tuple[dict[str, os.stat_result], int]:
-        """Return the code in a tree, and how many entries were read in it without finding source."""
-        entries = list_folder(f"{self._project}/{prefix}", _ENTRIES_READ if prefix else None)
-        if prefix and rules.is_environment(entries):
-            return {}, 1
-        has_source = any(map(rules.is_source, entries))
-        is_whole = has_source or not prefix or kind is FolderKind.CONFIG
-        found: dict[str, os.stat_result] = {}
-        searched = len(entries)
-        for name in sorted(name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)):
-            if searched > _ENTRIES_WITHOUT_SOURCE and not is_whole:
-                break
-            inner = rules.folder_kind(name, kind)
-            if inner is FolderKind.CONFIG or (inner is not FolderKind.OTHER and not self._is_skipped(prefix + name)):
-                below, count = self.folder(f"{prefix}{name}/", inner)
-                found.update(below)
-                searched, is_whole = searched + count, is_whole or (bool(below) and not count)
-                self._check_size(found)
-        if searched > _ENTRIES_WITHOUT_SOURCE and not is_whole:
-            return {}, _WEIGHT_OF_DATA
-        takes_yaml = has_source or prefix[:-1] in rules.DATASET_FOLDERS
-        for name, entry in entries.items():
-            if rules.is_code(name, kind, takes_yaml) and (status := _status_if_code(entry)):
-                found[prefix + name] = status
-        self._check_size(found)
-        return found, 0 if is_whole else searched
 
-    def _is_skipped(self, folder: str) -> bool:
-        if folder not in self._skipped:
-            return False
-        return not rules.holds_source(list_folder(f"{self._project}/{folder}", rules.MAX_IGNORED_ENTRIES + 1))
-
-    def _check_size(self, found: dict[str, os.stat_result]) -> None:
-        if len(found) > MAX_FILES:
-            raise too_much_code(self._project, f"{MAX_FILES:,} files")
+def _holds_source(folder: str) -> bool:
+    """Tell whether a folder that git ignores is code all the same, as `models/` or `lib/` may be by accident."""
+    entries = list_folder(folder, _MAX_IGNORED_ENTRIES + 1)
+    return len(entries) <= _MAX_IGNORED_ENTRIES and any(map(rules.is_source, entries))
 
 
 def too_much_code(project: str, limit: str) -> LaunchError:

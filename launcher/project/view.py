@@ -206,7 +206,9 @@ class View:
                 continue
             folders.append(folder)
             entries_left = max(entries_left - len(entries), 0)
-            for name, entry in _by_path(folder, entries, left_out):
+            for entry in entries.values():
+                if (name := os.path.join(folder, entry.name)) in left_out or entry.name == "__pycache__":
+                    continue
                 if entry.is_dir(follow_symlinks=False):
                     (linked if entry.name == ".git" else waiting).append(name)
                 elif name.endswith(budget.suffixes) and name not in with_code:
@@ -310,14 +312,6 @@ def overlay_options(project: str, view: str, work: str) -> str:
 def _is_as_given(original: Original | None, status: os.stat_result) -> bool:
     """Tell whether a view's file with that status is one that the run has left alone."""
     return original is not None and (original.size, original.modified_ns) == (status.st_size, status.st_mtime_ns)
-
-
-def _by_path(
-    folder: str, entries: Mapping[str, os.DirEntry[str]], left_out: Collection[str]
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    for name, entry in entries.items():
-        if (path := os.path.join(folder, name)) not in left_out and name != "__pycache__":
-            yield path, entry
 
 
 def _newest(files: Mapping[str, os.stat_result], never_copied: Collection[str], budget: Budget) -> list[str]:

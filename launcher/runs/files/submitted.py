@@ -31,7 +31,10 @@ def with_frozen_code(submission: Submission, secrets: Mapping[str, str]) -> Subm
     except OSError as error:
         raise folder_error(error) from None
     revision = earlier or status
-    warnings = (*submission.warnings, *filter(None, [status.problem]), *(_warnings_about(code) if code else ()))
+    warnings = (*submission.warnings, *filter(None, [status.problem]))
+    if code and (unstored := code.left_out.keys() - code.job_files):
+        why = "holds a secret or cannot be read, so it is not stored with the code, and runs read it as it is then"
+        warnings += (f"{describe_names(unstored)} {why}",)
     stored = StoredCode(submission.id, revision.commit, revision.dirty, code.hash if code else None)
     return replace(submission, code=stored, warnings=warnings)
 
@@ -63,13 +66,6 @@ def freeze_job(
         folder.path.mkdir(parents=True, exist_ok=True)
         storage.save(folder.frozen_code, code := replace(code, follows=follows))
     return code
-
-
-def _warnings_about(code: FrozenCode) -> list[str]:
-    """Return a warning if some of the code could not be frozen."""
-    names = list(code.left_out.keys() - code.job_files)
-    why = "holds a secret or cannot be read, so it is not stored with the code, and runs read it as it is then"
-    return [f"{describe_names(names)} {why}"] if names else []
 
 
 def has_stored_code(record: Record, state_dir: str) -> bool:
