@@ -16,7 +16,7 @@ THREE = "gpus: 0\nsweep: {n: [1, 2, 3]}\nparallel: 3\n"
 MEET = "touch /workspace/data/$LAUNCH_JOB_ID; until [ $(ls /workspace/data | wc -l) = 3 ]; do sleep 0.1; done"
 
 
-@pytest.fixture(params=["overlay", "copies", "another file system"])
+@pytest.fixture(params=["overlay", "copies"])
 def box(request, box):
     """A comma in the state folder's name rules an overlay out, as NFS does."""
     if request.param == "another file system":
@@ -32,6 +32,8 @@ def box(request, box):
 
 
 one_kind = pytest.mark.parametrize("box", ["overlay"], indirect=True)
+# tests/unit/test_merge.py shows the rest of what moves between two file systems.
+every_kind = pytest.mark.parametrize("box", ["overlay", "copies", "another file system"], indirect=True)
 
 
 def write(box, files):
@@ -61,6 +63,7 @@ def finished(box, job_id):
 
 
 @pytest.mark.parametrize("exists", [False, True], ids=["new files", "ignored files"])
+@every_kind
 def test_each_run_of_a_sweep_loads_its_own_checkpoint(box, exists):
     write(box, {"best.pt": "old\n", "ckpt/last.pt": "old\n", ".gitignore": "best.pt\nckpt/\n"} if exists else {})
     git(box, "git init -q")
@@ -78,6 +81,7 @@ def test_each_run_of_a_sweep_loads_its_own_checkpoint(box, exists):
 
 
 @pytest.mark.parametrize("before", ["", "seed\n0\n"], ids=["a new table", "an old table"])
+@every_kind
 def test_jobs_beside_each_other_keep_their_own_files_and_all_their_lines_arrive(box, before):
     write(box, {"results.csv": before} if before else {})
     script = f"echo $0 >best.pt; {MEET}; cat best.pt; echo $0 >>results.csv; echo same >>count.txt"
@@ -92,6 +96,7 @@ def test_jobs_beside_each_other_keep_their_own_files_and_all_their_lines_arrive(
 
 
 @pytest.mark.parametrize("in_git", [False, True])
+@every_kind
 def test_a_job_that_waits_runs_the_code_as_it_was_submitted(box, in_git):
     code = {"run.sh": "cat conf/dataset/cora.yaml datasets/load.py lib/gone.py notes.md; ls lib\n"}
     write(
