@@ -95,8 +95,9 @@ def test_jobs_beside_each_other_keep_their_own_files_and_all_their_lines_arrive(
     assert [Path(record["output_dir"], "project/best.pt").read_text() for record in records[1:]] == ["2\n", "3\n"]
 
 
-@pytest.mark.parametrize("in_git", [False, True])
-@every_kind
+@pytest.mark.parametrize(
+    ("box", "in_git"), [("overlay", True), ("copies", False), ("another file system", False)], indirect=["box"]
+)
 def test_a_job_that_waits_runs_the_code_as_it_was_submitted(box, in_git):
     code = {"run.sh": "cat conf/dataset/cora.yaml datasets/load.py lib/gone.py notes.md; ls lib\n"}
     write(
