@@ -5,10 +5,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from launcher.guard import CardLimit, GuardFolder
+from launcher.guard.container import graph_cache
 from launcher.guard.container.process import LIMITS_EXPIRE_S, allowance, visible_cards
 from launcher.host.nvml import Driver
 from tests.bench import until
@@ -423,3 +425,11 @@ def test_dividing_a_limit(limit, own, others, expected):
 def test_which_card_is_which(mask, expected):
     found = visible_cards(["GPU-a", "GPU-b"], {} if mask is None else {"CUDA_VISIBLE_DEVICES": mask})
     assert found == [f"GPU-{letter}" for letter in expected]
+
+
+@pytest.mark.parametrize(("version", "folder"), [("2.1.0a0", "/c"), ("2.6.0a0+df5bbc0", "/c/abc"), ("2.7.1", "/c")])
+def test_a_torch_that_keeps_graphs_and_ignores_their_tag_gets_a_folder_for_it(monkeypatch, version, folder):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "/c")
+    monkeypatch.setenv("TORCH_COMPILE_CACHE_KEY_TAG", "abc")
+    graph_cache.attach(SimpleNamespace(__version__=version))
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == folder

@@ -20,6 +20,8 @@ GPU_VARIABLE = "LAUNCH_GPU"
 """Set in a job that has a GPU, and `required` under --require-gpu."""
 DATASETS_VARIABLE = "LAUNCH_DATASETS"
 """The folder for the project's datasets whose roots would end with the run, as those in /tmp do."""
+BYTECODE_VARIABLE = "LAUNCH_BYTECODE"
+"""The folder for the bytecode of read-only modules."""
 
 REPORTS = os.path.join(os.path.dirname(os.path.abspath(__file__)), REPORTS_FOLDER)
 

@@ -57,7 +57,7 @@ def _parts_for(module: str) -> "list[str]":
     """Return the guard's modules that attach themselves to that one."""
     if module == "torch":
         wanted = {"device": "LAUNCH_GPU" in os.environ, "hooks": os.path.exists(f"{_FOLDER}/limits.json")}
-        return [part for part, is_wanted in wanted.items() if is_wanted]
+        return ["graph_cache", *(part for part, is_wanted in wanted.items() if is_wanted)]
     return ["datasets"] if module == "torch_geometric.data.dataset" or module.startswith("ogb.") else []
 
 
@@ -114,6 +114,8 @@ def _run_next_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _Finder())
+    if "LAUNCH_BYTECODE" in os.environ:
+        _attach("bytecode")
     _attach("file_use")
     _restore_path()
     _report_packages()

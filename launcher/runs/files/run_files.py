@@ -7,6 +7,7 @@ from pathlib import Path
 from launcher.errors import suppress_and_log
 from launcher.guard import GuardFolder, with_guard
 from launcher.guard.container.reporting import (
+    BYTECODE_VARIABLE,
     DATASETS_VARIABLE,
     GPU_VARIABLE,
     LIVE_PROJECT_DIR,
@@ -58,9 +59,27 @@ class RunFiles:
             env[GPU_VARIABLE] = "required" if self._run.require_gpu else "given"
         if job.user == "caller":
             env[DATASETS_VARIABLE] = f"{CACHE_DIR}/datasets/{storage.digest(os.fsencode(job.code))[:12]}"
+            given = image_env.keys() | job.env.keys()
+            env |= {name: value for name, value in self._compiler_caches(plan).items() if name not in given}
         self.guard.install(job.user)
         plan = reporting_its_start(plan, self.guard.path)
         return with_guard(replace(plan, env=plan.env | env, mounts=(*plan.mounts, *mounts)), self.guard.path, image_env)
+
+    def _compiler_caches(self, plan: Plan) -> dict[str, str]:
+        """Return the variables that keep what Python, torch, Triton and CUDA compile, for each image and host.
+
+        torch.compile misses some edits, and then gives wrong gradients: https://github.com/pytorch/pytorch/issues/144344.
+        So it takes whole graphs only from runs of the same code.
+        """
+        run, folder = self._run, f"{CACHE_DIR}/compiled"
+        own = f"{folder}/{storage.digest(os.fsencode(f'{plan.image} {os.uname().nodename}'))[:12]}"
+        return {
+            BYTECODE_VARIABLE: f"{folder}/bytecode",
+            "TORCHINDUCTOR_CACHE_DIR": f"{own}/inductor",
+            "TORCH_COMPILE_CACHE_KEY_TAG": run.code_hash if run.code_hash and not run.job.in_place else run.id,
+            "TRITON_CACHE_DIR": f"{own}/triton",
+            "CUDA_CACHE_PATH": f"{own}/cuda",
+        }
 
     def with_view(self, plan: Plan, shared: Sequence[str], has_overlay: bool) -> Plan:
         """Make the view's folder, and return the plan that mounts it in the project's place."""
