@@ -1,7 +1,8 @@
 """Submits a recorded job again."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 from launcher.api.handle import Handle
@@ -11,10 +12,11 @@ from launcher.errors import usage_error
 from launcher.job import Job
 from launcher.job.definition import Override, is_seed
 from launcher.job.load import with_overrides
-from launcher.results.run_settings import shown_settings
+from launcher.results.run_settings import experiment_of, shown_settings
 from launcher.runs.files.submitted import has_stored_code
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Record
+from launcher.runs.store import History
 from launcher.runs.submission import StoredCode
 from launcher.settings.load import load_settings
 from launcher.values import replace
@@ -42,7 +44,8 @@ def rerun(
     `KEY=VALUE` as for `--set`. It runs after the same jobs, unless `after` names others.
 
     `best` and `best_per` take only a sweep's best settings, by its objective or by `max` or `min`, and by the mean over
-    seeds and whatever `overrides` gives other values.
+    seeds and whatever `overrides` gives other values. A search goes on from its trials so far with `failed`, `resume`
+    or more `samples`.
     """
     if not isinstance(record, Record):
         raise TypeError("rerun takes a Record, such as find(id).record()")
@@ -62,10 +65,13 @@ def rerun(
         job = replace(job, in_place=False)
     job = replace(job, objective=objective_for(max, min) or job.objective)
     notes: Sequence[str] = ()
+    continues: tuple[str, ...] = ()
     if best or best_per:
         if failed or resume:
             raise usage_error("the best settings run afresh", "Drop --failed and --resume, or --best and --best-per.")
-        numbers, notes = _best_numbers(record, job, best_per, max, min)
+        job, numbers, notes = _best_points(record, job, best_per, max, min)
+    elif _continues(record, job, failed or resume):
+        numbers, continues = _numbers_without_result(record, job), (*record.continues, record.id)
     else:
         numbers = _run_numbers(record, job, failed, resume)
     options["on"] = options.get("on") or record.backend
@@ -75,14 +81,15 @@ def rerun(
     submission = replace(
         submission, runs=numbers, same_code=stored, resumes=resumes, warnings=(*submission.warnings, *notes)
     )
+    submission = replace(submission, continues=continues)
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
 
 
-def _best_numbers(
+def _best_points(
     record: Record, job: Job, per: str | Sequence[str], max: str | None, min: str | None
-) -> tuple[tuple[int, ...], list[str]]:
-    """Return the points of the job's grid that have a sweep's best settings, and what is in doubt about those."""
+) -> tuple[Job, tuple[int, ...], list[str]]:
+    """Return a job and the points of its grid that have a sweep's best settings, and what is in doubt about those."""
     if not record.is_sweep or record.active:
         why = f"is still {record.state}" if record.is_sweep else "is not a sweep"
         raise usage_error(f"{record.id} {why}", "The best settings are chosen among the runs of a finished sweep.")
@@ -94,18 +101,57 @@ def _best_numbers(
     table = results_table([record.id], mean_over=seeds, max=max, min=min, best=True, best_per=per)
     ids = {each for row in table.rows for each in row.runs}
     tuned = [name for name in record.job.sweep if name not in seeds]
-    winners = {tuple(map(each.run.parameters.get, tuned)) for each in table.points if each.run and each.run.id in ids}
+    runs = (each.run for each in table.points if each.run and each.run.id in ids)
+    winners = dict.fromkeys(tuple(run.parameters[name] for name in tuned) for run in runs)
+    if record.job.is_search:
+        job = _with_draws(job, [dict(zip(tuned, each, strict=True)) for each in winners])
     numbers = tuple(n for n, run in enumerate(job.runs(), 1) if tuple(map(run.parameters.get, tuned)) in winners)
     if not numbers or not job.sweep:
         raise usage_error(
             f"none of the best settings of {record.id} is left to run", f"`launch results {record.id}` shows them."
         )
-    return numbers, table.notes
+    return job, numbers, table.notes
 
 
-def _same_points(job: Job, other: Job) -> bool:
-    """Tell whether two grids have the same points in the same order, which the order of their keys decides."""
-    return [run.parameters for run in job.runs()] == [run.parameters for run in other.runs()]
+def _with_draws(job: Job, winners: Sequence[Mapping[str, str]]) -> Job:
+    """Return a plain sweep whose only draws are those of a search's winners."""
+    names = [name for name in job.ranges if name in winners[0]]
+    draws = dict.fromkeys(tuple(each[name] for name in names) for each in winners)
+    sweep = job.sweep | {name: tuple(islice(cycle(job.sweep[name]), len(draws))) for name in job.ranges}
+    sweep |= dict(zip(names, zip(*draws, strict=True), strict=True))
+    return replace(job, sweep=sweep, samples=len(draws) if job.ranges else None, search=None, prune=False)
+
+
+def _continues(record: Record, job: Job, is_asked: bool) -> bool:
+    """Tell whether a rerun goes on with a search: because that is asked for, or because it only adds samples."""
+    before = record.job
+    if not (record.is_sweep and before.is_search and job.is_search and job.objective == before.objective):
+        return False
+    if job.search != before.search or not _same_points(before, job, before.grid_size):
+        return False
+    is_same_experiment = experiment_of(next(job.runs())) == experiment_of(next(before.runs()))
+    return is_asked or (job.grid_size > before.grid_size and is_same_experiment)
+
+
+def _numbers_without_result(search: Record, job: Job) -> tuple[int, ...]:
+    """Return the points of the job's grid that a search and its forerunners have neither scored nor pruned."""
+    assert job.objective
+    if search.active:
+        raise usage_error(f"{search.id} is still {search.state}", f"Wait for it, or `launch cancel {search.id}`.")
+    history = History(load_settings().state_dir)
+    earlier = (history.get(each) for each in search.continues if history.count_records(each))
+    runs = (run for each in (*earlier, search) for run in each.runs_or_self)
+    done = {run.number for run in runs if run.has_ended_well and (run.is_pruned or job.objective.metric in run.metrics)}
+    if numbers := tuple(number for number in range(1, job.grid_size + 1) if number not in done):
+        return numbers
+    more = f"`launch rerun {search.id} --set samples={2 * (job.samples or 1)}` adds trials."
+    raise usage_error(f"all trials of {search.id} are complete or pruned", more)
+
+
+def _same_points(job: Job, other: Job, count: int | None = None) -> bool:
+    """Tell whether two grids have the same points in the same order, or the same first so many."""
+    ours, theirs = ([run.parameters for run in islice(each.runs(), count)] for each in (job, other))
+    return ours == theirs
 
 
 def _run_numbers(record: Record, job: Job, failed: bool, resume: bool) -> tuple[int, ...]:
@@ -113,7 +159,7 @@ def _run_numbers(record: Record, job: Job, failed: bool, resume: bool) -> tuple[
     again = [run for run in record.runs_or_self if not failed or run.state != "succeeded"]
     if not again:
         raise usage_error(f"nothing in {record.id} failed", "Drop --failed to run it again.")
-    if _same_points(job, record.job):
+    if _same_points(job, record.job) and not job.is_search:
         return tuple(run.number for run in again) if record.runs else ()
     if not record.runs and job.grid_size <= 1:
         return ()

@@ -101,6 +101,8 @@ def results_table(
     if best or per:
         if objective is None:
             raise usage_error("the best needs one objective", "Add --max METRIC or --min METRIC, or set `objective`.")
+        if any(record.job.is_search for record in named):  # A trial competes only with all its seeds.
+            rows = [row for row in rows if row.states.keys() == {"succeeded"}] or rows
         rows, doubts = best_rows(rows, objective, parameters_meant(per, rows))
         notes += doubts
     return Table(rows, notes, fractions(measured), objective, measured)
@@ -168,7 +170,8 @@ def _namesakes(typed: Sequence[str], named: Sequence[Record], history: History) 
 
 
 def _notes(points: Sequence[Point]) -> Iterator[str]:
-    others = Counter(point.state for point in points if point.state != "succeeded")
+    states = ("pruned" if point.run and point.run.is_pruned else point.state for point in points)
+    others = Counter(state for state in states if state != "succeeded")
     if others:
         counts = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in sorted(others.items()))
         yield f"{others.total()} of {len(points)} runs have no result: {counts}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from launcher.api.records import reconcile_all
-from launcher.backends.machine import QueuedJob, RunningJob, Status
+from launcher.backends.machine import QueuedJob, RunningJob, SearchStatus, Status
 from launcher.backends.registry import get_machine
 from launcher.errors import LaunchError, logger, suppress_and_log
 from launcher.runs.record import Phase, Record, root_of
@@ -68,6 +68,8 @@ def _add_own_jobs(status: Status, own: Sequence[Record], history: History) -> No
             status.queued.append(_queued(record, waiting, is_held=held == waiting))
         if record.state == "running" and record.backend != "docker":
             status.running.append(_on_cluster(record))
+        if record.best:
+            status.searches.append(SearchStatus(record.id, record.name, record.job.objective, record.best))
 
 
 def _with_figures(job: RunningJob, record: Record) -> RunningJob:

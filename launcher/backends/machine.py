@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError
 from launcher.host import Gpu, GpuProcess, Host
-from launcher.job import Port
+from launcher.job import Objective, Port
+from launcher.runs.record import BestTrial
 from launcher.settings.values import Drain
 
 
@@ -89,6 +90,16 @@ class QueuedJob:
     """Or `preparing`, `held`, or `suspended` for a run that waits to go on."""
 
 
+@dataclass(frozen=True)
+class SearchStatus:
+    """One of the caller's searches that is under way."""
+
+    id: str
+    name: str
+    objective: Objective | None
+    best: tuple[BestTrial, ...]
+
+
 @dataclass
 class Status:
     """All that `launch status` shows."""
@@ -98,6 +109,7 @@ class Status:
     running: list[RunningJob] = field(default_factory=list)
     queued: list[QueuedJob] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    searches: list[SearchStatus] = field(default_factory=list)
 
 
 class HostJob(Struct, frozen=True):

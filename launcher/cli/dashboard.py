@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from launcher.backends.machine import GpuStatus, QueuedJob, RunningJob, Status
-from launcher.cli.describe import brief_metrics
+from launcher.cli.describe import best_settings, brief_metrics
 from launcher.cli.output import printable
 from launcher.placement.capacity import describe_process
 from launcher.units import format_duration, format_size
@@ -59,6 +59,9 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         if jobs:
             yield Text(title, "bold")
             yield from map(_job, jobs)
+    for search in status.searches:
+        yield _text(f"Best so far of {search.name} ({search.id})", "bold")
+        yield from (_text(f"    {line}") for line in best_settings(search.best, search.objective))
     yield Text("")
     if status.queued:
         yield _queue(status.queued)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from launcher.cli.output import printable, table
-from launcher.job import Job
+from launcher.job import Job, Objective
 from launcher.job.command import fill, run_as_shell_line, words_of
 from launcher.job.shell import quote
 from launcher.plan.ports import describe_ports
-from launcher.runs.record import AttemptResult, Phase, Record, group_by_failure
+from launcher.runs.record import AttemptResult, BestTrial, Phase, Record, group_by_failure
 from launcher.units import format_duration, format_size
 from launcher.values import replace
 
@@ -120,7 +120,7 @@ def sweep_table(sweep: Record) -> str:
     metrics = metrics[:_MAX_METRICS]
 
     def row(run: Record) -> Iterator[object]:
-        yield from (run.id, *run.parameters.values())
+        yield from (run.id, *map(run.parameters.get, sweep.job.sweep))
         notes = [run.diagnosis.cause] if run.diagnosis else []
         if run.phase in (Phase.HELD, Phase.SUSPENDED):
             notes.append(run.phase)
@@ -137,6 +137,23 @@ def brief_metrics(metrics: Mapping[str, Any]) -> str:
     ordered = sorted(metrics.items(), key=lambda item: not isinstance(item[1], int | float))
     shown = [f"{name}={_shortened(value)}" for name, value in ordered[:_BRIEF_METRICS]]
     return " ".join([*shown, "…"] if len(metrics) > _BRIEF_METRICS else shown)
+
+
+def best_settings(best: Sequence[BestTrial], objective: Objective | None) -> list[str]:
+    """Format a search's best settings, a line for each, with the objective first among the metrics."""
+    lines = []
+    for trial in best:
+        metrics = dict(sorted(trial.metrics.items(), key=lambda item: not objective or item[0] != objective.metric))
+        values = " ".join(f"{name}={value}" for name, value in trial.parameters.items())
+        mean = f", the mean of {len(trial.runs)} seeds" if trial.runs[1:] else ""
+        lines.append(f"{values}: {brief_metrics(metrics)}{mean}")
+    return lines
+
+
+def command_for_best(search: Record) -> str:
+    """Return the command that runs a search's best settings again."""
+    keys = dict.fromkeys(search.job.key_of(name) for name in search.job.listed if len(set(search.job.sweep[name])) > 1)
+    return f"launch rerun {search.id} " + (f"--best-per {','.join(keys)}" if keys else "--best")
 
 
 def _shortened(value: object) -> object:
@@ -228,6 +245,8 @@ def details(record: Record) -> str:
         "after": " ".join(record.after),
         "inputs": "\n".join(f"{mount.target} is {mount.source}" for mount in job.inputs),
         "rerun of": record.rerun_of,
+        "continues": " ".join(record.continues),
+        "best so far" if record.active else "best": "\n".join(best_settings(record.best, job.objective)),
         "metrics": " ".join(f"{name}={value}" for name, value in record.metrics.items()),
         "snapshot" if job.snapshot else "files": record.code_dir != job.code and record.code_dir,
         "output": record.output_dir,
@@ -246,8 +265,8 @@ def _environment(job: Job, values: Mapping[str, str]) -> Iterator[str]:
 def _command_line(record: Record) -> str:
     from launcher.job.export import as_command_line  # A launch does not need it.
 
-    if record.runs and len(record.runs) < record.job.grid_size:
-        return f"launch rerun {record.id}"  # No key picks some points of a grid.
+    if record.runs and (len(record.runs) < record.job.grid_size or (record.rerun_of and record.job.ranges)):
+        return f"launch rerun {record.id}"  # No key picks some points of a grid, or a search's winners.
     after = record.requested_after or record.after
     options = [f"--after={other}" for other in after] + (["--on=slurm"] if record.backend == "slurm" else [])
     job = record.job if after else replace(record.job, mounts=(*record.job.mounts, *record.job.inputs))

@@ -72,7 +72,7 @@ def report(records: Sequence[Record], as_json: bool, with_annotations: bool) -> 
     """Write the annotations, the step summary and the step's outputs for finished jobs."""
     runs = [run for record in records for run in record.runs_or_self]
     if with_annotations:
-        for run in [run for run in runs if run.state != "succeeded"][:_MAX_ANNOTATIONS]:
+        for run in [run for run in runs if not run.has_ended_well][:_MAX_ANNOTATIONS]:
             annotate("error", f"{describe.closing_line(run).splitlines()[0]}\n{describe.why(run)}", "", as_json)
         warnings = dict.fromkeys(warning for each in (*records, *runs) for warning in each.warnings)
         for warning in list(warnings)[:_MAX_ANNOTATIONS]:
@@ -105,7 +105,7 @@ def _went_well(record: Record) -> bool:
 
 def _summary(runs: Sequence[Record], room: int) -> str:
     lines = ["", "| job | state | GPUs | wait | run time | peak memory | diagnosis |", "|---" * 7 + "|"]
-    for shown, run in enumerate(sorted(runs, key=_went_well)):
+    for shown, run in enumerate(sorted(runs, key=lambda run: run.has_ended_well)):
         cells = (
             describe.label(run),
             run.state + (f" (exit {run.exit_code})" if run.exit_code else ""),

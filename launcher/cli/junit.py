@@ -31,7 +31,9 @@ def _case(run: Record, suite: str) -> Element:
     seconds = run.finished_at - run.started_at if run.finished_at and run.started_at else 0
     case = Element("testcase", classname=_text(suite), name=_text(label(run)), time=f"{seconds:.3f}")
     if run.state != "succeeded":
-        kind = "skipped" if run.state == "skipped" else "failure" if run.exit_source == "job" else "error"
+        kind = (
+            "skipped" if run.state == "skipped" or run.is_pruned else "failure" if run.exit_source == "job" else "error"
+        )
         message = f"{run.state}, exit {run.exit_code}" + (f": {run.failure}" if run.failure else "")
         output = f"\nIts output: launch logs {run.id}" if run.started_at else ""
         SubElement(case, kind, message=_text(message)).text = _text((why(run) or message) + output)

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from launcher.cli.describe import closing_line, own_failure, sweep_table
+from launcher.cli.describe import best_settings, closing_line, command_for_best, own_failure, sweep_table
 from launcher.cli.output import fail, print_json, say, under_actions, warn
 from launcher.errors import LaunchError
 from launcher.job import Job
@@ -58,6 +58,9 @@ def _report_one(record: Record, as_json: bool, said: Container[str]) -> None:
         say(f"for all of a run's output: launch logs {failed[0]}")
     if any(run.metrics for run in record.runs or ()) and not as_json:
         say(f"for means, and for CSV, Markdown or LaTeX: launch results {record.id}")
+    if record.best:
+        say("\n  ".join(best_settings(record.best, record.job.objective)), "best", "green")
+        say(f"to repeat it: {command_for_best(record)}")
     if record.error:
         fail(record.error.message, record.error.hint)
     if record.diagnosis and not (record.error and record.error.hint == record.diagnosis.hint):

@@ -46,7 +46,7 @@ def check(job: Job) -> None:
     for key, text in texts:
         with checking(key):
             check_placeholders(text if isinstance(text, str) else "", job.sweep)
-    if faults := [*_folder_faults(job), *_conflicts(job)]:
+    if faults := [*_folder_faults(job), *_sweep_faults(job), *_conflicts(job)]:
         raise InvalidKeyError(*faults[0])
     if job.prepare:
         with checking("prepare"):
@@ -98,6 +98,18 @@ def _folder_faults(job: Job) -> Iterator[tuple[str, str]]:
             yield "data_at", f"{file} is a file"
 
 
+def _sweep_faults(job: Job) -> Iterator[tuple[str, str]]:
+    if job.parallel and not job.sweep:
+        yield "parallel", "limits the runs of a sweep, and this job has none"
+    if job.samples and not job.ranges:
+        yield "samples", "counts the draws from ranges like {min: 0.1, max: 0.5}, and the sweep has none"
+    key = "prune" if job.prune else "search"
+    if (job.prune or job.search) and not job.searched:
+        yield key, "needs a parameter to draw, like {min: 0.1, max: 0.5}, or with `search` {values: [64, 256]}"
+    if (job.prune or job.search == "tpe") and not job.objective:
+        yield key, "needs an objective, to know what better means; add `objective: {max: val}`"
+
+
 def _conflicts(job: Job) -> Iterator[tuple[str, str]]:
     """Yield each key that does not go with another, and why."""
     for name in job.env:
@@ -109,10 +121,6 @@ def _conflicts(job: Job) -> Iterator[tuple[str, str]]:
         yield "shm_size", "has no effect with the host's IPC; add `ipc: private`"
     if job.prepare and "${{" in "".join([*job.prepare.command, *job.prepare.variables(job.env).values()]):
         yield "prepare", "runs once for all runs, so it cannot use ${{ … }}"
-    if job.parallel and not job.sweep:
-        yield "parallel", "limits the runs of a sweep, and this job has none"
-    if job.samples and not job.ranges:
-        yield "samples", "counts the draws from ranges like {min: 0.1, max: 0.5}, and the sweep has none"
     if job.ports and job.network == "none":
         yield "ports", "need a network, and the job has `network: none`"
     for port in (port for port in job.ports if port.host):

@@ -239,6 +239,9 @@ class Job:
     fail_fast: bool = True
     stepped: tuple[str, ...] = ()
     """The parameters that were written with `from` and `to`."""
+    search: Literal["random", "tpe"] | None = None
+    """Under `tpe`, the drawn values in `sweep` are only examples: each run gets its own when it starts."""
+    prune: bool = False
 
     @property
     def source(self) -> str:
@@ -269,7 +272,24 @@ class Job:
             at = {name: position for axis, position in zip(axes, positions, strict=True) for name in axis}
             point: dict[str, tuple[str, ...]] = {name: (values[at[name]],) for name, values in self.sweep.items()}
             command = point["command"][0] if self.lists_commands else self.command
-            yield replace(self, command=command, sweep=point, ranges={}, samples=None, stepped=())
+            yield replace(
+                self, command=command, sweep=point, ranges={}, samples=None, stepped=(), search=None, prune=False
+            )
+
+    @property
+    def is_search(self) -> bool:
+        """Whether it is a sweep that looks for the best of its draws."""
+        return bool(self.objective and (self.search or self.prune))
+
+    @property
+    def searched(self) -> list[str]:
+        """The parameters whose best values a search looks for. A seed is never one."""
+        return [name for name in self.ranges if not is_seed(name)]
+
+    @property
+    def listed(self) -> list[str]:
+        """The parameters that are neither drawn nor seeds. Each of their combinations is searched on its own."""
+        return [name for name in self.sweep if name not in self.ranges and not is_seed(name)]
 
     @property
     def lists_commands(self) -> bool:
@@ -299,7 +319,8 @@ class Job:
     def _axes(self) -> list[list[str]]:
         """Group the parameters that change together: the keys of one list of mappings, and all that are drawn."""
         axes: dict[str, list[str]] = {}
-        for name in self.sweep:
+        # A search goes draw by draw, so that more samples keep the numbers of its runs.
+        for name in dict.fromkeys([*self.ranges, *self.listed, *self.sweep]) if self.is_search else self.sweep:
             axes.setdefault("" if name in self.ranges else self.key_of(name), []).append(name)
         return list(axes.values())
 

@@ -17,7 +17,7 @@ from launcher.job.shell import quote
 _AS_THEY_ARE = (
     *("snapshot", "workdir", "guard", "cpu_fallback", "env", "secrets", "metrics", "retries", "priority", "cpus"),
     *("ipc", "network", "user", "torchrun", "samples", "parallel", "nodes", "notify", "preemptible"),
-    *("entrypoint", "cap_add", "fail_fast"),
+    *("entrypoint", "cap_add", "fail_fast", "search", "prune"),
 )
 _DURATIONS = ("timeout", "idle_timeout", "stop_grace")
 _SIZES = ("ram", "shm_size", "log_limit")

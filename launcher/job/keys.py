@@ -332,6 +332,8 @@ JOB = keys(
     samples=integer(1, MAX_RUNS).about(
         "How many times to draw the parameters that have min and max, or a distribution."
     ),
+    search=choice("random", "tpe").about("How the draws are chosen; tpe follows the results. Default: random."),
+    prune=BOOLEAN.about("Stop the draws whose objective lags behind the others'."),
     parallel=integer(1, MAX_RUNS).about("The most runs of a sweep at one time."),
     fail_fast=BOOLEAN.about("Skip the rest of a sweep that can only fail. Default: true."),
     nodes=integer(1, 10_000).about("Nodes, on Slurm."),

@@ -15,7 +15,7 @@ from launcher.errors import suppress_and_log, usage_error
 from launcher.job import sbatch, sweep
 from launcher.job.checks import InvalidKeyError, check, check_files, checking
 from launcher.job.command import for_all_parameters, placeholders, program_name, words_of
-from launcher.job.definition import BUILT_IMAGE, EACH_COMMAND, PROJECT_DIR, Build, Job, Option, Override, Range
+from launcher.job.definition import BUILT_IMAGE, EACH_COMMAND, PROJECT_DIR, Build, Job, Option, Override, Range, is_seed
 from launcher.job.keys import JOB, env_as_mapping
 from launcher.job.paths import locate, locate_expanded
 from launcher.job.scripts import read_script
@@ -23,6 +23,7 @@ from launcher.spelling import closest
 from launcher.values import replace
 
 _SHORT_FOR = {"gpus": "count", "prepare": "command"}
+_OF_DRAWS = ("samples", "search", "prune")
 
 
 def load(
@@ -54,7 +55,7 @@ def load(
     source, text = "stdin" if commands == "-" else str(commands), commands_file.read(commands)
     lines = commands_file.parse(text, source, independent)
     grid = Node({"command": Node([Node(line.text, line.where) for line in lines], source)}, source)
-    nodes = {key: node for key, node in root.value.items() if key != "samples"}
+    nodes = {key: node for key, node in root.value.items() if key not in _OF_DRAWS}
     nodes |= {"command": Node(EACH_COMMAND, source), "sweep": grid}
     if not has_file:
         is_named = commands != "-" and not _is_pipe(Path(commands))
@@ -103,7 +104,12 @@ def with_overrides(job: Job, overrides: Iterable[Override]) -> Job:
     from launcher.job.export import as_keys
 
     root = document.from_value(as_keys(job) | {"name": job.name}, "the recorded job")
-    return replace(_job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file)
+    changed = replace(_job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file)
+    # The draws of a search's winners do not follow from their ranges.
+    kept = [
+        name for name, span in job.ranges.items() if (span, job.samples) == (changed.ranges.get(name), changed.samples)
+    ]
+    return replace(changed, sweep=changed.sweep | {name: job.sweep[name] for name in kept})
 
 
 def check_again(job: Job) -> None:
@@ -162,13 +168,15 @@ def _job(root: Node, path: Path, overrides: Iterable[Override], args: Sequence[s
         from launcher.job import wandb_sweep
 
         raise root.error("this is a W&B sweep", wandb_sweep.advice(nodes))
-    samples, grid = nodes.get("samples"), nodes.get("sweep")
     for override in overrides:
         _apply_override(nodes, override)
     values = _read_keys(Node(nodes, root.where))
-    is_replaced = nodes.get("sweep") is not grid and nodes.get("samples") is samples
-    if is_replaced and not any(isinstance(each, Range) for each in values.get("sweep", {}).values()):
-        values.pop("samples", None)  # It counted the draws from a range that an override has replaced.
+    forms = (Range, sweep.Choices) if "search" in values else Range
+    has_draws = any(isinstance(each, forms) for each in values.get("sweep", {}).values())
+    if nodes.get("sweep") is not root.value.get("sweep") and not has_draws:  # An override has replaced the last range.
+        values = {
+            key: each for key, each in values.items() if key not in _OF_DRAWS or nodes[key] is not root.value.get(key)
+        }
     file = path if has_file else path / program_name(values["command"])
     values = {"file": str(file), "name": file.stem if has_file else file.name, "has_file": has_file} | values
     try:
@@ -224,6 +232,9 @@ def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:
     typed, command, metrics = values.get("sweep", {}), values["command"], values.get("metrics")
     texts = [values["name"], *words_of(command), *values.get("env", {}).values()]
     used = placeholders(" ".join([*texts, metrics if isinstance(metrics, str) else ""]))
+    for name, each in typed.items():
+        if isinstance(each, sweep.Choices) and "search" in values and not is_seed(name):
+            typed[name] = each.as_range()
     ranges = {name: each for name, each in typed.items() if isinstance(each, Range)}
     stepped = tuple(name for name, each in typed.items() if isinstance(each, sweep.Steps))
     folders = {PROJECT_DIR: values["code"]} | {mount.target: mount.source for mount in values["mounts"]}

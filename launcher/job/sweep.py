@@ -58,6 +58,16 @@ class Steps(tuple[str, ...]):
     """The whole numbers of `{from, to}`."""
 
 
+class Choices(tuple[Any, ...]):
+    """The list of `{values}`, which a search draws from."""
+
+    def as_range(self) -> Range:
+        """Return the range that draws one of them."""
+        if _has_mappings(self):
+            raise ValueError("mappings cannot be drawn; write them as a plain list, to run each of them")
+        return Range(0, len(self) - 1, integer=True, values=tuple(self))
+
+
 def expand(sweep: Mapping[str, Values], samples: int | None, used: Collection[str]) -> dict[str, tuple[str, ...]]:
     """Return the values of each parameter. `used` names those that the job has placeholders for."""
     drawn = [name for name, values in sweep.items() if isinstance(values, Range)]
@@ -137,14 +147,17 @@ def _draw(name: str, span: Range, count: int) -> tuple[str, ...]:
         value = (
             math.exp((1 - part) * math.log(low) + part * math.log(high)) if span.log else (1 - part) * low + part * high
         )
-        value = min(max(value, span.min), span.max)
-        if span.values:
-            values.append(span.values[math.floor(value)])
-        elif span.q:
-            values.append(f"{round(value / span.q) * span.q:.15g}")
-        else:
-            values.append(str(math.floor(value)) if span.integer else _shortened(value, span))
+        values.append(as_text(min(max(value, span.min), span.max), span))
     return tuple(values)
+
+
+def as_text(value: float, span: Range) -> str:
+    """Write a number that was drawn from a range as the value of its parameter."""
+    if span.values:
+        return span.values[math.floor(value)]
+    if span.q:
+        return f"{round(value / span.q) * span.q:.15g}"
+    return str(math.floor(value)) if span.integer else _shortened(value, span)
 
 
 def _shortened(value: float, span: Range) -> str:
@@ -236,11 +249,9 @@ def _from_exponents(distribution: str, low: float, high: float) -> dict[str, flo
 
 def _choices(typed: dict[str, Any]) -> Values:
     values: tuple[Any, ...] = typed["values"]
-    if "distribution" not in typed or len(values) == 1:
+    if len(values) == 1:
         return values
-    if _has_mappings(values):
-        raise ValueError("mappings cannot be drawn; drop `distribution` to run each of them")
-    return Range(0, len(values) - 1, integer=True, values=values)
+    return Choices(values).as_range() if "distribution" in typed else Choices(values)
 
 
 def _read_sweep(nodes: dict[str, Node], node: Node, key: str) -> Any:

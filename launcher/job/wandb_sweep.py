@@ -34,20 +34,23 @@ def advice(nodes: Mapping[str, Node]) -> str:
     command = _command(typed, names, sweep, notes)
     lines = [f"name: {as_yaml([typed['name']])[1:-1]}"] if typed.get("name") else []
     lines += [f"command: {as_yaml(command)}", "sweep:", *(f"  {name}: {as_yaml(each)}" for name, each in sweep.items())]
-    if any(isinstance(each, dict) and "from" not in each for each in sweep.values()):
+    if is_drawn := any(isinstance(each, dict) and "from" not in each for each in sweep.values()):
         lines.append(f"samples: {typed.get('run_cap') or _DEFAULT_SAMPLES}")
     elif typed.get("run_cap"):
         notes.append("Left out: run_cap. Every combination runs.")
-    if isinstance(metric := typed.get("metric"), dict) and isinstance(goal := metric.get("name"), str):
+    metric = typed["metric"] if isinstance(typed.get("metric"), dict) else {}
+    if has_objective := isinstance(goal := metric.get("name", 0), str):
         lines.append(f"objective: {as_yaml({'max' if metric.get('goal') == 'maximize' else 'min': goal})}")
         lines.append(f"metrics: {as_yaml({goal: f'{re.escape(goal)}: {{number}}'})}")
         notes.append("Metrics are read from what the script prints, not from wandb.log: fit the pattern to that.")
     if any(name not in typed["parameters"] for name in names):
         notes.append("Each nested parameter is an argument of its own, with a name like optimizer.lr.")
-    if typed.get("method") == "bayes":
-        notes.append("Left out: method: bayes. The draws are random, and do not follow the results.")
-    if "early_terminate" in typed:
-        notes.append("Left out: early_terminate. Every run goes to its end.")
+    asked = {"search: tpe": typed.get("method") == "bayes", "prune: true": "early_terminate" in typed}
+    for line in filter(asked.get, asked):
+        if is_drawn and has_objective:
+            lines.append(line)
+        else:
+            notes.append(f"Left out: `{line}`, which needs an objective and a parameter to draw.")
     if rest := [key for key in typed if key not in (*_CONVERTED, "early_terminate")]:
         notes.append(f"Left out: {', '.join(rest)}.")
     notes.append("The script must read its parameters from its arguments: nothing fills wandb.config.")

@@ -1,7 +1,7 @@
 """Lists the points that jobs and sweeps were to run, and finds the run that counts for each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -63,6 +63,7 @@ class _Family:
         self.runs: dict[_Key, list[Record]] = defaultdict(list)
         """Of each point, the oldest first."""
         self._submissions: list[str] = []
+        self._runs_of: dict[str, Sequence[Record]] = {}
         self._duplicates_before: dict[str | None, int] = {}
 
     def add(self, record: Record) -> None:
@@ -70,7 +71,9 @@ class _Family:
         self._submissions.append(record.id)
         self.jobs[record.id] = {}
         single = (record.job, self._duplicates_before.get(record.rerun_of_run, 0), record)
-        for job, duplicates_before, run in _requested_points(record) if record.is_sweep else [single]:
+        earlier = [run for each in record.continues for run in self._runs_of.get(each, ())]
+        self._runs_of[record.id] = record.runs or ()
+        for job, duplicates_before, run in _requested_points(record, earlier) if record.is_sweep else [single]:
             key = (experiment_of(job), duplicates_before)
             self.jobs[record.id][key] = job
             if run:
@@ -80,21 +83,24 @@ class _Family:
 
     def whole(self, record: Record) -> str:
         """Return the id of the submission of which the record repeats only some points, or else its own."""
-        if record.sweep:
+        if record.sweep or record.job.is_search:
             return record.id
         ours = self.jobs[record.id].keys()
         earliest = next(each for each in self._submissions if ours <= self.jobs[each].keys())
         return earliest if len(ours) < len(self.jobs[earliest]) else record.id
 
 
-def _requested_points(sweep: Record) -> Iterator[tuple[Job, int, Record | None]]:
+def _requested_points(sweep: Record, continued: Sequence[Record]) -> Iterator[tuple[Job, int, Record | None]]:
     """Yield each point's job, how many equal points come before it, and its run. A rerun may ask for only some."""
     runs = {run.number: run for run in sweep.runs or ()}
+    asked: Iterable[tuple[int, Job]] = enumerate(sweep.job.runs(), 1)
+    if sweep.job.is_search:  # It asks for the trials that have been drawn.
+        asked = sorted({run.number: run.job for run in (*continued, *runs.values()) if run.is_drawn}.items())
     counts: Counter[tuple[str, ...]] = Counter()
-    for number, job in enumerate(sweep.job.runs(), 1):
+    for number, job in asked:
         values = tuple(job.parameters.values())
-        if number in runs or not sweep.rerun_of:
-            yield job, counts[values], runs.get(number)
+        if number in runs or sweep.continues or not sweep.rerun_of:
+            yield job, counts[values], runs[number] if number in runs and runs[number].is_drawn else None
         counts[values] += 1
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from launcher.project import rules
 from launcher.results.files import find_files, name_for, read_file
 from launcher.results.printed import OutputMatcher
 from launcher.results.selection import mean_of, select
+from launcher.results.series import Segment
 from launcher.results.stored import SeriesFile, from_files, from_log, log_bytes
 from launcher.results.values import masked
 from launcher.runs.paths import RunFolder
@@ -93,6 +94,11 @@ class MetricsReader:
                     fields["metrics"] = mean_of(newest) if objective or newest[1:] else fields["metrics"]
                     fields["best_step"] = None if newest[1:] else newest[0].step
         return fields
+
+    def series(self, state_dir: str) -> Iterator[Segment]:
+        """Yield the series as they stand in the run's files and log."""
+        files = self._own_parts(GuardFolder(RunFolder(state_dir, self._run.id).guard))
+        return chain(from_files(self._run, files, self.secrets), from_log(self._run, state_dir))
 
     def _own_parts(self, guard: GuardFolder) -> dict[str, tuple[str, int]]:
         """Return the last attempt's files, each with where its rows begin: a table of the project has others' too."""

@@ -94,6 +94,8 @@ class Exited(Event, frozen=True):
     larger_demand: Demand | None = None
     """What another attempt would ask for if this one lacked GPU memory. None if no more is to be had."""
     can_retry: bool = True
+    is_in_search: bool = False
+    """A search goes on after a reboot by itself, with the trials that this has cut short."""
     was_crowded_out: bool = False
     """It ran out of GPU memory within its share, because another launched job had taken that."""
     why_no_gpu: str | None = None

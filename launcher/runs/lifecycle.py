@@ -47,6 +47,7 @@ _NO_GPU_HINT = (
     "`launch doctor` shows whether a GPU arrives in a container. The image needs a CUDA build of torch, and the script "
     "must leave CUDA_VISIBLE_DEVICES alone. To run on the CPU, set `gpus: 0`."
 )
+_PRUNED = Diagnosis("pruned", "Its trial was behind the median of the complete ones, so the search stopped it.")
 _DRIVER_FAILURE = "the image's entrypoint reported a driver failure, so the job may have run on the CPU"
 
 
@@ -221,6 +222,8 @@ def _retry(run: Record, diagnosis: Diagnosis, event: ev.Exited) -> tuple[Record,
     """If the run deserves another attempt, return its record for that, and the end of the message that says so."""
     if event.was_crowded_out and diagnosis.cause == "cuda_oom" and run.free_retries < MAX_FREE_RETRIES:
         return replace(run, free_retries=run.free_retries + 1), f", which uses up no retry\n{diagnosis.hint}"
+    if event.is_in_search and diagnosis.cause == "engine_restart" and run.free_retries < MAX_FREE_RETRIES:
+        return replace(run, free_retries=run.free_retries + 1), ", which uses up no retry"
     if run.job.preemptible and diagnosis.cause in ("preempted", "checkpoint_failed"):
         return replace(run, preemptions=run.preemptions + 1), ", which uses up no retry"
     retries_left = run.attempts - run.free_retries - run.preemptions <= run.job.retries
@@ -307,7 +310,8 @@ def _finish_sweep(sweep: Record, event: ev.RunsChanged, now: float) -> Record:
     sweep = replace(sweep, failure=next((each[0].failure for each in group_by_failure(runs)), None))
     if first.error and sweep.started_at is None and all(run.exit_code == first.exit_code for run in runs):
         return _finish(sweep, first.state, first.exit_code or 1, now, error=first.error, diagnosis=first.diagnosis)
-    if all(run.state == "succeeded" for run in runs):
+    lacks_best = sweep.job.is_search and sweep.backend == "docker" and not sweep.best
+    if all(run.has_ended_well for run in runs) and not lacks_best:
         return _finish(sweep, "succeeded", 0, now)
     return _finish(sweep, "failed", 1, now)
 
@@ -347,6 +351,7 @@ def _with_stop_reason(run: Record, reason: StopReason | None) -> Record:
 
 
 def _stop(run: Record, now: float) -> Record:
+    run = replace(run, diagnosis=_PRUNED) if run.is_pruned else run
     assert run.stopping
     return _finish(run, "timed_out" if run.stopping == Exit.TIME_LIMIT else "cancelled", run.stopping, now)
 

@@ -60,10 +60,12 @@ class StopReason(_Name):
     OVER_SHARE = "over_share"
     PREEMPTED = "preempted"
     CHECKPOINT_FAILED = "checkpoint_failed"
+    PRUNED = "pruned"
 
 
 STOP_EXIT_CODES = {
     StopReason.INTERRUPTED: int(Exit.INTERRUPTED),
+    StopReason.PRUNED: int(Exit.TERMINATED),
     StopReason.CANCELLED: int(Exit.TERMINATED),
     StopReason.STALLED: int(Exit.TIME_LIMIT),
     StopReason.TIME_LIMIT: int(Exit.TIME_LIMIT),
@@ -148,6 +150,14 @@ class Measurement(Struct, frozen=True):
     step: int | float | None = None
     """The best, if there is an objective."""
     file: str | None = None
+
+
+class BestTrial(Struct, frozen=True):
+    """The best setting of one of a search's studies, with the means of its seeds."""
+
+    parameters: dict[str, str]
+    metrics: dict[str, float]
+    runs: tuple[str, ...]
 
 
 class EngineIdentity(Struct, frozen=True):
@@ -268,6 +278,10 @@ class Record:
     """Set if it has failed. A sweep has the most common of its runs'."""
     observed: str | None = None
     """What the launcher saw of the last attempt, if that failed: cards, memory, disk and versions."""
+    best: tuple[BestTrial, ...] = ()
+    """For a search: the best so far, for each combination of its listed parameters."""
+    continues: tuple[str, ...] = ()
+    """For a search: the earlier ones whose trials count as its own, the oldest first."""
 
     # These are stored, but are not part of the JSON.
     queued_at: float | None = None
@@ -301,6 +315,21 @@ class Record:
     def is_sweep(self) -> bool:
         """Whether it is a sweep's own record, with its runs loaded or not."""
         return self.runs is not None and self.sweep is None
+
+    @property
+    def is_drawn(self) -> bool:
+        """False for a run of a search whose trial has not begun. Its `parameters` then lack the searched ones."""
+        return self.parameters.keys() >= self.job.ranges.keys()
+
+    @property
+    def is_pruned(self) -> bool:
+        """Whether a search has told it to stop."""
+        return self.stop_reason is StopReason.PRUNED
+
+    @property
+    def has_ended_well(self) -> bool:
+        """Whether it has succeeded or was pruned. Neither fails a sweep."""
+        return self.state == "succeeded" or (self.is_pruned and not self.active)
 
     @property
     def root(self) -> str:

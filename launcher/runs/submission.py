@@ -1,7 +1,7 @@
 """A job as it is handed to a back end, and the first record of it."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -56,6 +56,7 @@ class Submission(Struct, frozen=True):
     rerun_of: str | None = None
     rerun_of_run: str | None = None
     resumes: tuple[str, ...] = ()
+    continues: tuple[str, ...] = ()
     same_code: StoredCode | None = None
     """The earlier job whose code is to run again."""
     code: StoredCode | None = None
@@ -102,6 +103,7 @@ def draft_record(submission: Submission) -> Record:
         rerun_of=submission.rerun_of,
         rerun_of_run=submission.rerun_of_run,
         resumes=submission.resumes,
+        continues=submission.continues,
     )
 
 
@@ -125,9 +127,25 @@ def with_runs(record: Record, numbers: Collection[int]) -> Record:
             run_id = f"{record.id}-{number}"
             run = replace(record, id=run_id, name=run_name(job, run_id), job=job, parameters=job.parameters)
             run = replace(run, resumes=tuple(f"{earlier}-{number}" for earlier in record.resumes))
-            runs.append(replace(run, runs=None, sweep=record.id, output_dir=f"{record.output_dir}/{number}"))
+            run = replace(run, runs=None, sweep=record.id, output_dir=f"{record.output_dir}/{number}", continues=())
+            runs.append(_without_draw(run, record.job) if record.job.search == "tpe" else run)
     name = fill(record.job.name, {"job.id": record.id} | dict.fromkeys(record.job.sweep, "*"))
     return replace(record, name=name, parameters={}, runs=tuple(runs))
+
+
+def _without_draw(run: Record, search: Job) -> Record:
+    """Its job is one random draw, so that it is valid by itself."""
+    ranges = {name: search.ranges[name] for name in search.searched}
+    parameters = {name: value for name, value in run.parameters.items() if name not in ranges}
+    name = fill(search.name, parameters | dict.fromkeys(ranges, "*") | {"job.id": run.id})
+    return replace(run, job=replace(run.job, ranges=ranges, samples=1), parameters=parameters, name=name)
+
+
+def with_draw(run: Record, draw: Mapping[str, str]) -> Record:
+    """Return a run of a search with these values of the searched parameters."""
+    sweep = run.job.sweep | {name: (value,) for name, value in draw.items()}
+    job = replace(run.job, sweep=sweep, ranges={}, samples=None)
+    return replace(run, job=job, parameters=job.parameters, name=run_name(job, run.id))
 
 
 def submission_warnings(submission: Submission, gpu_count: int) -> list[str]:

@@ -105,7 +105,9 @@ class Attempt:
         folder, message = where_files_are(run, plan)
         if message and folder != run.code_dir:
             records.say(run.id, message)
-        records.update(run.id, job=plan.job, ports=plan.ports, code_dir=folder)
+        records.update(
+            run.id, job=plan.job, name=run.name, parameters=run.parameters, ports=plan.ports, code_dir=folder
+        )
         records.warn(run.id, reserved.warnings)
         records.say(run.id, f"starting {run.name} ({run.id}): {as_devices(usage.gpus)}")
         attempt = cls(run.id, plan, usage, records, workspace, allocator)
@@ -199,7 +201,8 @@ class Attempt:
             elif run.stop_reason and not self.had_exited:
                 # A busy engine notices an exit late, and meanwhile reports our stop as a signal. That is no outsider's.
                 finished_at = max(finished_at, run.stop_requested_at)
-        event = ev.Exited(ended.code, ended.started_at, finished_at, ended_by, can_retry=root.recovery is not None)
+        event = ev.Exited(ended.code, ended.started_at, finished_at, ended_by)
+        event = replace(event, can_retry=root.recovery is not None, is_in_search=root.job.is_search)
         await self.monitor.finish(finished_at)
         with log_errors("work out the attempt's result"):
             parts = self.monitor, self._workspace, self._allocator

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from launcher.backends.local.admission import Admission
 from launcher.runs import events as ev
 from launcher.runs.record import ATTEMPT_PHASES, WAITING_PHASES, Phase, Record
-from launcher.scheduling import fail_fast
+from launcher.scheduling import fail_fast, trials
 from launcher.scheduling.allocator import Allocator
 from launcher.scheduling.watcher import Watcher
 from launcher.supervisor import cleanup, recovery
@@ -18,6 +18,7 @@ from launcher.supervisor.queueing import Queue, TicketKeeper
 from launcher.supervisor.records import Records
 from launcher.supervisor.requests import Requests
 from launcher.supervisor.sampler import Sampler
+from launcher.supervisor.search import Search
 from launcher.supervisor.suspension import Suspender
 from launcher.supervisor.tasks import log_errors, start_task
 from launcher.supervisor.terminal import Session
@@ -60,7 +61,10 @@ class Supervisor:
         self._preparation = Preparation(records, workspace, allocator)
         self._tickets = TicketKeeper(record.id, allocator, watcher)
         self._sampler = Sampler(allocator)
-        self._queue = Queue(records, workspace, allocator, self._tickets, self._sampler, session is not None)
+        self._search = Search(records, workspace)
+        self._queue = Queue(
+            records, workspace, allocator, self._tickets, self._sampler, self._search, session is not None
+        )
         self._preemption = Preemption(records, allocator, self._tickets, self._attempts, self._suspenders)
         self.requests = Requests(
             records, workspace, allocator, self._tickets, self._queue, self._preparation, self._suspenders
@@ -75,8 +79,9 @@ class Supervisor:
         records.start()
         if isinstance(origin, recovery.TakeoverState):
             await self._take_over(origin)
+        self._search.update()
         start_task(self._start_runs(origin if isinstance(origin, Admission) else None))
-        for part in (self._tickets, self._queue, self._sampler, self._preemption, self.requests):
+        for part in (self._tickets, self._queue, self._sampler, self._preemption, self._search, self.requests):
             start_task(part.run())
         start_task(self._keep_checking_folder())
         if isinstance(origin, recovery.TakeoverState):
@@ -117,6 +122,7 @@ class Supervisor:
             reserved = await self._queue.reserve()
             if reserved.is_for(records[reserved.run.id]):
                 self._begin(Attempt.new(reserved, records, self._workspace, self._allocator, self._boot_id))
+                self._search.update()
             else:
                 start_task(self._remove(reserved.allocation.container))
 
@@ -130,6 +136,7 @@ class Supervisor:
         """Start the container that a run has reserved, follow it, judge its end, and remove it."""
         records, run_id, suspender = self.records, attempt.run_id, self._suspenders[attempt.run_id]
         event: ev.Event
+        await self._search.save_draws()
         try:
             if not_started := await attempt.start(self._session):
                 event = not_started
@@ -144,16 +151,20 @@ class Supervisor:
         del self._attempts[run_id], self._suspenders[run_id]
         suspender.end()
         records.apply(run_id, event)
-        if records[run_id].state == "failed":
-            self._skip_rest_if_hopeless()
+        self._search.update()
+        self._skip_rest_if_hopeless(records[run_id])
         if false_starts := records[run_id].false_starts:
             self._queue.pause(2.0 ** (false_starts - 1) - 1)
         await self._remove(attempt.container_id)
 
-    def _skip_rest_if_hopeless(self) -> None:
-        records = self.records
-        error = fail_fast.reason_to_skip(records.root.job, records.runs, records.now())
-        if error and (rest := [run for run in records.runs if run.phase in WAITING_PHASES and not run.attempts]):
+    def _skip_rest_if_hopeless(self, ended: Record) -> None:
+        records, job = self.records, self.records.root.job
+        if ended.state == "failed":
+            error = fail_fast.reason_to_skip(job, records.runs, records.now())
+        else:
+            error = trials.reason_to_skip(job, records.runs) if job.is_search else None
+        rest = [run for run in records.runs if run.phase in WAITING_PHASES and not run.attempts] if error else []
+        if error and rest:
             records.warn(records.id, [f"the other runs are skipped: {error.message}\n  {error.hint}"])
             for run in rest:
                 records.apply(run.id, ev.Failed(error))

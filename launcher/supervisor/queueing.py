@@ -17,6 +17,7 @@ from launcher.scheduling.watcher import Watcher
 from launcher.supervisor.records import Records
 from launcher.supervisor.reserving import Reserved, Reserver, Waiting
 from launcher.supervisor.sampler import Sampler
+from launcher.supervisor.search import Search
 from launcher.supervisor.tasks import Wakeup, log_errors, log_failure
 from launcher.supervisor.workspace import Workspace
 
@@ -94,6 +95,7 @@ class Queue:
         allocator: Allocator,
         tickets: TicketKeeper,
         sampler: Sampler,
+        search: Search,
         interactive: bool,
     ) -> None:
         self.has_tried = False
@@ -101,7 +103,7 @@ class Queue:
         self._allocator = allocator
         self._tickets = tickets
         self._sampler = sampler
-        self._reserver = Reserver(records, workspace, allocator, interactive)
+        self._reserver = Reserver(records, workspace, allocator, search, interactive)
         self._admission: Admission | None = None
         self._due = Wakeup()
         self._trying = asyncio.Lock()

@@ -85,7 +85,8 @@ class Records:
         self._is_sweep_behind = self.is_sweep
         self._changed.set()
         if run.sweep and run.attempts and before.active and not run.active and not self.root.stopping:
-            self.say(run.sweep, f"run {run.id} {run.state}" + (f" with exit {run.exit_code}" if run.exit_code else ""))
+            ending = run.state + (f" with exit {run.exit_code}" if run.exit_code else "")
+            self.say(run.sweep, f"run {run.id} {'pruned' if run.is_pruned else ending}")
         for message in messages:
             if message.is_warning:
                 self.warn(run_id, [message.text])

@@ -14,6 +14,7 @@ from launcher.placement.pool import check_user_limit, within_site_limit
 from launcher.plan import Plan
 from launcher.plan.ports import choose_ports
 from launcher.runs.record import ATTEMPT_PHASES, Phase, Record
+from launcher.runs.submission import with_draw
 from launcher.runtime.request import request_for
 from launcher.scheduling import fail_fast, next_run
 from launcher.scheduling.allocator import Allocation, Allocator, busy_error
@@ -21,6 +22,7 @@ from launcher.scheduling.next_run import Deferred, LiveCompute, Turn, WaitLimit
 from launcher.scheduling.tickets import Ticket
 from launcher.shares.limits import first_limits
 from launcher.supervisor.records import Records
+from launcher.supervisor.search import Search
 from launcher.supervisor.workspace import Workspace
 from launcher.units import format_duration
 from launcher.values import replace
@@ -39,7 +41,8 @@ class Reserved(Struct, frozen=True):
 
     def is_for(self, run: Record) -> bool:
         """Tell whether the run still waits for this container. It may have been cancelled, held or updated."""
-        return run.phase is Phase.QUEUED and run.job == self.run.job
+        draw = {name: self.run.parameters[name] for name in run.job.ranges}
+        return run.phase is Phase.QUEUED and (run if run.is_drawn else with_draw(run, draw)).job == self.run.job
 
 
 class Waiting(Struct, frozen=True):
@@ -59,7 +62,9 @@ class Waiting(Struct, frozen=True):
 class Reserver:
     """Owns the job's ticket. Its methods block, and only one thread at a time calls them."""
 
-    def __init__(self, records: Records, workspace: Workspace, allocator: Allocator, interactive: bool) -> None:
+    def __init__(
+        self, records: Records, workspace: Workspace, allocator: Allocator, search: Search, interactive: bool
+    ) -> None:
         self.may_have_ticket = False
         self.is_creating = self.has_created = False
         self.other_names_ran = False
@@ -67,6 +72,7 @@ class Reserver:
         self._records = records
         self._workspace = workspace
         self._allocator = allocator
+        self._search = search
         self._interactive = interactive
         self._run_id: str | None = None
         self._last_ticket: Ticket | None = None
@@ -154,6 +160,7 @@ class Reserver:
         run = next_run.first_ready(alike, runs, earlier, self._records.now()) if admission.learns_share else alike[0]
         if run is None:
             return next_run.FOR_A_MEASUREMENT
+        run = run if run.is_drawn else self._search.drawn(run, runs)
         turn = Turn(run, run.retry_demand or admission.demand_given(run.parameters, observations), len(alike))
         if admission.learns_share and turn.demand.share_mib is None and all(each.state != "succeeded" for each in runs):
             self.other_names_ran = not earlier and self._workspace.has_run_under_other_name(root.job)

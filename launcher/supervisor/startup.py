@@ -112,6 +112,8 @@ def _import_what_comes_later(record: Record) -> None:
     """Load what most jobs never need, if this one will: by then, the package may have been upgraded or removed."""
     if isinstance(record.job.metrics, dict):
         import_module("re2")
+    if record.job.prune or record.job.search == "tpe":
+        import_module("launcher.scheduling.study")
     for name in (
         _AFTER_A_WAIT if record.after and (record.job.pip or record.job.build or not record.image_digest) else ()
     ):

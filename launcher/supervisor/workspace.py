@@ -16,6 +16,8 @@ from launcher.job import Job
 from launcher.placement.estimates import Observation, Timing
 from launcher.plan.folders import claim_mount_points
 from launcher.results.reader import MetricsReader
+from launcher.results.series import Segment
+from launcher.results.stored import series_of
 from launcher.runs.files.job_files import JobFiles
 from launcher.runs.log import LogReader, LogWriter, Stream, last_written
 from launcher.runs.paths import RunFolder
@@ -60,6 +62,9 @@ class Workspace:
         self._lock = lock
         self._on_output = on_output
         self._history = History(settings.state_dir, _HISTORY_TIMEOUT_S)
+        earlier = filter(self._history.count_records, root.continues)  # `launch clean` may have removed some.
+        self.continued_runs = [run for each in earlier for run in self._history.get(each).runs or ()]
+        """Those of the searches that this one continues."""
         self._record_count = len(root.self_and_runs)
         self._is_history_current = False
         self._history_stamp: tuple[int, ...] = ()
@@ -156,6 +161,11 @@ class Workspace:
     def metrics_reader(self, run: Record) -> MetricsReader:
         """Return a reader for the metrics of a run's attempt. This does not block."""
         return MetricsReader(run)
+
+    def series(self, run: Record) -> Iterable[Segment]:
+        """Return a run's series as they stand."""
+        state_dir = self._settings.state_dir
+        return MetricsReader(run).series(state_dir) if run.active else series_of(run, state_dir)
 
     def _log_file(self, run_id: str) -> Path:
         return RunFolder(self._settings.state_dir, run_id).log

@@ -118,10 +118,14 @@ def test_the_oldest_python_and_dependencies_will_do(box, wheel, tools, tmp_path)
         return result
 
     box.job("""
-        command: gpu-alloc 3000; sleep 1.5
+        command: gpu-alloc 3000; sleep 1.5; echo Val:\\ 1
         gpus: {count: 2, memory: 4GiB, order: fastest}
         prepare: "true"
-        sweep: {seed: [1, 2]}
+        sweep: {lr: {min: 1, max: 2}}
+        samples: 2
+        search: tpe
+        metrics: {val: 'Val: {number}'}
+        objective: {max: val}
     """)
     record = run("job.yaml", "--json", "--junit", "junit.xml").json
     assert record["peak_gpu_memory_mib"] == 3000

@@ -210,7 +210,7 @@ def test_a_wandb_grid_gets_the_job_file_that_passes_the_same_arguments(read):
     ]
 
 
-def test_a_wandb_search_gets_random_draws_and_hears_what_is_left_out(read):
+def test_a_wandb_search_gets_ours_and_hears_what_is_left_out(read):
     job, hint = job_for_wandb_file(
         read,
         """
@@ -221,9 +221,8 @@ def test_a_wandb_search_gets_random_draws_and_hears_what_is_left_out(read):
     )
     assert job.command[:4] == ("env", "A=1", "python", "t.py")
     assert (job.grid_size, job.objective.direction, list(job.ranges)) == (7, "max", ["opt.lr", "h"])
-    assert [
-        word for word in ("the parameter n", "method: bayes", "early_terminate") if f"out: {word}" not in hint
-    ] == []
+    assert (job.search, job.prune) == ("tpe", True)
+    assert "Left out: the parameter n" in hint
 
 
 def received(run):

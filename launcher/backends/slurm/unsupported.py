@@ -46,6 +46,8 @@ def _keys(job: Job) -> list[tuple[str, object, str, str]]:
         ("ports", job.ports, _AS_THE_NODE, "Drop it, and reach the node with `ssh -J`."),
         ("preemptible", job.preemptible, "the site decides that", "Choose its slurm.qos for such jobs."),
         ("idle_timeout", job.idle_timeout, "nothing samples a job's activity there", "Use `timeout`."),
+        ("search", job.search == "tpe", "all runs are submitted at once", "Use `search: random`."),
+        ("prune", job.prune, "nothing compares the runs while they run", ""),
         ("priority", job.priority > 0, "Slurm lets you only lower it", "Lower your other jobs'."),
         ("shm_size", job.shm_size_mib, _AS_THE_NODE, "Drop it and `ipc`."),
         ("ipc", job.ipc != "host", _AS_THE_NODE, ""),
