@@ -27,6 +27,8 @@ _SPARE_CPU_S, _CPU_SHARE = 5.0, 0.2
 _MIN_SPARE_CPU_S = 1.0
 """No search begins with less, since one that runs out of time loses its block."""
 _ESCAPE_CODES = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_REST_OF_A_BAR = re.compile(rb"(?:%(?:\|[^|\n]{0,4000}\|)? [0-9.]+[kMG]?/[0-9.]+[kMG]?|it) \[[0-9:]+[<,]")
+"""What follows the progress in tqdm's `Epoch:  50%|##  | 1/2 [00:01<00:01, …` and `Epoch: 3it [00:01, …`."""
 
 
 class _Text(Struct, frozen=True):
@@ -135,14 +137,19 @@ def _last_value(pattern: Any, block: bytes, give_up_at: float) -> tuple[bytes, i
     while end > 0:
         start, found = block.rfind(b"\n", 0, max(end - length, 0)) + 1, None
         _check_time(give_up_at)
-        for match in pattern.finditer(block[start:end]):
-            if group := value_group(pattern, match):
+        for match in pattern.finditer(part := block[start:end]):
+            if group := _metric_group(pattern, match, part):
                 found = bytes(match[group]), start + match.start(group)
             _check_time(give_up_at)
         if found:
             return found
         end, length = start, 8 * length
     return None
+
+
+def _metric_group(pattern: Any, match: Any, text: bytes) -> int | None:
+    """Return the group with a match's value, unless that is only the progress of a bar that has the metric's name."""
+    return None if _REST_OF_A_BAR.match(text, match.end()) else value_group(pattern, match)
 
 
 def _check_time(give_up_at: float) -> None:
@@ -179,7 +186,7 @@ def _reports(block: bytes, patterns: Mapping[str, tuple[Any, bool]]) -> Iterator
     by_line: dict[int, Report] = {}
     for name, (pattern, is_numeric) in patterns.items():
         for match in pattern.finditer(block):
-            if group := value_group(pattern, match):
+            if group := _metric_group(pattern, match, block):
                 start, end = match.span(group)
                 line = block.rfind(b"\n", 0, start) + 1
                 text = whole_number(block[line:start], block[start:end]) if is_numeric else block[start:end]

@@ -6,7 +6,7 @@ import pytest
 
 from launcher.job import Objective
 from launcher.results.files import rows_in
-from launcher.results.printed import reports_in
+from launcher.results.printed import OutputMatcher, reports_in
 from launcher.results.selection import mean_of, select
 from launcher.results.series import PRINTED, segments_of, step_name
 from launcher.runs.log import Stream
@@ -55,6 +55,29 @@ def chosen(segments, objective=VAL):
 )
 def test_the_values_come_from_the_step_with_the_best_objective(parts, expected):
     assert chosen(printed(*parts)) == [dict(zip(NUMBERED, each, strict=True)) for each in expected]
+
+
+@pytest.mark.parametrize(
+    "bar",
+    [
+        "Training Epoch:   0%|          | 0/1 [00:00<?, ?it/s]\rTraining Epoch: 100%|███| 1/1 [00:00<00:00, 9.61it/s]",
+        "Val:  45%|####5     | 4.50k/10.0k [00:01<00:01, 3.00kit/s]",
+        "Test: 100% 8/8 [00:01<00:00,  8.00it/s]",
+        "Test: 30it [00:01, 30.00it/s]",
+    ],
+)
+def test_the_progress_of_a_bar_is_no_metric(bar):
+    output = "".join(f"{bar}\n{lines(each)}" for each in [(1, 5, 10), (2, 7, 20), (3, 6, 30)]) + bar
+    assert chosen(printed(output)) == [{"epoch": 2, "val": 7, "test": 20}]
+    matcher = OutputMatcher(NUMBERED)
+    matcher.add(Stream.STDERR, output.encode())
+    assert matcher.values(is_final=True) == {"epoch": 3, "val": 6, "test": 30}
+
+
+def test_a_bar_gives_the_values_around_its_progress_and_that_on_request():
+    bar = "Epoch: 2 Val: 71%|Test: 70%: 100%|███| 1/1 [00:00<00:00, 9.61it/s, loss=0.5]"
+    patterns = {**NUMBERED, "loss": "loss={number}", "done": r"{number}%\|█"}
+    assert chosen(printed(bar, patterns=patterns)) == [{"epoch": 2, "val": 71, "test": 70, "loss": 0.5, "done": 100}]
 
 
 def test_without_a_step_a_repeated_metric_begins_the_next_row():
