@@ -83,6 +83,8 @@ def _group_of_failures(runs: Sequence[Record]) -> Iterator[str]:
     first = runs[0]
     yield f"{len(runs)} runs failed, such as {first.id}:" if runs[1:] else f"{first.id} failed:"
     yield f"  {first.failure}"
+    if first.diagnosis and not first.error:  # An error and its diagnosis are the sweep's too.
+        yield textwrap.indent(f"{first.diagnosis.cause}: {first.diagnosis.hint}", "  ")
 
 
 def run_time(record: Record) -> str | None:

@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.diagnosis import Failure, find_failure
+from launcher.cli.describe import why
+from launcher.diagnosis import Diagnosis, Failure, find_failure
+from launcher.job import Job
 from launcher.runs.log import Excerpt, Stream
+from launcher.runs.record import Record
 from tests.unit.test_diagnosis import H100_LOGS, PEER, SPAWN, TORCHRUN, TRAINING, traceback
 
 LIBRARY = "/usr/local/lib/python3.10/dist-packages/torch/x.py"
@@ -161,3 +164,14 @@ def test_stdout_that_overtakes_part_of_a_traceback_does_not_change_its_line(at, 
     for stream, text in pieces:
         excerpt.add(stream, text.encode())
     assert find_failure(str(excerpt), 1) == Failure("KeyError: 'gta'", "train.py:4")
+
+
+def test_a_sweep_says_once_for_each_group_what_to_do():
+    job, cause = Job("/p/job.yaml", "grid", "/p", "x"), Diagnosis("missing_module", "Add `pip: [ogb]`.")
+    lacking = Failure("ModuleNotFoundError: No module named 'ogb'", "main.py:2")
+    runs = [Record(f"a-{n}", "grid", job, 0, "failed", failure=lacking, diagnosis=cause) for n in (1, 2)]
+    runs.append(Record("a-3", "grid", job, 0, "failed", failure=FOUND))
+    assert why(Record("a", "grid", job, 0, "failed", failure=lacking, runs=tuple(runs))).splitlines() == [
+        *("2 runs failed, such as a-1:", f"  {lacking}", "  missing_module: Add `pip: [ogb]`."),
+        *("a-3 failed:", f"  {FOUND}"),
+    ]
