@@ -41,6 +41,9 @@ def _complete_runs(sweep: Record, family: Sequence[Record]) -> list[Record]:
     """Return a run for each point of a sweep's grid, in order; or none, unless all have succeeded or still may."""
     from launcher.results.points import points_of  # A launch without --after does not need it.
 
+    if sweep.job.is_search and _may_succeed(sweep):  # It has taken on all that its forerunners had left.
+        chain = (each for each in family if each.id in (*sweep.continues, sweep.id))
+        return [run for _, run in sorted({run.number: run for each in chain for run in each.runs or ()}.items())]
     own = {run.number: run for run in sweep.runs or ()} if _may_succeed(sweep) else {}
     counted = (own.get(number, point.run) for number, point in enumerate(points_of([sweep], family, True), 1))
     runs = [run for run in counted if run and _may_succeed(run)]

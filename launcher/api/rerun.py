@@ -47,13 +47,7 @@ def rerun(
     seeds and whatever `overrides` gives other values. A search goes on from its trials so far with `failed`, `resume`
     or more `samples`.
     """
-    if not isinstance(record, Record):
-        raise TypeError("rerun takes a Record, such as find(id).record()")
-    if kind := record.job.session:
-        raise usage_error(f"{record.id} was a {kind}", f"`launch {kind}` starts another.")
-    if record.is_sweep and options.get("terminal") is not None:
-        run = next((run for run in record.runs_or_self if run.state == "failed"), record.runs_or_self[0])
-        raise usage_error("the runs of a sweep cannot share your terminal", f"Take one: `launch rerun {run.id} -i`.")
+    _check_repeatable(record, has_terminal=options.get("terminal") is not None)
     if resume and options.get("output"):
         raise usage_error("--resume keeps the output folder", "Drop --output or --resume.")
     if record.active and (resume or failed):
@@ -72,8 +66,13 @@ def rerun(
         job, numbers, notes = _best_points(record, job, best_per, max, min)
     elif _continues(record, job, failed or resume):
         numbers, continues = _numbers_without_result(record, job), (*record.continues, record.id)
+    elif record.rerun_of and _redraws_winners(record.job, job):
+        hint = "To add trials, give the id of the search itself, which `launch history` lists."
+        raise usage_error(f"{record.id} only repeats the best of a search", hint)
     else:
         numbers = _run_numbers(record, job, failed, resume)
+        if record.job.is_search and job.is_search and job.samples != record.job.samples:
+            notes = [f"this is a new search: {record.id} goes on only with more samples and the same settings"]
     options["on"] = options.get("on") or record.backend
     options["output"] = options.get("output") or (record.output_dir if resume else None)
     submission = submission_for(job, options, recorded_after=record.requested_after or record.after)
@@ -86,6 +85,18 @@ def rerun(
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
 
 
+def _check_repeatable(record: Record, has_terminal: bool) -> None:
+    if not isinstance(record, Record):
+        raise TypeError("rerun takes a Record, such as find(id).record()")
+    if kind := record.job.session:
+        raise usage_error(f"{record.id} was a {kind}", f"`launch {kind}` starts another.")
+    if record.is_sweep and has_terminal:
+        run = next((run for run in record.runs_or_self if run.state == "failed"), record.runs_or_self[0])
+        raise usage_error("the runs of a sweep cannot share your terminal", f"Take one: `launch rerun {run.id} -i`.")
+    if not record.is_sweep and not record.is_drawn:
+        raise usage_error(f"{record.id} has no draw to repeat", f"`launch rerun {record.root} --failed` draws one.")
+
+
 def _best_points(
     record: Record, job: Job, per: str | Sequence[str], max: str | None, min: str | None
 ) -> tuple[Job, tuple[int, ...], list[str]]:
@@ -93,24 +104,36 @@ def _best_points(
     if not record.is_sweep or record.active:
         why = f"is still {record.state}" if record.is_sweep else "is not a sweep"
         raise usage_error(f"{record.id} {why}", "The best settings are chosen among the runs of a finished sweep.")
+    before, notes = record.job, list[str]()
     # A parameter that is given other values now was not tuned.
-    seeds = [name for name, values in record.job.sweep.items() if is_seed(name) or job.sweep.get(name) != values]
-    if record.job.lists_commands:
-        named = (name for each in shown_settings(list(record.job.runs())) for name in each if is_seed(name))
-        seeds = list(dict.fromkeys([*seeds, *named]))
-    table = results_table([record.id], mean_over=seeds, max=max, min=min, best=True, best_per=per)
-    ids = {each for row in table.rows for each in row.runs}
-    tuned = [name for name in record.job.sweep if name not in seeds]
-    runs = (each.run for each in table.points if each.run and each.run.id in ids)
-    winners = dict.fromkeys(tuple(run.parameters[name] for name in tuned) for run in runs)
-    if record.job.is_search:
+    changed = [
+        name
+        for name, values in before.sweep.items()
+        if job.ranges.get(name, job.sweep.get(name)) != before.ranges.get(name, values)
+    ]
+    seeds = [name for name in before.sweep if is_seed(name) or name in changed]
+    tuned = [name for name in before.sweep if name not in seeds]
+    if before.is_search:  # A seed that was drawn is a part of its trial.
+        tuned += (name for name in before.ranges if is_seed(name) and name not in changed)
+    is_as_reported = job.objective == before.objective and all(map(is_seed, changed))
+    if record.best and is_as_reported and {*([per] if isinstance(per, str) else per)} == {*before.study_keys}:
+        found = [trial.parameters for trial in record.best]
+    else:
+        if before.lists_commands:
+            named = (name for each in shown_settings(list(before.runs())) for name in each if is_seed(name))
+            seeds = list(dict.fromkeys([*seeds, *named]))
+        table = results_table([record.id], mean_over=seeds, max=max, min=min, best=True, best_per=per)
+        ids, notes = {each for row in table.rows for each in row.runs}, table.notes
+        found = [each.run.parameters for each in table.points if each.run and each.run.id in ids]
+    winners = dict.fromkeys(tuple(each[name] for name in tuned) for each in found)
+    if before.is_search:
         job = _with_draws(job, [dict(zip(tuned, each, strict=True)) for each in winners])
     numbers = tuple(n for n, run in enumerate(job.runs(), 1) if tuple(map(run.parameters.get, tuned)) in winners)
     if not numbers or not job.sweep:
         raise usage_error(
             f"none of the best settings of {record.id} is left to run", f"`launch results {record.id}` shows them."
         )
-    return job, numbers, table.notes
+    return job, numbers, notes
 
 
 def _with_draws(job: Job, winners: Sequence[Mapping[str, str]]) -> Job:
@@ -125,12 +148,25 @@ def _with_draws(job: Job, winners: Sequence[Mapping[str, str]]) -> Job:
 def _continues(record: Record, job: Job, is_asked: bool) -> bool:
     """Tell whether a rerun goes on with a search: because that is asked for, or because it only adds samples."""
     before = record.job
-    if not (record.is_sweep and before.is_search and job.is_search and job.objective == before.objective):
+    if not (record.is_sweep and before.is_search):
         return False
-    if job.search != before.search or not _same_points(before, job, before.grid_size):
-        return False
-    is_same_experiment = experiment_of(next(job.runs())) == experiment_of(next(before.runs()))
-    return is_asked or (job.grid_size > before.grid_size and is_same_experiment)
+    ours, theirs = (
+        (each.search, each.objective, each.metrics, each.ranges, experiment_of(next(each.runs())))
+        for each in (job, before)
+    )
+    is_same = ours == theirs and job.is_search and _same_points(before, job, before.grid_size)
+    if is_asked and not is_same:
+        message = "a search goes on only with the same settings, and with no fewer samples"
+        raise usage_error(message, "Drop --failed and --resume to begin a new one.")
+    return is_same and (is_asked or job.grid_size > before.grid_size)
+
+
+def _redraws_winners(before: Job, job: Job) -> bool:
+    """Tell whether other `samples` have replaced draws that do not follow from their ranges."""
+    names = (name for name, span in before.ranges.items() if job.ranges.get(name) == span)
+    return any(
+        ours != theirs for name in names for ours, theirs in zip(job.sweep[name], before.sweep[name], strict=False)
+    )
 
 
 def _numbers_without_result(search: Record, job: Job) -> tuple[int, ...]:

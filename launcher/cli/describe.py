@@ -154,7 +154,7 @@ def best_settings(best: Sequence[BestTrial], objective: Objective | None) -> lis
 
 def command_for_best(search: Record) -> str:
     """Return the command that runs a search's best settings again."""
-    keys = dict.fromkeys(search.job.key_of(name) for name in search.job.listed if len(set(search.job.sweep[name])) > 1)
+    keys = search.job.study_keys
     return f"launch rerun {search.id} " + (f"--best-per {','.join(keys)}" if keys else "--best")
 
 

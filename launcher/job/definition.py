@@ -292,6 +292,11 @@ class Job:
         return [name for name in self.sweep if name not in self.ranges and not is_seed(name)]
 
     @property
+    def study_keys(self) -> list[str]:
+        """The keys of `sweep` in which the studies of a search differ."""
+        return list(dict.fromkeys(self.key_of(name) for name in self.listed if len(set(self.sweep[name])) > 1))
+
+    @property
     def lists_commands(self) -> bool:
         """Whether each run has a command line of its own, as with `--commands`."""
         return self.command == EACH_COMMAND and "command" in self.sweep

@@ -310,10 +310,13 @@ def _finish_sweep(sweep: Record, event: ev.RunsChanged, now: float) -> Record:
     sweep = replace(sweep, failure=next((each[0].failure for each in group_by_failure(runs)), None))
     if first.error and sweep.started_at is None and all(run.exit_code == first.exit_code for run in runs):
         return _finish(sweep, first.state, first.exit_code or 1, now, error=first.error, diagnosis=first.diagnosis)
-    lacks_best = sweep.job.is_search and sweep.backend == "docker" and not sweep.best
-    if all(run.has_ended_well for run in runs) and not lacks_best:
-        return _finish(sweep, "succeeded", 0, now)
-    return _finish(sweep, "failed", 1, now)
+    if not all(run.has_ended_well for run in runs):
+        return _finish(sweep, "failed", 1, now)
+    if (objective := sweep.job.objective) and sweep.job.is_search and sweep.backend == "docker" and not sweep.best:
+        message = f"the search has no best setting, since no trial has a number for {objective.metric}"
+        error = LaunchError(1, "no_best", message, f"Compare `metrics` with `launch logs {first.id}`.")
+        return _fail(sweep, error, now)
+    return _finish(sweep, "succeeded", 0, now)
 
 
 def _enter(run: Record, phase: Phase, **changes: Any) -> Record:

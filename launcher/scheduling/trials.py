@@ -78,7 +78,8 @@ def best_trials(job: Job, objective: Objective, trials: Sequence[Trial]) -> tupl
             continue
         so_far = best[trial.study].metrics[objective.metric] if trial.study in best else None
         if so_far is None or objective.best_of([so_far, score]) != so_far:
-            parameters = dict(zip(job.listed, trial.study, strict=True)) | (trial.draw or {})
+            first = next(iter(trial.runs.values()))
+            parameters = {name: first.parameters[name] for name in (*job.listed, *job.ranges)}
             best[trial.study] = BestTrial(parameters, means, tuple(run.id for run in trial.runs.values()))
     return tuple(best.values())
 

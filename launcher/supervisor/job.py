@@ -136,7 +136,7 @@ class Supervisor:
         """Start the container that a run has reserved, follow it, judge its end, and remove it."""
         records, run_id, suspender = self.records, attempt.run_id, self._suspenders[attempt.run_id]
         event: ev.Event
-        await self._search.save_draws()
+        await self._search.save_draws(run_id)
         try:
             if not_started := await attempt.start(self._session):
                 event = not_started

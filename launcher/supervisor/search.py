@@ -19,6 +19,10 @@ from launcher.supervisor.workspace import Workspace
 _RETRY_AFTER_S, _SHORTEST_PAUSE_S = 1.0, 0.1
 _PAUSE_PER_AGE, _PAUSE_PER_CHECK = 0.02, 20
 """So a trial runs a fiftieth longer than it must, and the checks take a twentieth of a core at most."""
+_OTHER_CODE = (
+    "the code has changed, and the earlier trials still compete with the new ones. "
+    "`launch rerun` with --same-code keeps the code, and without options it begins a new search"
+)
 _NO_CURVE = "no trial is pruned, since the objective is reported only once; report it at each epoch"
 
 
@@ -43,19 +47,24 @@ class Search:
         records = self._records
         if not (records.is_sweep and records.root.job.is_search):
             return
+        if any(
+            run.code_hash != records.root.code_hash and run.has_ended_well for run in self._workspace.continued_runs
+        ):
+            records.warn(records.id, [_OTHER_CODE])
         found = self._trials(records.runs)
         for trial in found:
-            for run in (run for run in trial.runs.values() if run.active):
+            for run in (run for run in trial.runs.values() if run.id in records):
                 if trial.draw and not run.is_drawn:
                     drawn = with_draw(run, trial.draw)
                     records.update(run.id, job=drawn.job, name=drawn.name, parameters=drawn.parameters)
-                if trial.is_pruned and not run.stopping:
+                if run.active and not run.stopping and trial.is_pruned:
                     records.apply(run.id, ev.StopRequested(StopReason.PRUNED, records.now()))
         records.update(records.id, best=trials.best_trials(records.root.job, self._objective, found))
 
-    async def save_draws(self) -> None:
+    async def save_draws(self, run_id: str) -> None:
         """Return once the draws are saved. A successor could not tell those of a container that has started."""
-        while self._records.root.job.search == "tpe" and not await self._records.save():
+        records = self._records
+        while records.root.job.search == "tpe" and not records[run_id].stopping and not await records.save():
             await asyncio.sleep(_RETRY_AFTER_S)
 
     def drawn(self, run: Record, runs: Sequence[Record]) -> Record:

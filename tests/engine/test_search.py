@@ -90,6 +90,29 @@ def test_it_survives_its_supervisor_goes_on_after_a_cancel_and_takes_more_sample
     assert third["best"][0]["metrics"]["val"] == max(row["metrics"]["val"] for row in rows)
 
 
+def test_a_trial_that_lacks_a_seed_is_not_the_best_in_the_table_either(box):
+    script = f"case $LAUNCH_JOB_ID in *-1) {HOLD};; *-4) set 9999 0;; esac; {REPORT}"
+    search = detach(box, job(box, 3, script), "--set", "sweep.seed=[0, 1]")
+    box.launch("cancel", f"{search}-3", f"{search}-5", f"{search}-6")
+    release(box)
+    [best] = box.launch("wait", search, "--json").json["best"]
+    [row] = box.launch("results", search, "--mean-over", "seed", "--best", "--json").json
+    assert row["runs"] == best["runs"] == [f"{search}-1", f"{search}-2"]
+    assert "has no draw to repeat" in box.launch("rerun", f"{search}-5").stderr
+
+
+def test_a_job_after_a_continued_search_gets_all_its_trials_and_edited_code_is_named(box):
+    lagging = "case $LAUNCH_JOB_ID in *-6) echo Epoch: 1 Val: 0; echo Epoch: 2 Val: 0; sleep 600;; esac"
+    script = f"echo -n . >$LAUNCH_OUTPUT_DIR/dot; {lagging}; {REPORT}"
+    first = box.launch(job(box, 5, script), "--set", "prune=true", "--json").json
+    box.job(f"{script} # edited", "train.sh")
+    second = box.launch("rerun", first["id"], "--set", "samples=6", "--json").json
+    assert second["runs"][0]["diagnosis"]["cause"] == "pruned"
+    assert any("the code has changed" in each for each in second["warnings"])
+    gather = box.job("gpus: 0\ncommand: cat /workspace/input/tune/*/dot", "gather.yaml")
+    assert box.launch(gather, "--after", second["id"]).stdout == "......"
+
+
 def test_after_a_reboot_the_interrupted_trial_runs_again(own_box):
     box = own_box
     search = detach(box, job(box, 3, holding_in(2)))

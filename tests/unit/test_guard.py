@@ -433,3 +433,23 @@ def test_a_torch_that_keeps_graphs_and_ignores_their_tag_gets_a_folder_for_it(mo
     monkeypatch.setenv("TORCH_COMPILE_CACHE_KEY_TAG", "abc")
     graph_cache.attach(SimpleNamespace(__version__=version))
     assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == folder
+
+
+def test_the_cache_of_bytecode_does_not_show_in_a_syntax_error(job):
+    (job.dir / "broken.py").write_text("def f(:")
+    _, stderr = job.run("import broken", LAUNCH_BYTECODE=str(job.dir / "cache"))
+    assert [line.count("broken.py") for line in stderr.splitlines() if line.startswith("  File")] == [0, 1], stderr
+
+
+def test_a_full_cache_of_bytecode_harms_nothing_and_keeps_no_part_of_an_entry(job):
+    (job.dir / "library.py").write_text("LR = 1")
+    text = """
+        import os, resource
+        os.access = lambda *_: False  # Root may write to any folder.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+        before = set(os.listdir("cache"))
+        import library
+        print(library.LR, set(os.listdir("cache")) - before)
+    """
+    (job.dir / "cache").mkdir()
+    assert job.succeeds(text, LAUNCH_BYTECODE=str(job.dir / "cache")) == "1 set()\n"

@@ -5,11 +5,14 @@ import math
 import pytest
 
 import launcher
+from launcher.api.rerun import _best_points, _continues, _redraws_winners
 from launcher.job import Objective
 from launcher.job.definition import Range
 from launcher.job.load import with_overrides
 from launcher.results.series import segments_of
-from launcher.runs.record import Record
+from launcher.runs.events import RunsChanged
+from launcher.runs.lifecycle import step
+from launcher.runs.record import Phase, Record
 from launcher.runs.submission import with_draw, with_runs
 from launcher.scheduling import study, trials
 from launcher.values import replace
@@ -96,6 +99,43 @@ def test_a_trial_that_is_run_again_keeps_its_draw():
     runs = runs_of(job := search())
     first = trials.trials_of(job, [ended(runs[0], "0.7", 1, "failed"), *runs])[0]
     assert (first.draw, first.is_active) == ({"hidden": "16", "lr": "0.7"}, True)
+
+
+def finished(job, scores):
+    """A search in which each trial has drawn the same."""
+    runs = [
+        replace(ended(run, "0.5", val), phase=Phase.FINISHED) for run, val in zip(runs_of(job), scores, strict=True)
+    ]
+    record = Record("s", "s", job, 0, runs=tuple(runs), best=trials.best_trials(job, MAX, trials.trials_of(job, runs)))
+    return step(record, RunsChanged(runs), 0)[0]
+
+
+def test_a_search_without_a_number_fails_and_says_why():
+    record = finished(search(samples=1), ["nan"] * 4)
+    assert (record.state, record.exit_code) == ("failed", 1)
+    assert "no trial has a number for val" in record.error.message
+
+
+@pytest.mark.parametrize("overrides", [[], ["samples=9"]])
+def test_the_reported_best_is_what_runs_again_with_the_seed_that_it_drew(overrides):
+    record = finished(search("sweep.seed={min: 0, max: 9999, integer: true}"), [1, 1, 2, 1, 1, 2])
+    job, numbers, _ = _best_points(record, with_overrides(record.job, overrides), "model", None, None)
+    again = [run.parameters for number, run in enumerate(job.runs(), 1) if number in numbers]
+    assert sorted(again, key=lambda each: each["model"]) == [record.runs[5].parameters, record.runs[2].parameters]
+    assert _redraws_winners(job, with_overrides(job, ["samples=50"]))
+    assert not _redraws_winners(record.job, with_overrides(record.job, ["samples=50"]))
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["env.BATCH=8", "metrics={val: 'Test: {number}'}", "sweep.lr={min: 0.1, max: 0.9000001}", "search=random"],
+)
+def test_trials_with_other_settings_are_never_mixed(override):
+    record = finished(search(samples=1), [1] * 4)
+    assert _continues(record, with_overrides(record.job, ["samples=2", "retries=1"]), False)
+    assert not _continues(record, with_overrides(record.job, ["samples=2", override]), False)
+    with pytest.raises(launcher.LaunchError, match="only with the same settings"):
+        _continues(record, with_overrides(record.job, [override]), True)
 
 
 @pytest.mark.parametrize("objective", [MAX, MIN])

@@ -31,6 +31,8 @@ def attach() -> None:
             _save(file, marshal.dumps(code))
         return code
 
+    # Python leaves importlib's frames out of a SyntaxError's traceback, unless another file's lies between them.
+    source_to_code.__code__ = source_to_code.__code__.replace(co_filename=compile_source.__code__.co_filename)
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign,assignment,unused-ignore]
 
 
@@ -50,8 +52,12 @@ def _save(file: str, data: bytes) -> None:
     draft = f"{file}.{os.urandom(4).hex()}"
     try:
         os.makedirs(os.path.dirname(file), exist_ok=True)
-        with open(draft, "wb") as stream:
-            stream.write(data)
-        os.replace(draft, file)
+        try:
+            with open(draft, "wb") as stream:
+                stream.write(data)
+            os.replace(draft, file)
+        finally:
+            if os.path.exists(draft):  # As on a full disk, where each import would leave one.
+                os.unlink(draft)
     except OSError as error:
         reporting.log_error(f"cannot write bytecode to the cache: {error!r}")
