@@ -36,7 +36,7 @@ def measure(quick: bool) -> list[Figure]:
             ours += _gaps(box, count, partial(_launch, box, image, count))
             theirs += _gaps(box, count, partial(spool, box, [_SCRIPT] * count, *options, image=image))
     name = "from a freed card to the next PyG job's first use of it"
-    return [ratio(name, ours, "task-spooler with `docker run`", theirs)]
+    return [ratio(name, ours, "task-spooler with `docker run`", theirs, at_most=1)]
 
 
 def _launch(box: Stage, image: str, count: int) -> None:

@@ -8,7 +8,7 @@ from benchmarks.stage import LAUNCH, TrialError, stage
 from benchmarks.startup import git_project
 
 MIB = 9000
-TARGETS = {"light": 2.0, "heavy": 0.95}
+TARGETS = {"light": 2.2, "heavy": 0.95}
 """How many times sooner. Four light runs on a card do 2.5 times the work of one, and busy ones gain nothing."""
 
 

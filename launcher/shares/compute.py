@@ -7,7 +7,8 @@ from launcher.host import Gpu
 from launcher.placement.capacity import has_busy_process
 
 _LEAST_ALONE_S, _ENOUGH_ALONE_S = 0.5, 60.0
-_WORK_TO_JUDGE_S = 3.0
+_NVML_PERIOD_S = 1.0
+"""The longest time that one of NVML's figures covers."""
 _SPINNING_PERCENT, _BUSY_BUS_PERCENT = 90, 10
 _TRAINING_MIB = 3072
 """More than a context, NCCL's buffers and a model take before the first step."""
@@ -38,7 +39,7 @@ class ComputeUsage:
         self._seconds = dict.fromkeys(CardPresence, 0.0)
         self._busy_alone = 0.0
         self._since_first_work = 0.0
-        self._busy_since_first_work = 0.0
+        self._busy_since_first_period = 0.0
 
     @property
     def busy_percent(self) -> int | None:
@@ -52,9 +53,9 @@ class ComputeUsage:
 
     @property
     def working_percent(self) -> int | None:
-        """The mean since its work on the GPU began, once that has gone on for long enough to tell."""
-        is_known = self._since_first_work >= _WORK_TO_JUDGE_S
-        return round(self._busy_since_first_work / self._since_first_work) if is_known else None
+        """The mean of its work on the GPU, once that has filled a period. The first period began before the work."""
+        counted_s = self._since_first_work - _NVML_PERIOD_S
+        return round(self._busy_since_first_period / counted_s) if counted_s >= _NVML_PERIOD_S else None
 
     def resume(self, busy_percent: int | None, seconds: float) -> None:
         """Go on from another supervisor's figure for the time so far."""
@@ -81,7 +82,8 @@ class ComputeUsage:
         self.has_worked |= any(own_figures)
         if self.has_worked and own_figures:
             self._since_first_work += seconds
-            self._busy_since_first_work += seconds * max(own_figures)
+            counted_s = min(seconds, max(self._since_first_work - _NVML_PERIOD_S, 0))
+            self._busy_since_first_period += counted_s * max(own_figures)
 
 
 def _shows_work(gpu: Gpu) -> bool:

@@ -144,6 +144,11 @@ def test_a_jobs_own_utilisation(periods, expected):
     assert after(*periods).compute.busy_percent == expected
 
 
+@pytest.mark.parametrize(("seconds", "expected"), [(0, None), (1, 98), (5, 98)])
+def test_the_reading_in_which_its_work_began_does_not_make_a_busy_job_look_light(seconds, expected):
+    assert after((3, [OURS], 0), (1, [OURS], 5), (seconds, [OURS], 98)).compute.working_percent == expected
+
+
 @pytest.mark.parametrize(("busy", "expected"), [(100, 100), (14, None)])
 def test_beside_an_idle_process_heavy_work_is_the_newcomers(busy, expected):
     assert after((5, [OURS, THEIRS], busy), before=[THEIRS]).compute.working_percent == expected
