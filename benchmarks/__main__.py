@@ -15,6 +15,7 @@ from benchmarks import (
     idle,
     output,
     packing,
+    remote,
     reports,
     scaling,
     search,
@@ -41,6 +42,7 @@ ROWS = {
     "supervising": supervising.measure,
     "scaling": scaling.measure,
     "reports": reports.measure,
+    "remote": remote.measure,
     "failure": failure_line.measure,
     "output": output.measure,
 }

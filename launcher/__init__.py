@@ -11,8 +11,9 @@ import sys
 TYPE_CHECKING = False  # Importing typing would delay every launch.
 
 if TYPE_CHECKING:
+    from launcher.api.fetching import fetch as fetch
+    from launcher.api.finding import find as find
     from launcher.api.handle import Handle as Handle
-    from launcher.api.handle import find as find
     from launcher.api.host import drain as drain
     from launcher.api.host import undrain as undrain
     from launcher.api.host import usage as usage
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from launcher.api.submit import submit as submit
     from launcher.backends.machine import Status as Status
     from launcher.backends.machine import Usage as Usage
+    from launcher.chosen_host import use_host as use_host
     from launcher.errors import LaunchError as LaunchError
     from launcher.job import Job as Job
     from launcher.job.load import load as load
@@ -39,7 +41,9 @@ __version__ = "0.3.0"
 
 # Imported on first use: `launch --help` passes through here too.
 _MODULES = {
-    "api.handle": ("Handle", "find"),
+    "api.fetching": ("fetch",),
+    "api.finding": ("find",),
+    "api.handle": ("Handle",),
     "api.host": ("drain", "undrain", "usage"),
     "api.records": ("records", "recover"),
     "api.rerun": ("rerun",),
@@ -47,6 +51,7 @@ _MODULES = {
     "api.status": ("status",),
     "api.submit": ("dry_run", "submit"),
     "backends.machine": ("Status", "Usage"),
+    "chosen_host": ("use_host",),
     "errors": ("LaunchError",),
     "job": ("Job",),
     "job.load": ("load",),

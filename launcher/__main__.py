@@ -24,7 +24,9 @@ def _looks_like_a_run(words: list[str]) -> bool:
     """Guess, before Click is loaded, whether the command starts a job here. A wrong guess costs only time."""
     begins_so = "".join(words[:1]) in _FIRST_WORDS_OF_A_RUN or "".join(words[:1]).endswith((".yaml", ".yml", ".sh"))
     has_streams = None not in (sys.stdin, sys.stdout, sys.stderr)  # Otherwise a socket would take a stream's number.
-    return begins_so and has_streams and not {"--dry-run", "--help", "--on"} & set(words)
+    is_here = sys.platform == "linux" and "LAUNCH_HOST" not in os.environ
+    options = {word.partition("=")[0] for word in words}
+    return begins_so and has_streams and is_here and not {"--dry-run", "--help", "--on", "--host"} & options
 
 
 def _run_with_early_supervisor() -> int:

@@ -6,7 +6,8 @@ Those are other users' jobs, and the caller's own while the history cannot be re
 import signal
 from typing import Any
 
-from launcher.api.handle import Handle, find_active, find_within
+from launcher.api.finding import find, hosts_of
+from launcher.api.handle import Handle, active_here, find_within
 from launcher.backends.machine import HostJob
 from launcher.backends.registry import get_machine
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
@@ -20,6 +21,9 @@ _HISTORY_TIMEOUT_S = 2.0
 
 def find_to_cancel(text: str) -> Handle | HostJob:
     """Find the caller's own job if there is one, else anybody's: by id, by the start of one, or by name."""
+    with suppress_and_log(f"look for {text} on other hosts", LaunchError):
+        if hosts_of([text])[0]:
+            return find(text)
     try:
         return find_within(text, _HISTORY_TIMEOUT_S)
     except LaunchError as error:
@@ -39,7 +43,7 @@ def find_to_cancel(text: str) -> Handle | HostJob:
 def all_to_cancel() -> list[Handle | HostJob]:
     """Return the caller's jobs that wait or run. The newest is first, so that cancelling in this order starts none."""
     try:
-        return [*reversed(find_active(_HISTORY_TIMEOUT_S))]
+        return [*reversed(active_here(_HISTORY_TIMEOUT_S))]
     except LaunchError as error:
         if not (own := [job for job in _as_submitted(_jobs_on_host(error)) if job.is_own]):
             raise

@@ -1,14 +1,16 @@
 """Whether jobs can run here: an image's fit to the GPUs, the machine's own checks, and a job that runs a kernel."""
 
+import sys
 from pathlib import Path
 
+from launcher import __version__
 from launcher.api.submit import submit
 from launcher.backends.machine import Check
 from launcher.backends.registry import get_machine
 from launcher.compat import Verdict, described_host, judge
 from launcher.errors import Exit, LaunchError, suppress_and_log
-from launcher.host import Host
 from launcher.job import Gpus, Job
+from launcher.remote.calls import on, on_chosen_host, remote_callable, the_one_host
 from launcher.runs.log import Stream
 from launcher.settings.load import load_settings
 from launcher.values import replace
@@ -21,17 +23,38 @@ print(torch.cuda.get_device_name(0))
 """
 
 
-def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[Host, Verdict]:
-    """Judge an image on this host, or on one that is described by its driver and the names of its GPUs."""
+@on_chosen_host
+def verdict_for(image: str, driver: str | None = None, gpus: tuple[str, ...] = ()) -> tuple[str | None, Verdict]:
+    """Judge an image on this host, or on one that is described by its driver and the names of its GPUs.
+
+    Return the driver's version and the verdict.
+    """
     machine, found = get_machine(), None
     host = described_host(driver, gpus) if driver else machine.hardware()
     with suppress_and_log("look at the image, so it is judged by its name", LaunchError):
         found = machine.find_image(image)
-    return host, judge(image, found.env if found else None, host)
+    return host.driver, judge(image, found.env if found else None, host)
 
 
 def examine(image: str, probe: bool) -> list[Check]:
     """Run every check, for that image. With `probe`, also run a CUDA kernel in it."""
+    if (host := the_one_host()) is None:
+        return _examine_here(image, probe)
+    try:
+        version = on(host, _version)()
+    except LaunchError as error:
+        return [Check.failure("ssh" if error.kind in ("ssh", "login", "unreachable") else "launcher", error)]
+    way = [Check("ssh", "ok", f"{host} answers"), Check("launcher", "ok", version)]
+    return way + on(host, _examine_here)(image, probe)
+
+
+@remote_callable
+def _version() -> str:
+    return f"pyg-launch {__version__} at {sys.argv[0]}"
+
+
+@remote_callable
+def _examine_here(image: str, probe: bool) -> list[Check]:
     machine = get_machine()
     findings = machine.check(image)
     checks = list(findings.checks)

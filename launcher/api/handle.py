@@ -15,6 +15,7 @@ from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.runs.log import LogReader, Stream
 from launcher.runs.paths import RunFolder
 from launcher.runs.record import Phase, Record, State, StopReason
+from launcher.runs.requests import Action
 from launcher.runs.store import LOCK_TIMEOUT_S, History
 from launcher.settings import Settings
 from launcher.settings.load import settings_to_follow_jobs
@@ -31,6 +32,8 @@ class Handle:
     def __init__(self, record: Record, settings: Settings, watch: Watch | None = None) -> None:
         self.id = record.id
         self.name = record.name
+        self.host: str | None = None
+        """The other machine that has the job."""
         self._record = record
         """As it was when the handle was made."""
         self._settings = settings
@@ -78,23 +81,23 @@ class Handle:
 
     def hold(self) -> Record:
         """Keep a waiting job from starting. It keeps its place, and lets others go first."""
-        return change_job(self.id, self._settings, "hold")
+        return self._change("hold")
 
     def release(self) -> Record:
         """Let a held job wait on, in its old place."""
-        return change_job(self.id, self._settings, "release")
+        return self._change("release")
 
     def update(self, *overrides: str) -> Record:
         """Change keys of a waiting job, each given as `KEY=VALUE`. It keeps its id and its place."""
-        return change_job(self.id, self._settings, "update", overrides)
+        return self._change("update", overrides)
 
     def suspend(self) -> Record:
         """Move a running job's GPU memory to RAM, and pause it. If this raises, the job runs on."""
-        return change_job(self.id, self._settings, "suspend")
+        return self._change("suspend")
 
     def resume(self) -> Record:
         """Let a suspended job go on. Return once it runs, or waits for its own GPUs."""
-        return change_job(self.id, self._settings, "resume")
+        return self._change("resume")
 
     def interrupt(self, number: signal.Signals) -> None:
         """Cancel without waiting: SIGINT gives exit 130, SIGTERM 143, and SIGQUIT allows no grace."""
@@ -111,11 +114,19 @@ class Handle:
 
         With `tail`, it begins with the last so many lines that the job has printed.
         """
-        reader = LogReader(RunFolder(self._settings.state_dir, self.id).log)
+        return self._frames(self._reader(), math.inf if follow else None, tail)
+
+    def _reader(self, position: int = 0) -> LogReader:
+        return LogReader(RunFolder(self._settings.state_dir, self.id).log, position)
+
+    def _frames(self, reader: LogReader, follow_for: float | None, tail: int | None) -> Iterator[tuple[Stream, bytes]]:
         yield from () if tail is None else reader.tail(tail)
-        for _ in self._until_over(math.inf) if follow else ():
+        for _ in () if follow_for is None else self._until_over(follow_for):
             yield from reader.frames()
         yield from reader.frames()
+
+    def _change(self, action: Action, overrides: tuple[str, ...] = ()) -> Record:
+        return change_job(self.id, self._settings, action, overrides)
 
     def _until_over(self, timeout: float) -> Iterator[None]:
         """Yield whenever the log or the record may have changed."""
@@ -164,18 +175,13 @@ class Handle:
             raise LaunchError(Exit.UNAVAILABLE, "not_cancelled", message, hint)
 
 
-def find(name_or_id: str) -> Handle:
-    """Return a handle on one of the caller's jobs, by id, by the start of one, or by name."""
-    return find_within(name_or_id, LOCK_TIMEOUT_S)
-
-
-def find_active(lock_timeout: float = LOCK_TIMEOUT_S) -> list[Handle]:
-    """Return handles on the caller's jobs that wait or run, oldest first."""
+def active_here(lock_timeout: float = LOCK_TIMEOUT_S) -> list[Handle]:
+    """Return handles on the caller's jobs that wait or run on this machine, oldest first."""
     settings = settings_to_follow_jobs()
     return [Handle(job, settings) for job in History(settings.state_dir, lock_timeout).unfinished() if job.active]
 
 
-def find_within(name_or_id: str, lock_timeout: float) -> Handle:
-    """Find a job, and wait only so many seconds for a history that is locked."""
+def find_within(name_or_id: str, lock_timeout: float = LOCK_TIMEOUT_S) -> Handle:
+    """Find a job on this machine, and wait only so many seconds for a history that is locked."""
     settings = settings_to_follow_jobs()
     return Handle(History(settings.state_dir, lock_timeout).find(name_or_id), settings)

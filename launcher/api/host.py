@@ -9,17 +9,20 @@ from launcher.backends.registry import get_machine
 from launcher.errors import usage_error
 from launcher.host.identity import caller, user_name
 from launcher.placement.pool import by_names
+from launcher.remote.calls import on_chosen_host
 from launcher.settings.drains import change_drains
 from launcher.settings.load import load_settings
 from launcher.settings.values import ALL_GPUS, MAX_REASON, Drain
 from launcher.values import replace
 
 
+@on_chosen_host
 def usage(since: float = 0.0) -> list[Usage]:
     """Return the usage from that Unix time on, as each user's launchers have reported it. The largest is first."""
     return sorted(get_machine().usage(since, load_settings()), key=lambda each: (-each.gpu_hours, each.user))
 
 
+@on_chosen_host
 def drain(*gpus: str | int, reason: str = "", for_user: str | None = None, until: float | None = None) -> list[Drain]:
     """Let these cards, or all, take no new job, and return the drains that hold now. Running jobs go on.
 
@@ -37,6 +40,7 @@ def drain(*gpus: str | int, reason: str = "", for_user: str | None = None, until
     return change_drains(load_settings().site_file, lambda old: [*(d for d in old if d.gpu not in replaced), *new])
 
 
+@on_chosen_host
 def undrain(*gpus: str | int) -> list[Drain]:
     """Let these cards, or all, take jobs again, and return the drains that still hold."""
     uuids, settings = _uuids(gpus), load_settings()

@@ -1,12 +1,15 @@
 """Reads the caller's records. Reconciling them first is a step of its own, which may start supervisors."""
 
+import os
 import time
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from launcher.backends.registry import get_backend
+from launcher.chosen_host import named_host
 from launcher.errors import LaunchError, TransientError, logger
+from launcher.remote.calls import on, on_each, other_hosts, remote_callable, the_one_host
 from launcher.runs.record import Record
 from launcher.runs.store import History
 from launcher.settings import Settings
@@ -51,6 +54,20 @@ def recover(wait: float = RECOVER_WAIT_S) -> list[Record]:
     Held runs go on, if their secrets are set. An engine that does not answer yet, as soon after a boot, is waited
     for up to `wait` seconds. If a job cannot be recovered, the others still are, and its error is raised.
     """
+    if host := the_one_host():
+        secrets = {name: os.environ[name] for name in on(host, _secrets_needed)() if name in os.environ}
+        return [record.with_host(host) for record in on(host, _recover_here)(wait, secrets)]
+    return _recover_here(wait, {})
+
+
+@remote_callable
+def _secrets_needed() -> list[str]:
+    return [name for job in History(settings_to_follow_jobs().state_dir).unfinished() for name in job.job.secrets]
+
+
+@remote_callable
+def _recover_here(wait: float, secrets: dict[str, str]) -> list[Record]:
+    os.environ.update(secrets)
     settings, give_up = settings_to_follow_jobs(), time.monotonic() + wait
     History(settings.state_dir).import_all_unsaved()
     found: dict[str, Record] = {}
@@ -89,9 +106,23 @@ def stream_records(
 def records(
     limit: int | None = None, *, name: str | None = None, state: str | Collection[str] = (), since: float = 0.0
 ) -> list[Record]:
-    """Return the caller's jobs on this host, newest first. Those whose supervisor has died get a new one.
+    """Return the caller's jobs on all their hosts, newest first. Those whose supervisor has died get a new one.
 
     `name` may hold wildcards, `state` is one or several, and `since` is the Unix time of the earliest submission.
     """
-    found = stream_records(limit, name, [state] if isinstance(state, str) else state, since)
+    asked = limit, name, [state] if isinstance(state, str) else list(state), since
+    if host := named_host():
+        return [record.with_host(host) for record in on(host, _records_here)(*asked)]
+    found = _records_here(*asked)
+    if hosts := other_hosts():
+        answers, errors = on_each(hosts, lambda host: on(host, _records_here, patience_s=0)(*asked))
+        found += (record.with_host(host) for host, each in answers.items() for record in each)
+        for error in errors:
+            notices.warning("%s, so its jobs are left out", error)
+    return sorted(found, key=lambda record: -record.submitted_at)[: limit or None]
+
+
+@remote_callable
+def _records_here(limit: int | None, name: str | None, states: list[str], since: float) -> list[Record]:
+    found = stream_records(limit, name, states, since)
     return [record if runs is None else replace(record, runs=tuple(runs)) for record, runs in found]

@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from launcher.api.handle import Handle
+from launcher.api.handle import Handle, find_within
 from launcher.api.results import objective_for, results_table
-from launcher.api.submit import Options, submission_for, submit_to_backend
+from launcher.api.sending import Shipment, accept
+from launcher.api.submit import Options, start_on, submission_for, submit_to_backend
 from launcher.errors import usage_error
 from launcher.job import Job
-from launcher.job.definition import Override, is_seed
+from launcher.job.definition import Option, Override, is_seed
 from launcher.job.load import with_overrides
+from launcher.remote.calls import remote_callable
 from launcher.results.run_settings import experiment_of, shown_settings
 from launcher.runs.files.submitted import has_stored_code
 from launcher.runs.paths import RunFolder
@@ -48,6 +50,12 @@ def rerun(
     or more `samples`.
     """
     _check_repeatable(record, has_terminal=options.get("terminal") is not None)
+    if record.host:
+        which = {"of": record.id, "resume": resume, "failed": failed, "same_code": same_code, "best": best}
+        which |= {"overrides": list(overrides), "best_per": best_per, "max": max, "min": min}
+        return start_on(
+            record.host, record.job, options, _rerun_here, which, is_recorded=True, with_project=not same_code
+        )
     if resume and options.get("output"):
         raise usage_error("--resume keeps the output folder", "Drop --output or --resume.")
     if record.active and (resume or failed):
@@ -83,6 +91,13 @@ def rerun(
     submission = replace(submission, continues=continues)
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
+
+
+@remote_callable
+def _rerun_here(shipment: Shipment, options: dict[str, Any]) -> Record:
+    record = find_within(options.pop("of")).record()
+    options["overrides"] = [each if isinstance(each, str) else Option(*each) for each in options["overrides"]]
+    return accept(shipment, lambda job: rerun(replace(record, job=job), **options))
 
 
 def _check_repeatable(record: Record, has_terminal: bool) -> None:

@@ -6,11 +6,13 @@ from typing import Any, Literal, overload
 
 from msgspec import Struct
 
+from launcher.api.finding import hosts_of
 from launcher.api.records import reconcile_all
 from launcher.errors import usage_error
 from launcher.job import Objective
 from launcher.job.patterns import compile_pattern
 from launcher.job.shell import quote
+from launcher.remote.calls import on, remote_callable
 from launcher.results.curves import Curve, Series, as_rows, points_of_mean, series_by_metric
 from launcher.results.groups import one_for_each_file
 from launcher.results.layout import fractions
@@ -18,6 +20,7 @@ from launcher.results.points import Point, points_of
 from launcher.results.rows import Result, best_rows, flat_row, parameters_meant, rows_of, sorted_by, unknown
 from launcher.results.run_settings import experiment_of
 from launcher.results.selection import mean_of, select
+from launcher.results.series import Segment
 from launcher.results.stored import series_of
 from launcher.results.values import as_value
 from launcher.runs.record import Record
@@ -38,6 +41,16 @@ class Table(Struct, frozen=True):
     """The metrics that lie between 0 and 1 in every run."""
     objective: Objective | None
     points: list[Point]
+
+
+class _Gathered(Struct, frozen=True):
+    """One machine's part of a table."""
+
+    points: list[Point]
+    notes: list[str]
+    problems: dict[str, int]
+    """Each with the number of runs that have it."""
+    has_search: bool
 
 
 @overload
@@ -82,17 +95,14 @@ def results_table(
             raise usage_error(f"--metric {name}: {error}", "Write it like --metric 'test=Test: {number}'.") from None
     conditions = [(key, str(value)) for key, value in (where.items() if isinstance(where, Mapping) else where)]
     chosen, per = objective_for(max, min), _names(best_per)
-    settings = settings_to_follow_jobs()
-    reconcile_all(settings)
-    history, problems = History(settings.state_dir), Counter[str]()
-    named = [history.find(each) for each in ids]
-    related = _related(named, reruns, history)
-    points = points_of(named, related, reruns)
-    points = [_measured(each, chosen, patterns, settings.state_dir, problems) for each in points]
+    found = [_gather_from(host, names, reruns, chosen, patterns) for host, names in _by_host(ids).items()]
+    points, problems = (
+        [point for each in found for point in each.points],
+        sum((Counter(each.problems) for each in found), Counter()),
+    )
     measured = list(one_for_each_file(points))
     rows, warnings = rows_of(measured, _names(mean_over), conditions, per)
-    notes = [*_namesakes(ids, named, history), *_notes(points)]
-    notes += [*(_reruns_left_out(points, related) if reruns else ()), *warnings]
+    notes = [*_notes(points), *(note for each in found for note in each.notes), *warnings]
     notes += (f"in {count} of {len(points)} runs, {problem}" for problem, count in problems.items())
     objectives = {chosen} if chosen else {(each.run or each).job.objective for each in points}
     objective = next(iter(objectives)) if len(objectives) == 1 else None
@@ -101,7 +111,7 @@ def results_table(
     if best or per:
         if objective is None:
             raise usage_error("the best needs one objective", "Add --max METRIC or --min METRIC, or set `objective`.")
-        if any(record.job.is_search for record in named):  # A trial competes only with all its seeds.
+        if any(each.has_search for each in found):  # A trial competes only with all its seeds.
             rows = [row for row in rows if row.states.keys() == {"succeeded"}] or rows
         rows, doubts = best_rows(rows, objective, parameters_meant(per, rows))
         notes += doubts
@@ -113,6 +123,40 @@ def objective_for(highest: str | None, lowest: str | None) -> Objective | None:
     if highest and lowest:
         raise usage_error("there is one objective", "Give --max or --min, not both.")
     return Objective("max", highest) if highest else Objective("min", lowest) if lowest else None
+
+
+def _by_host(ids: Sequence[str]) -> dict[str | None, list[str]]:
+    hosts = hosts_of(ids)
+    return {host: [each for each, own in zip(ids, hosts, strict=True) if own == host] for host in dict.fromkeys(hosts)}
+
+
+def _gather_from(
+    host: str | None, ids: list[str], reruns: bool, objective: Objective | None, patterns: Mapping[str, str]
+) -> _Gathered:
+    found = on(host, _gather)(ids, reruns, objective, dict(patterns))
+    for point in found.points if host else ():
+        point.run = point.run and point.run.with_host(host)
+    return found
+
+
+@remote_callable
+def _gather(ids: list[str], reruns: bool, objective: Objective | None, patterns: dict[str, str]) -> _Gathered:
+    settings = settings_to_follow_jobs()
+    reconcile_all(settings)
+    history, problems = History(settings.state_dir), Counter[str]()
+    named = [history.find(each) for each in ids]
+    related = _related(named, reruns, history)
+    points = points_of(named, related, reruns)
+    points = [_measured(each, objective, patterns, settings.state_dir, problems) for each in points]
+    notes = [*_namesakes(ids, named, history), *(_reruns_left_out(points, related) if reruns else ())]
+    return _Gathered(points, notes, dict(problems), any(record.job.is_search for record in named))
+
+
+@remote_callable
+def _series(run_ids: list[str], patterns: dict[str, str]) -> Iterator[list[Segment]]:
+    state_dir = settings_to_follow_jobs().state_dir
+    for run_id in run_ids:
+        yield series_of(History(state_dir).get(run_id), state_dir, patterns)
 
 
 def _related(named: Sequence[Record], reruns: bool, history: History) -> list[Record]:
@@ -205,15 +249,18 @@ def curves_of(
 ) -> tuple[list[Curve], list[str]]:
     """Return the curves of a table's rows, and what a reader should know. A mean takes the runs that succeeded."""
     table = results_table(ids, mean_over, patterns=patterns, **options)
-    state_dir = settings_to_follow_jobs().state_dir
     runs = {point.run.id: point.run for point in table.points if point.run}
+    shown, segments = dict.fromkeys(each for row in table.rows for each in row.runs), dict[str, list[Segment]]()
+    for host in {run.host for run in runs.values()}:
+        own = [each for each in shown if runs[each].host == host]
+        segments.update(zip(own, on(host, _series)(own, dict(patterns)), strict=True))
     found = []
     for row in table.rows:
         by_metric: dict[tuple[str, str], list[Series]] = {}
         counted = [each for each in dict.fromkeys(row.runs) if runs[each].state == "succeeded" or not mean_over]
         for run_id in counted:
             file = row.parameters.get("file") if any(each.file for each in table.points) else None
-            for name, step, series in series_by_metric(series_of(runs[run_id], state_dir, patterns), file):
+            for name, step, series in series_by_metric(segments[run_id], file):
                 by_metric.setdefault((name, step), []).append(series)
         found += [Curve(row.parameters, tuple(counted), *key, points_of_mean(each)) for key, each in by_metric.items()]
     names = dict.fromkeys(each.metric for each in found)

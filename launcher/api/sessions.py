@@ -4,17 +4,20 @@ import math
 import os
 import socket
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from msgspec import Struct
 
 from launcher.api.handle import Handle
-from launcher.api.submit import Options, submission_for, submit_to_backend
+from launcher.api.sending import Shipment, accept
+from launcher.api.submit import Options, host_for_job, start_on, submission_for, submit_to_backend
 from launcher.backends.registry import get_backend
+from launcher.chosen_host import is_elsewhere
 from launcher.errors import Exit, LaunchError, usage_error
 from launcher.job import Job
 from launcher.job.command import entrypoint_for_other_commands
 from launcher.plan.ports import bind
+from launcher.remote.calls import remote_callable
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.values import replace
@@ -37,6 +40,8 @@ class Notebook(Struct, frozen=True):
 
     def answers(self) -> bool:
         """Tell whether the server takes connections yet."""
+        if self.handle.host:  # The tunnel takes connections at once.
+            return self.handle.state != "queued"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
@@ -51,8 +56,25 @@ def shell_submission(job: Job, terminal: int, idle: float | None, options: Optio
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:
     """Submit a JupyterLab server on that port, or on a free one."""
-    port = _free_port(port or 0)
-    secrets = {_TOKEN: os.urandom(24).hex()}
+    token = os.urandom(24).hex()
+    if not is_elsewhere():
+        handle = _start_notebook(job, port := _free_port(port or 0), idle, options, token)
+    else:
+        more = {"idle": idle, "token": token}
+        handle = start_on(host_for_job(job, options), job, options, _notebook_here, more)
+        (theirs,) = (int(word.partition("=")[2]) for word in handle.record().job.command if word.startswith("--port="))
+        port = handle.tunnels().open(theirs, port)
+    return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={token}")
+
+
+@remote_callable
+def _notebook_here(shipment: Shipment, options: dict[str, Any]) -> Record:
+    idle, token, chosen = options.pop("idle"), options.pop("token"), cast(Options, options)
+    return accept(shipment, lambda job: _start_notebook(job, _free_port(0), idle, chosen, token))
+
+
+def _start_notebook(job: Job, port: int, idle: float | None, options: Options, token: str) -> Handle:
+    secrets = {_TOKEN: token}
     flags = ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0", "--no-browser", "--allow-root"]
     if idle:
         # Idle kernels go after half the time, and the server after the other half. NGC's JupyterLab 2 is a NotebookApp.
@@ -63,8 +85,7 @@ def notebook(job: Job, port: int | None, idle: float | None, options: Options) -
     job = _session(job, "notebook", ("jupyter", "lab", *flags))
     job = replace(job, network="host", ipc="host", shm_size_mib=None, ports=(), secrets=(*job.secrets, _TOKEN))
     options = options | {"on": "docker"}
-    handle = submit_to_backend(replace(submission_for(job, options, secrets), runs=()), secrets)
-    return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={secrets[_TOKEN]}")
+    return submit_to_backend(replace(submission_for(job, options, secrets), runs=()), secrets)
 
 
 def start_process(record: Record, command: Sequence[str], terminal: bool) -> "Process":

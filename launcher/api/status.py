@@ -1,11 +1,14 @@
 """Puts the status together from the host and the caller's history, and does without either where it must."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 
 from launcher.api.records import reconcile_all
 from launcher.backends.machine import QueuedJob, RunningJob, SearchStatus, Status
 from launcher.backends.registry import get_machine
+from launcher.chosen_host import named_host
 from launcher.errors import LaunchError, logger, suppress_and_log
+from launcher.remote.calls import on, on_each, other_hosts, remote_callable
 from launcher.runs.record import Phase, Record, root_of
 from launcher.runs.store import History
 from launcher.settings import Settings
@@ -14,7 +17,7 @@ from launcher.values import replace
 
 
 def status() -> Status:
-    """Return the GPUs of this host, who holds them, and why each queued job waits.
+    """Return the GPUs of this machine and the caller's other hosts, who holds them, and why each queued job waits.
 
     It reconciles first: the caller's jobs may get new supervisors, and any user's expired reservation is ended.
     """
@@ -23,6 +26,37 @@ def status() -> Status:
 
 def statuses() -> Iterator[Status]:
     """Yield the status again and again, over one connection: NVML can take seconds to start."""
+    own = _statuses_here()
+    while True:
+        if host := named_host():
+            found = on(host, _status_here)()
+            yield _joined(Status(found.driver), {host: found})
+        elif hosts := other_hosts():
+            answers, errors = on_each(hosts, lambda host: on(host, _status_here, patience_s=0)())
+            found = Status()
+            with suppress_and_log("show this machine beside the others", LaunchError):  # A laptop has no engine.
+                found = next(own, found) if sys.platform == "linux" else found
+            found.warnings += (error.message for error in errors)
+            yield _joined(found, answers)
+        else:
+            yield next(own)
+
+
+def _joined(status: Status, others: Mapping[str, Status]) -> Status:
+    for host, found in others.items():
+        status.hosts[host] = found.driver
+        status.warnings += (f"{host}: {warning}" for warning in found.warnings)
+        for name in ("gpus", "running", "queued", "searches"):
+            getattr(status, name).extend(replace(each, host=host) for each in getattr(found, name))
+    return status
+
+
+@remote_callable
+def _status_here() -> Status:
+    return next(_statuses_here())
+
+
+def _statuses_here() -> Iterator[Status]:
     settings, machine = load_settings(), get_machine()
     while True:
         own, warnings = _own_jobs(settings)

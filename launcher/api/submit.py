@@ -2,21 +2,26 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import msgspec
 
 from launcher.api.after import resolve
+from launcher.api.choosing import host_for
 from launcher.api.handle import Handle
 from launcher.api.records import reconcile
+from launcher.api.remote_handle import RemoteHandle
+from launcher.api.sending import Shipment, accept, received, send
 from launcher.backends.registry import get_backend
+from launcher.chosen_host import is_elsewhere, use_host
 from launcher.errors import Exit, LaunchError, folder_error, usage_error
 from launcher.host.files import remove_tree
 from launcher.job import Job
 from launcher.job.load import check_again
 from launcher.plan import with_defaults
+from launcher.remote.calls import on, remote_callable
 from launcher.runs import pending
 from launcher.runs.files.submitted import with_frozen_code
 from launcher.runs.outputs import check_output, with_inputs, writing_to
@@ -46,17 +51,65 @@ class Options(TypedDict, total=False):
     """Stop the job when its handle, or the process that holds it, is gone."""
     terminal: int | None
     """A descriptor, above 2, of a terminal that the job takes over. The job is then tied, and has no retries."""
+    host: str | None
+    """The ssh host to send the job to, as with `use_host`."""
+    id: str
+    """Eight hexadecimal digits that no job has. By default they are random."""
 
 
 def submit(job: Job, **options: "Unpack[Options]") -> Handle:
     """Submit a job, and return once it is accepted. It then goes on whatever becomes of this process."""
-    return submit_to_backend(submission_for(job, options))
+    with use_host(options.pop("host", None)):
+        if not is_elsewhere():
+            return submit_to_backend(submission_for(job, options))
+        return start_on(host_for_job(job, options), job, options, _submit_here)
 
 
 def dry_run(job: Job, **options: "Unpack[Options]") -> Preview:
     """Return what `submit` would ask of the engine or the cluster now."""
-    submission = submission_for(job, options)
-    return get_backend(submission.backend).prepare(submission)
+    with use_host(options.pop("host", None)):
+        if is_elsewhere():
+            host = host_for_job(job, options)
+            return send(host, job, lambda sent: on(host, _dry_run_here)(sent, _for_host(options)))
+        submission = submission_for(job, options)
+        return get_backend(submission.backend).prepare(submission)
+
+
+def host_for_job(job: Job, options: Options) -> str:
+    """Return the other machine that a new job goes to."""
+    _check_types(job, options)
+    return host_for(job, options.get("after", ()), options.get("skip_compat", False))
+
+
+def start_on(
+    host: str,
+    job: Job,
+    options: Options,
+    start: Callable[[Shipment, dict[str, Any]], Record],
+    more: Mapping[str, object] = {},
+    **how: bool,
+) -> RemoteHandle:
+    """Have a function start a job on another machine, with the options and `more`. `how` is for `send`."""
+    chosen = {**_for_host(options), **more}
+    return RemoteHandle(host, send(host, job, lambda sent: on(host, start)(sent, chosen | {"id": sent.id}), **how))
+
+
+def _for_host(options: Options) -> dict[str, Any]:
+    if options.get("tied") or options.get("terminal") is not None:
+        raise usage_error("a job on another machine outlasts any link to it", "Drop `tied` and `terminal`.")
+    wait = CI_WAIT if options.get("wait") is None and under_ci() else options.get("wait")
+    return {**options, "wait": wait, "output": (output := options.get("output")) and os.fspath(output)}
+
+
+@remote_callable
+def _submit_here(shipment: Shipment, options: dict[str, Any]) -> Record:
+    return accept(shipment, lambda job: submit(job, **options))
+
+
+@remote_callable
+def _dry_run_here(shipment: Shipment, options: dict[str, Any]) -> Preview:
+    with received(shipment) as job:
+        return dry_run(job, **options)
 
 
 def under_ci() -> bool:
@@ -84,25 +137,27 @@ def submission_for(
     if wait is None and under_ci():
         wait = CI_WAIT
     output = options.get("output")
-    on = options.get("on") or settings.backend
+    backend = options.get("on") or settings.backend
     if (terminal := options.get("terminal")) is not None:
-        job = _for_terminal(job, on)
+        job = _for_terminal(job, backend)
     history = History(settings.state_dir)
-    if named := [_on_backend(history.find(other), on) for other in options.get("after", ())]:
+    if named := [_on_backend(history.find(other), backend) for other in options.get("after", ())]:
         job = replace(job, inputs=())
     else:
         named = [history.get(other, with_runs=False) for other in recorded_after if history.count_records(other)]
     earlier = [resolve(other, history) for other in named]
-    awaited = [other for each in earlier for other in each.awaited if other.backend == on or other.state != "succeeded"]
-    job, warnings = with_inputs(get_backend(on).with_time_limit(job, settings), earlier)
+    awaited = [
+        other for each in earlier for other in each.awaited if other.backend == backend or other.state != "succeeded"
+    ]
+    job, warnings = with_inputs(get_backend(backend).with_time_limit(job, settings), earlier)
     return Submission(
-        id=new_id(),
+        id=options.get("id") or new_id(),
         job=job,
         settings=settings,
-        backend=on,
+        backend=backend,
         runs=tuple(range(1, job.grid_size + 1)) if terminal is None else (),
         wait=None if wait == math.inf else wait,
-        after=tuple(_on_backend(other, on).id for other in awaited),
+        after=tuple(_on_backend(other, backend).id for other in awaited),
         requested_after=tuple(other.id for other in named),
         output=os.path.realpath(output) if output else None,
         require_gpu=options.get("require_gpu", False),

@@ -1,14 +1,22 @@
 """Serves TensorBoard over runs, from this process. It reads a folder of links, which follow the runs' files."""
 
+import math
 import os
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from launcher.api.handle import Handle, find
-from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.api.finding import hosts_of
+from launcher.api.handle import Handle, find_within
+from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
 from launcher.host.files import DRAFT_PREFIX
 from launcher.job.command import words_of
+from launcher.remote.calls import on, remote_callable
+from launcher.remote.connection import Retry, UnreachableError
+from launcher.remote.ssh import Tunnels
 from launcher.runs.files import event_files
 from launcher.runs.record import Record
 from launcher.settings.load import load_settings
@@ -33,7 +41,7 @@ class LogFolder:
         for job in list(self.unfinished):
             record = job.record()
             # The runs' files move when their whole sweep ends.
-            root = find(record.sweep).record() if record.sweep else record
+            root = find_within(record.sweep).record() if record.sweep else record
             for run in (run for run in record.runs_or_self if run.started_at or run.attempts):
                 with suppress_and_log(f"link to the event files of {run.id}", OSError):
                     found = event_files.of_run(run, self._state_dir)
@@ -55,6 +63,44 @@ def label(run: Record) -> str:
     text = " ".join(" ".join([run.name, *words]).split()).replace("/", "_")
     text = text.replace("tfevents", "tf-events")  # TensorBoard would take the folder for an event file.
     return f"{text.encode(errors='replace')[:_MAX_LABEL_BYTES].decode(errors='ignore')} ({run.id})"
+
+
+def keep_serving(names: Sequence[str], port: int | None) -> Generator[str]:
+    """Serve TensorBoard over jobs of one machine, while the caller iterates. Yield its URL when that is new."""
+    host, *others = dict.fromkeys(hosts_of(names))
+    if others:
+        raise usage_error("these jobs are on several machines", "Start a TensorBoard for each, or `launch fetch` them.")
+    if host is None:
+        yield from filter(None, _serve_here(list(names), port or 0))
+        return
+    retry = Retry(math.inf)
+    while True:
+        try:
+            with Tunnels(host) as tunnels:
+                for url in filter(None, on(host, _serve_here)(list(names), 0)):
+                    theirs = urlsplit(url).port or 80
+                    retry.reset()
+                    yield url.replace(f":{theirs}/", f":{tunnels.open(theirs, port)}/")
+        except UnreachableError as error:
+            retry.wait(error)
+
+
+@remote_callable
+def _serve_here(names: list[str], port: int) -> Iterator[str]:
+    """Yield the URL, and then an empty text now and then, by which a host notices that its client is gone."""
+    jobs = [find_within(name) for name in names]
+    with tempfile.TemporaryDirectory(prefix="launch-tensorboard-") as path:
+        folder = LogFolder(Path(path), jobs)
+        folder.refresh()
+        if folder.is_empty and not folder.unfinished:
+            hint = f"A script writes them with a SummaryWriter. `launch curves {jobs[0].id}` shows a job's `metrics`."
+            raise LaunchError(Exit.NO_RESULT, "no_events", f"found no event files of {', '.join(names)}", hint)
+        yield serve(folder.path, port)
+        while True:
+            time.sleep(REFRESH_EVERY_S)
+            with suppress_and_log("look for new event files", LaunchError):
+                folder.refresh()
+            yield ""
 
 
 def serve(folder: Path, port: int) -> str:

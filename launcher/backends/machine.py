@@ -36,6 +36,8 @@ class GpuStatus:
     busy_percent: int | None = None
     drained: bool = False
     drain: Drain | None = None
+    host: str | None = None
+    """The other machine that has it."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class RunningJob:
     """Or `suspended`, in which it holds no GPU."""
     suspended_on: tuple[str, ...] = ()
     """The cards on which a suspended job will go on."""
+    host: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ class QueuedJob:
     preemptible: bool = False
     phase: str = "queued"
     """Or `preparing`, `held`, or `suspended` for a run that waits to go on."""
+    host: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class SearchStatus:
     name: str
     objective: Objective | None
     best: tuple[BestTrial, ...]
+    host: str | None = None
 
 
 @dataclass
@@ -110,6 +115,8 @@ class Status:
     queued: list[QueuedJob] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     searches: list[SearchStatus] = field(default_factory=list)
+    hosts: dict[str, str | None] = field(default_factory=dict)
+    """The other machines that have answered, each with its driver."""
 
 
 class HostJob(Struct, frozen=True):

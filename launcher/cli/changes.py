@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from launcher.api.handle import Handle, find
+from launcher.api.finding import find
+from launcher.api.handle import Handle
 from launcher.cli import options
 from launcher.cli.output import print_json, say
 from launcher.errors import Exit, LaunchError

@@ -10,6 +10,7 @@ from launcher.api import cleaning
 from launcher.cli import options
 from launcher.cli.describe import clock
 from launcher.cli.output import print_json, say, table
+from launcher.remote.calls import the_one_host
 from launcher.timing import notice_if_slow
 from launcher.units import format_duration, format_size
 
@@ -24,7 +25,7 @@ from launcher.units import format_duration, format_size
 )
 @click.option("--images", is_flag=True, help="Instead of runs, the images that were built for your jobs.")
 @click.option("-y", "--yes", is_flag=True, help="Remove them without asking.")
-def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> None:
+def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> int:
     """Remove old runs with their logs and outputs, after a preview.
 
     \b
@@ -32,7 +33,10 @@ def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> None:
       launch clean --older-than 7d
       launch clean --images --yes
     """
+    if host := the_one_host():
+        return options.run_on(host)
     (_clean_images if images else _clean_runs)(older_than, yes, as_json)
+    return 0
 
 
 def _clean_runs(older_than: float, yes: bool, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -37,6 +38,16 @@ def show(statuses: Iterator[Status], watch: bool) -> None:
 def _parts(status: Status) -> Iterator[RenderableType]:
     for warning in status.warnings:
         yield _text(warning, "yellow")
+    for host, driver in [(None, status.driver), *status.hosts.items()]:
+        names = ("gpus", "running", "queued", "searches")
+        own: dict[str, Any] = {name: [each for each in getattr(status, name) if each.host == host] for name in names}
+        if status.hosts and (host or any(own.values())):
+            yield _text(f"── {host or 'this machine'} ──", "bold")
+        if host or any(own.values()) or not status.hosts:
+            yield from _machine(Status(driver, warnings=status.warnings, **own))
+
+
+def _machine(status: Status) -> Iterator[RenderableType]:
     if status.gpus:
         yield Text(f"driver {status.driver}    █ in use  ▒ promised  · available", "dim")
     elif not status.warnings and not any(job.backend == "slurm" for job in status.running):

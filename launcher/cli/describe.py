@@ -37,7 +37,8 @@ def closing_line(record: Record) -> str:
         line += f"; peak GPU memory {peak(record)}"
     if record.suggested_gpu_memory_mib:
         line += f", far less than it asked for: `memory: {record.suggested_gpu_memory_mib}MiB` or `auto` would do"
-    return "\n  ".join([line, *_mostly_idle(record), f"output: {record.output_dir}"])
+    output = f"on {record.host}; `launch fetch {record.id}` copies it here" if record.host else record.output_dir
+    return "\n  ".join([line, *_mostly_idle(record), f"output: {output}"])
 
 
 def _mostly_idle(record: Record) -> Iterator[str]:
@@ -171,11 +172,13 @@ def _arguments(job: Job, parameters: Mapping[str, str]) -> str:
     return f"{text[: _BRIEF_ARGUMENTS // 3]}…{text[-2 * _BRIEF_ARGUMENTS // 3 :]}"
 
 
-def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
+def history_table(jobs: Sequence[tuple[Record, int]]) -> str:
     """Format jobs, each with its number of runs, which is 0 unless it is a sweep."""
+    has_hosts = any(job.host for job, _ in jobs)
     rows = (
         (
             job.id,
+            *([job.host] if has_hosts else []),
             f"{job.name} (sweep of {runs})" if runs else job.name,
             f"{job.state} ({job.phase})" if job.phase in (Phase.HELD, Phase.SUSPENDED) else job.state,
             job.exit_code,
@@ -190,9 +193,8 @@ def history_table(jobs: Iterable[tuple[Record, int]]) -> str:
         )
         for job, runs in jobs
     )
-    return table(
-        ["id", "name", "state", "exit", "submitted", "time", "GPUs", "peak", "arguments", "metrics or failure"], rows
-    )
+    names = ["name", "state", "exit", "submitted", "time", "GPUs", "peak", "arguments", "metrics or failure"]
+    return table(["id", *(["host"] if has_hosts else []), *names], rows)
 
 
 def recovery_table(jobs: Iterable[Record]) -> str:
@@ -218,6 +220,7 @@ def details(record: Record) -> str:
     facts = {
         "id": record.id,
         "name": record.name,
+        "host": record.host,
         "state": _state(record),
         "waiting for": record.waiting_for,
         "why": why(record),
@@ -269,6 +272,8 @@ def _command_line(record: Record) -> str:
 
     if record.runs and (len(record.runs) < record.job.grid_size or (record.rerun_of and record.job.ranges)):
         return f"launch rerun {record.id}"  # No key picks some points of a grid, or a search's winners.
+    if record.job.origin:
+        return f"launch rerun {record.id}"  # Its paths are those of two machines.
     after = record.requested_after or record.after
     options = [f"--after={other}" for other in after] + (["--on=slurm"] if record.backend == "slurm" else [])
     job = record.job if after else replace(record.job, mounts=(*record.job.mounts, *record.job.inputs))

@@ -37,15 +37,15 @@ def check(image: str, driver: str | None, gpus: tuple[str, ...], as_json: bool) 
     """
     if bool(driver) != bool(gpus):
         raise click.UsageError("to describe another host, give both --driver and --gpu")
-    host, verdict = verdict_for(image, driver, gpus)
+    version, verdict = verdict_for(image, driver, gpus)
     refusal = None if verdict.usable else verdict.refusal()
     warnings = [*verdict.warnings, *(each.warning for each in verdict.gpus if each.warning)]
     if as_json:
         cards = [_card_json(each) for each in verdict.gpus]
-        document = {"image": image, "driver": host.driver, "ok": not refusal, "gpus": cards, "warnings": warnings}
+        document = {"image": image, "driver": version, "ok": not refusal, "gpus": cards, "warnings": warnings}
         print_json(document | ({"error": refusal.to_json()} if refusal else {}))
     elif verdict.gpus:
-        click.echo(f"{image} on driver {host.driver}")
+        click.echo(f"{image} on driver {version}")
         click.echo(table(["GPU", "name", "runs", "why"], map(_card_row, verdict.gpus)))
     for warning in warnings:
         warn(warning)

@@ -1,14 +1,17 @@
 """Commands about jobs that have been submitted. ID is an id, the start of one, or a job's name."""
 
+import sys
 import time
+from collections.abc import Iterator
 from typing import get_args
 
 import click
 
 from launcher.api import records
 from launcher.api.cancel import all_to_cancel, await_cancel, find_to_cancel, request_cancel
-from launcher.api.handle import find, find_active
+from launcher.api.finding import find, find_active
 from launcher.backends.machine import HostJob
+from launcher.chosen_host import named_host
 from launcher.cli import options
 from launcher.cli.describe import details, history_table, recovery_table
 from launcher.cli.output import is_terminal, print_json, say, warn
@@ -16,10 +19,12 @@ from launcher.cli.report import ended, load_reporters
 from launcher.cli.screen import Screen, show_log
 from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
-from launcher.runs.record import State
+from launcher.remote.calls import other_hosts
+from launcher.runs.record import Record, State
 from launcher.settings.values import MAX_REASON
 from launcher.timing import notice_if_slow
 from launcher.units import format_duration
+from launcher.values import replace
 
 _MAX_COUNT = 10**9
 
@@ -111,6 +116,8 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, reason: str
         raise click.UsageError("--reason tells another user why; add --any-user, or drop it")
     if len(reason) > MAX_REASON:
         raise click.UsageError(f"--reason has {len(reason)} characters, and the limit is {MAX_REASON}")
+    if host := named_host():
+        sys.exit(options.run_on(host))
     found = all_to_cancel() if everything else [find_to_cancel(name) for name in names]
     if not found:
         say("you have no job that waits or runs")
@@ -171,7 +178,7 @@ def show(name: str, as_json: bool) -> None:
 def history(
     limit: int | None, name: str | None, states: tuple[list[str], ...], since: float | None, quiet: bool, as_json: bool
 ) -> None:
-    """List your jobs on this host, newest first.
+    """List your jobs, newest first.
 
     \b
     Examples:
@@ -179,7 +186,13 @@ def history(
       launch history --name 'sage-*' --quiet
     """
     limit = 20 if limit is None and not (as_json or quiet or since) else limit
-    found = records.stream_records(limit, name, [state for each in states for state in each], since or 0)
+    wanted = [state for each in states for state in each]
+    if named_host() or other_hosts():
+        everywhere = records.records(limit, name=name, state=wanted, since=since or 0)
+        found: Iterator[tuple[Record, Iterator[Record] | None]]
+        found = ((replace(job, runs=job.runs and ()), iter(job.runs) if job.runs else None) for job in everywhere)
+    else:
+        found = records.stream_records(limit, name, wanted, since or 0)
     if as_json:
         print_json(job.to_json() | ({"runs": (run.to_json() for run in runs)} if runs else {}) for job, runs in found)
     elif quiet:

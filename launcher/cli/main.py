@@ -6,12 +6,12 @@ import sys
 from collections import UserDict
 from functools import cache
 from importlib import import_module
-from itertools import takewhile
 from typing import Any
 
 import click
 
 from launcher import __version__
+from launcher.chosen_host import use_host
 from launcher.cli import verbose
 from launcher.cli.errors import advice_for_command, explain, show_error
 from launcher.errors import Exit, LaunchError, as_launch_error, logger, suppress_and_log
@@ -50,7 +50,8 @@ _SECTIONS = {
         "results": ("results", "Print one table of the metrics of jobs and sweeps."),
         "curves": ("results", "Show how the metrics of jobs and sweeps went from step to step."),
         "tensorboard": ("tensorboard", "Serve TensorBoard over jobs and sweeps, until Ctrl-C."),
-        "history": ("jobs", "List your jobs on this host, newest first."),
+        "fetch": ("remote", "Copy a job's outputs, with each run's run.json and log."),
+        "history": ("jobs", "List your jobs, newest first."),
         "show": ("jobs", "Print all that is recorded of a job."),
         "clean": ("clean", "Remove old runs with their logs and outputs, after a preview."),
     },
@@ -62,7 +63,8 @@ _SECTIONS = {
 }
 """The commands as `launch --help` lists them, each with its module and the first sentence of its own help."""
 _MODULES = {name: module for commands in _SECTIONS.values() for name, (module, _) in commands.items()}
-_FOR_ANY_COMMAND = ("--json", "--verbose", "-v")
+_MODULES |= {"serve": "remote", "staged": "remote"}
+_FOR_ANY_COMMAND = ("--json", "--verbose", "-v", "--host")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 _verbose = click.option(
     "-v",
@@ -73,6 +75,21 @@ _verbose = click.option(
     callback=lambda ctx, param, given: verbose.be_verbose() if given else None,
     help="Show the launcher's own log, and the job's debug log, on stderr.",
 )
+
+
+def _with_host(command: click.Command) -> click.Command:
+    """Add `--host`. A command that has come from another machine still has the option that brought it here."""
+    callback = command.callback
+    assert callback
+
+    def run(host: str | None, **flags: Any) -> Any:
+        if host == "":
+            raise click.UsageError("--host needs a name")
+        with use_host(None if click.get_current_context().obj else host):
+            return callback(**flags)
+
+    command.callback = run
+    return click.option("--host", metavar="NAME", help="On this ssh host; or any, or here.")(command)
 
 
 class _Commands(UserDict[str, Any]):
@@ -87,14 +104,18 @@ def _load(module: str, name: str) -> click.Command:
     """Import a command, and add the options that every command takes."""
     members = vars(import_module(f"launcher.cli.{module}")).values()
     command = next(each for each in members if isinstance(each, click.Command) and each.name == name)
-    return _verbose(_as_json(command))
+    return _verbose(_as_json(_with_host(command)))
 
 
 class _Launch(click.Group):
     """The group of commands. It lets `run` be left out, and lists the commands by section."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        leading = list(takewhile(_FOR_ANY_COMMAND.__contains__, args))
+        leading: list[str] = []
+        for word in args:
+            if word.partition("=")[0] not in _FOR_ANY_COMMAND and leading[-1:] != ["--host"]:
+                break
+            leading.append(word)
         if leading and "".join(args[len(leading) :][:1]) in self.commands:
             args = [args[len(leading)], *leading, *args[len(leading) + 1 :]]
         elif args[:1] == ["help"]:

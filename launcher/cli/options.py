@@ -1,5 +1,6 @@
 """The options and arguments that several commands share."""
 
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from launcher.errors import LaunchError, suppress_and_log
-from launcher.job.definition import Option, Override
+from launcher.job.definition import Job, Option, Override
 from launcher.units import parse_duration, parse_moment
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -113,6 +114,18 @@ submitting = together(
     junit,
 )
 """The options of `run` and `rerun`."""
+
+
+def staged_job() -> Job | None:
+    """Return the job that has come with this command from another machine, if one has."""
+    return staged.job if (staged := click.get_current_context().obj) else None
+
+
+def run_on(host: str, job: Job | None = None, **how: bool) -> int:
+    """Run this very command on another machine, with our terminal. `how` is for `api.sending.send`."""
+    from launcher.api import staging  # Few commands need it.
+
+    return staging.run_on(host, sys.argv[1:], job, **how)
 
 
 def job_ids(required: bool) -> Callable[[F], F]:

@@ -9,12 +9,14 @@ import click
 import msgspec
 
 from launcher.api import submit
-from launcher.api.handle import find
+from launcher.api.finding import find
+from launcher.chosen_host import is_elsewhere
 from launcher.cli import options, report
 from launcher.cli.output import print_json, say, warn
 from launcher.cli.viewer import submit_and_follow, submit_options
 from launcher.job.load import from_command_line, from_file_or_script, load
 from launcher.runs.submission import Preview
+from launcher.values import replace
 
 
 @click.command(
@@ -51,11 +53,15 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
     if file is None and commands is None:
         options.check_command(words, flags, "give a job file, or a command after --, like launch -- python train.py")
     with report.refusal_to_ci(os.path.splitext(os.path.basename(file or "job"))[0], flags["junit"], flags["as_json"]):
-        if commands is not None:
+        if job := options.staged_job():
+            pass
+        elif commands is not None:
             job = load(file or {}, overrides, words, commands=commands, independent=independent)
         else:
             job = from_command_line(words, overrides) if file is None else from_file_or_script(file, overrides, words)
     chosen = submit_options(flags | {"dry_run": dry_run})
+    if chosen["terminal"] is not None and is_elsewhere():
+        return options.run_on(submit.host_for_job(job, chosen), job)
     if dry_run:
         return _show_preview(submit.dry_run(job, **chosen), flags["as_json"])
     return submit_and_follow(lambda: submit.submit(job, **chosen), job.name, flags)
@@ -81,6 +87,10 @@ def rerun(name: str, **flags: Any) -> int:
     from launcher.api.rerun import rerun  # A launch does not need it.
 
     record, chosen = find(name).record(), submit_options(flags)
+    if record.host and chosen["terminal"] is not None:
+        return options.run_on(record.host, record.job, is_recorded=True, with_project=not flags["same_code"])
+    chosen["tied"] &= not record.host
+    record = replace(record, job=options.staged_job() or record.job)
     which: dict[str, Any] = {key: flags[key] for key in ("resume", "failed", "same_code", "max", "min", "best")}
     which |= {"best_per": options.split_names(flags["best_per"]), "overrides": options.overrides_from(flags)}
     return submit_and_follow(lambda: rerun(record, **which, **chosen), record.name, flags)

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from launcher.api import sessions
-from launcher.api.handle import Handle, find
-from launcher.api.submit import submit_to_backend
+from launcher.api.finding import find
+from launcher.api.handle import Handle
+from launcher.api.submit import host_for_job, submit_to_backend
+from launcher.chosen_host import is_elsewhere
 from launcher.cli import options
 from launcher.cli.output import print_json, say
 from launcher.cli.screen import Screen
@@ -51,12 +53,16 @@ def shell(file: str | None, idle: float | None, **flags: Any) -> int:
     chosen, terminal, flags = submit_options(flags), os.dup(0), flags | {"interactive": True}
     if file is None or os.path.isfile(file) or "/" in file or file.endswith((".yaml", ".yml")):
         job = _session_job(file, "shell", flags)
+        if is_elsewhere():
+            return options.run_on(host_for_job(job, chosen), job)
         return submit_and_follow(
             lambda: submit_to_backend(sessions.shell_submission(job, terminal, idle, chosen)), job.name, flags
         )
     from launcher.api.past_runs import shell_in  # Other shells do not need it.
 
     run = find(file).record()
+    if run.host:
+        return options.run_on(run.host, run.job, is_recorded=True, with_project=False)
 
     def begin() -> Handle:
         handle = shell_in(run, options.overrides_from(flags), terminal, idle, chosen)
@@ -82,6 +88,8 @@ def notebook(file: str | None, port: int | None, idle: float | None, **flags: An
       launch notebook job.yaml --port 8888
       launch notebook --gpu-memory 4GiB --idle 2h --detach
     """
+    if flags["detach"] and is_elsewhere():
+        raise click.UsageError("the tunnel to a notebook lasts as long as this command; drop --detach")
     job, chosen = _session_job(file, "notebook", flags), submit_options(flags)
     extras: dict[str, str] = {}
 
@@ -104,7 +112,7 @@ def notebook(file: str | None, port: int | None, idle: float | None, **flags: An
 
 def _session_job(file: str | None, kind: str, flags: dict[str, Any]) -> Job:
     """Without a file, it is a job of defaults. The session replaces its command."""
-    return load(file or {"command": kind}, options.overrides_from(flags))
+    return options.staged_job() or load(file or {"command": kind}, options.overrides_from(flags))
 
 
 @click.command("exec", cls=options.TakesWords, usages=["ID [OPTIONS] [-- COMMAND…]"])
@@ -120,6 +128,8 @@ def exec_(name: str, words: list[str], as_json: bool) -> int:
       launch exec sage -- nvidia-smi
     """
     record, terminal = find(name).record(), os.isatty(0) and os.isatty(1) and not as_json
+    if record.host:
+        return options.run_on(record.host)
     process, screen = sessions.start_process(record, words, terminal), Screen(as_json, owner=False)
     with _raw_terminal(process) if terminal else nullcontext():
         threading.Thread(target=_send_input, args=[process], daemon=True).start()

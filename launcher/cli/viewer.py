@@ -12,6 +12,7 @@ import click
 from launcher.api.handle import Handle
 from launcher.api.submit import Options, under_ci
 from launcher.backends.local import spawn
+from launcher.chosen_host import is_elsewhere
 from launcher.cli import report
 from launcher.cli.output import is_terminal, print_json, under_actions, warn
 from launcher.cli.screen import Screen, show_log
@@ -33,7 +34,7 @@ def submit_options(flags: Mapping[str, Any]) -> Options:
         "require_gpu": flags["require_gpu"],
         "skip_compat": flags["skip_compat"],
         "on": flags.get("on"),
-        "tied": under_ci() and not flags.get("detach"),
+        "tied": under_ci() and not flags.get("detach") and not is_elsewhere(),
         "terminal": _terminal_for_job(flags) if flags.get("interactive") else None,
     }
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from launcher.chosen_host import is_elsewhere
 from launcher.job.command import check_command, check_placeholders, command_of
 from launcher.job.container import check_device, check_mount
 from launcher.job.definition import CACHE_DIR, DATA_DIR, GUARD_DIR, OUTPUT_DIR, PROJECT_DIR, Job
@@ -58,7 +59,7 @@ def check_files(job: Job) -> None:
     if not os.path.isdir(job.code):
         raise InvalidKeyError("code", f"{job.code} is not a folder")
     taken = dict(_OWN_MOUNTS)
-    for mount in job.mounts:
+    for mount in () if is_elsewhere() else job.mounts:  # The host checks its own.
         with checking("mounts"):
             check_mount(mount)
         if mount.target in taken:
@@ -68,7 +69,7 @@ def check_files(job: Job) -> None:
     if path := next((path for path in job.tmpfs if path in taken), None):
         raise InvalidKeyError("tmpfs", f"{path} is already taken by {taken[path]}")
     with checking("devices"):
-        for device in job.devices:
+        for device in () if is_elsewhere() else job.devices:
             check_device(device)
     if job.env_file:
         from launcher.job import env_file

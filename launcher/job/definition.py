@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from launcher.values import replace
 
 MAX_RUNS = 10_000
@@ -165,6 +167,17 @@ class Slurm:
     setup_partition: str | None = None
 
 
+class Origin(Struct, frozen=True):
+    """Where a job came from that another machine has sent. Its paths are that machine's."""
+
+    project: str
+    key: str
+    """Names the copy of the project on the host."""
+    env_file: tuple[EnvFile, ...] = ()
+    from_files: tuple[str, ...] = ()
+    """Those of the job's `secrets` that these files hold."""
+
+
 @dataclass(frozen=True)
 class Job:
     """A checked job file. Its fields are the file's keys, with sizes in MiB and durations in seconds."""
@@ -242,6 +255,7 @@ class Job:
     search: Literal["random", "tpe"] | None = None
     """Under `tpe`, the drawn values in `sweep` are only examples: each run gets its own when it starts."""
     prune: bool = False
+    origin: Origin | None = None
 
     @property
     def source(self) -> str:

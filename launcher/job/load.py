@@ -9,6 +9,7 @@ from string import Template
 from typing import Any
 
 from launcher import document
+from launcher.chosen_host import is_elsewhere
 from launcher.document import DocumentError, Node
 from launcher.document.shapes import UnknownKeyError
 from launcher.errors import suppress_and_log, usage_error
@@ -104,7 +105,9 @@ def with_overrides(job: Job, overrides: Iterable[Override]) -> Job:
     from launcher.job.export import as_keys
 
     root = document.from_value(as_keys(job) | {"name": job.name}, "the recorded job")
-    changed = replace(_job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file)
+    changed = replace(
+        _job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file, origin=job.origin
+    )
     # The draws of a search's winners do not follow from their ranges.
     kept = [
         name for name, span in job.ranges.items() if (span, job.samples) == (changed.ranges.get(name), changed.samples)
@@ -200,11 +203,12 @@ def _from_values(values: dict[str, Any], folder: Path) -> Job:
     values["in_place"] = values.get("snapshot") is False
     with checking("code"):
         values["code"] = locate_expanded(values.get("code", "."), folder)
-    for key, field in (("mounts", "source"), ("env_file", "path")):
-        with checking(key):
-            values[key] = tuple(
-                replace(each, **{field: locate_expanded(getattr(each, field), folder)}) for each in values.get(key, ())
-            )
+    with checking("mounts"):
+        mounts = values.get("mounts", ())
+        values["mounts"] = tuple(replace(each, source=_source(each.source, folder, values["code"])) for each in mounts)
+    with checking("env_file"):
+        files = values.get("env_file", ())
+        values["env_file"] = tuple(replace(each, path=locate_expanded(each.path, folder)) for each in files)
     values |= {f"{key}_mib": values.pop(key, None) for key in ("ram", "shm_size", "log_limit")}
     with checking("sweep"):
         values |= _expanded_sweep(values)
@@ -226,6 +230,16 @@ def _from_values(values: dict[str, Any], folder: Path) -> Job:
         job = replace(job, underscored=underscored(job))
     check(job)
     return job
+
+
+def _source(path: str, folder: Path, project: str) -> str:
+    """Locate a mount. For another machine, one that lies outside the project stays as it was typed."""
+    if not is_elsewhere():
+        return locate_expanded(path, folder)
+    with suppress_and_log(f"locate {path} here", ValueError):
+        if Path(found := locate_expanded(path, folder)).is_relative_to(project):
+            return found
+    return path
 
 
 def _expanded_sweep(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from launcher.errors import Exit, LaunchError, logger
+from launcher.project import storage
 from launcher.timing import notice_if_slow
+
+SENT_STATUS = "git.json"
 
 _STATUS_TIMEOUT_S = 20.0
 _LISTING_TIMEOUT_S = 120.0
@@ -40,11 +43,22 @@ def status(folder: str) -> GitStatus:
     return GitStatus(None if commit == "(initial)" else commit, dirty, frozenset(ignored))
 
 
+def sent_status(project: str) -> GitStatus:
+    """Return what git said of a project on the machine that has sent it here."""
+    return storage.load(Path(project).with_name(SENT_STATUS), GitStatus) or GitStatus()
+
+
 def ignored_by_git(folder: Path) -> list[str]:
     """Return the paths that git ignores in a folder. Outside a repository there is nothing."""
     arguments = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z")
     names = _git(str(folder), arguments, _LISTING_TIMEOUT_S) or ()
     return [name.rstrip("/") for name in names if name != "./"]
+
+
+def list_files(folder: str, *which: str) -> list[str] | None:
+    """Return the paths that `git ls-files` lists with these options, or None outside a repository."""
+    names = _git(folder, ("ls-files", *which, "-z"), _LISTING_TIMEOUT_S)
+    return None if names is None else [name.rstrip("/") for name in names]
 
 
 def _git(folder: str, arguments: tuple[str, ...], timeout: float) -> list[str] | None:

@@ -35,6 +35,7 @@ def settings_of(job: Job) -> RunSettings:
 
 def _all_settings_of(job: Job) -> RunSettings:
     """Return the settings of one run, after its name and what it runs with: image, code and data."""
+    project = job.origin.project if job.origin else job.code  # Each host has its copy in another place.
     found = {
         "name": job.name,
         "image": job.build.dockerfile if job.build else job.image,
@@ -48,7 +49,8 @@ def _all_settings_of(job: Job) -> RunSettings:
         "inputs": _mounts(job.inputs),
     }
     settings = settings_of(job)
-    return {f"job.{name}" if name in settings else name: value for name, value in found.items() if value} | settings
+    found = {name: value.replace(job.code, project) for name, value in found.items() if value}
+    return {f"job.{name}" if name in settings else name: str(value) for name, value in found.items()} | settings
 
 
 def experiment_of(job: Job) -> Experiment:

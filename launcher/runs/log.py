@@ -162,9 +162,10 @@ class LogWriter:
 class LogReader:
     """Reads a log, also while it is being written."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, position: int = 0) -> None:
         self._file = file
-        self._position = 0
+        self.position = position
+        """After the last frame that was read."""
 
     def tail(self, lines: int) -> Iterator[tuple[Stream, bytes]]:
         """Yield what `frames` would, but only from the job's last so many lines on. Memory does not grow with them.
@@ -175,18 +176,18 @@ class LogReader:
 
     def _last_lines(self, lines: int) -> Iterator[tuple[Stream, bytes]]:
         line_ends: deque[tuple[int, int]] = deque(maxlen=lines + 1)  # A frame's position, and its count of them.
-        start, is_line_open = self._position, False
+        start, is_line_open = self.position, False
         for stream, data in self.frames():
             if stream <= Stream.STDERR and data:
                 is_line_open = not data.endswith(b"\n")
                 if count := data.count(b"\n"):
-                    line_ends.append((self._position - HEADER.size - len(data), count))
+                    line_ends.append((self.position - HEADER.size - len(data), count))
         if not lines:
             return
         wanted = lines - is_line_open
         while line_ends and line_ends[-1][1] <= wanted:
             wanted -= line_ends.pop()[1]
-        self._position = line_ends[-1][0] if line_ends else start
+        self.position = line_ends[-1][0] if line_ends else start
         for number, (stream, data) in enumerate(self.frames()):
             is_cut = line_ends and number == 0 and stream <= Stream.STDERR
             yield stream, data.split(b"\n", line_ends[-1][1] - wanted)[-1] if is_cut else data
@@ -199,15 +200,15 @@ class LogReader:
             except FileNotFoundError:  # The writer has just deleted it. The next part shows the gap.
                 continue
             with file:
-                if start > self._position:
-                    missing, self._position = start - self._position, start
+                if start > self.position:
+                    missing, self.position = start - self.position, start
                     yield Stream.MESSAGE, f"about {missing:,} bytes of the log are missing here".encode()
-                file.seek(self._position - start)
+                file.seek(self.position - start)
                 while len(header := file.read(HEADER.size)) == HEADER.size:
                     stream, length = HEADER.unpack(header)
                     if len(data := file.read(length)) < length:
                         break
-                    self._position += HEADER.size + length
+                    self.position += HEADER.size + length
                     if stream in _STREAMS:
                         yield _STREAMS[stream], data
 

@@ -55,6 +55,14 @@ def pending_dir(state_dir: str) -> Path:
     return host_state(state_dir) / "pending"
 
 
+def sent_dir(state_dir: str, make: bool = True) -> Path:
+    """Return the folder that says which jobs and files have gone to other machines."""
+    if make:
+        make_host_state(state_dir)
+        Path(state_dir, "sent").mkdir(exist_ok=True)
+    return Path(state_dir, "sent")
+
+
 def job_owning(path: str, state_dir: str) -> str | None:
     """Return the id of the job or the run in whose folder a path lies, if it lies in one."""
     runs, real = os.path.realpath(os.path.join(state_dir, "runs")) + "/", os.path.realpath(path)

@@ -282,6 +282,8 @@ class Record:
     """For a search: the best so far, for each combination of its listed parameters."""
     continues: tuple[str, ...] = ()
     """For a search: the earlier ones whose trials count as its own, the oldest first."""
+    host: str | None = None
+    """The other machine that the record has been read from, as ssh names it."""
 
     # These are stored, but are not part of the JSON.
     queued_at: float | None = None
@@ -370,6 +372,10 @@ class Record:
     def with_warning(self, warning: str) -> Record:
         """Return the record with one more warning, unless it has that one already."""
         return self if warning in self.warnings else replace(self, warnings=(*self.warnings, warning))
+
+    def with_host(self, host: str | None) -> Record:
+        """Return the record as it is once it has been read from that machine."""
+        return replace(self, host=host, runs=self.runs and tuple(run.with_host(host) for run in self.runs))
 
     def to_json(self) -> dict[str, Any]:
         """Return the `--json` form. It has `error` and `runs` only where they apply."""

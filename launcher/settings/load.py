@@ -8,7 +8,7 @@ import platformdirs
 
 from launcher import document
 from launcher.document import DocumentError
-from launcher.document.shapes import BOOLEAN, DURATION, LINE, SIZE, choice, integer, keys
+from launcher.document.shapes import BOOLEAN, DURATION, LINE, SIZE, choice, integer, keys, one_or_more
 from launcher.errors import Exit, LaunchError, logger, suppress_and_log
 from launcher.job.keys import COMMAND, GPU_IDS, MAX_GPUS, MOUNTS, SLURM
 from launcher.job.paths import locate
@@ -36,6 +36,7 @@ _USER_KEYS = {
     "log_limit": SIZE,
     "backend": choice("docker", "slurm"),
     "slurm": SLURM,
+    "hosts": one_or_more(LINE).then(lambda items: tuple(dict.fromkeys(" ".join(items).replace(",", " ").split()))),
 }
 
 

@@ -64,6 +64,8 @@ class Settings(Struct, frozen=True):
     overdue_after: float = 12 * 3600.0
     """Seconds as the first of its user's waiting jobs, after which a job goes before those of users who hold less."""
     drains: tuple[Drain, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """The user's other machines, as ssh names them."""
 
     def drain_of(self, uuid: str, now: float) -> Drain | None:
         """Return the drain that holds for a card. That is the latest, unless one of its own closes it to everybody."""

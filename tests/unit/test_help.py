@@ -9,7 +9,8 @@ from click.testing import CliRunner
 
 from launcher.cli.main import launch
 
-PAGES = ["", *launch.commands]
+COMMANDS = [name for name, command in launch.commands.items() if not command.hidden]
+PAGES = ["", *COMMANDS]
 
 
 def help_of(name):
@@ -25,7 +26,7 @@ def examples_of(name):
 def test_every_command_is_in_exactly_one_group():
     groups = help_of("").partition("Options:")[2].split("\n\n")[1:-1]
     listed = [line.split()[0] for group in groups for line in group.splitlines()[1:]]
-    assert sorted(listed) == sorted(launch.commands)
+    assert sorted(listed) == sorted(COMMANDS)
 
 
 def test_no_summary_of_a_command_is_cut_short():
@@ -58,7 +59,7 @@ def test_each_way_to_call_run_has_a_line():
     ]
 
 
-@pytest.mark.parametrize("name", launch.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_the_list_of_commands_has_the_first_sentence_of_each_commands_help(name):
     listed = launch.get_help(click.Context(launch, max_content_width=100, terminal_width=100))
     assert f"  {name:11}  {launch.commands[name].get_short_help_str(66)}\n" in listed

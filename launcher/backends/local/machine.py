@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
+from launcher.backends.local.admission import admit, ticket_for
 from launcher.backends.local.cancel import cancel_job, list_jobs
 from launcher.backends.local.checks import check_host, check_toolkit
 from launcher.backends.local.status import host_status
@@ -14,6 +15,7 @@ from launcher.host.gpu_reader import GpuReader
 from launcher.host.identity import user_name
 from launcher.images.store import BuiltImages
 from launcher.runs.record import Phase, Record
+from launcher.runs.submission import Submission, draft_record
 from launcher.runtime.docker import Runtime
 from launcher.runtime.docker.process import Process
 from launcher.runtime.interface import LocalImage
@@ -55,6 +57,13 @@ class LocalMachine:
             return check_toolkit(image, findings.host, findings.cards)
         except LaunchError as error:
             return [Check.failure("toolkit", error)]
+
+    def can_start(self, submission: Submission) -> bool:
+        """Tell whether a job would start at once. Raise if it could never run here."""
+        admission, allocator = admit(submission)
+        return bool(
+            allocator.decide(ticket_for(draft_record(submission), admission.demand), allocator.snapshot()).placements
+        )
 
     def status(self, settings: Settings) -> Status:
         """End the reservations that have expired, and return who holds what and who waits, with or without a driver."""

@@ -72,7 +72,7 @@ class JobFiles:
             return plan
         now = compare(self._project, self._code, self._activity.written())
         now = replace(now, added=[*now.added, *self._files_of_other_runs(run)])
-        needs_view = run.sweep or run.job.snapshot or files.view.exists() or files.resumes_view
+        needs_view = run.sweep or run.job.snapshot or run.job.origin or files.view.exists() or files.resumes_view
         if self._activity.enter(self._root.id, wants_place=not (needs_view or now.changed or now.added)).in_place:
             return plan
         self._compared[run.id] = now
@@ -124,6 +124,8 @@ class JobFiles:
         if self._root.job.snapshot:
             self._keep_for_resume(views.values())
         elif views:
+            for each in views.values() if self._root.job.origin else ():
+                each.copy_for_sender()
             outcome = self._merge(views, self._folder)
             with suppress_and_log("note whose each file is", OSError):
                 self._note_owners(runs, outcome.moved)
@@ -307,6 +309,8 @@ def where_files_are(run: Record, plan: Plan) -> tuple[str, str | None]:
     folder = next(mount.source for mount in plan.mounts if mount.target == PROJECT_DIR)
     if folder == run.project_dir or insists_on_project(run.job):
         return run.project_dir, None
+    if run.job.origin:  # Its owner is on another machine, and will fetch the files.
+        return folder, None
     then = (
         "stays there" if run.job.snapshot else f"moves into the project when the {'sweep' if run.sweep else 'job'} ends"
     )

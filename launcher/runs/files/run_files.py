@@ -127,6 +127,12 @@ class RunFiles:
         for name in storage.files_in(self._home):
             storage.copy(self._home / name, output_dir / self._kept_home.name / name)
 
+    def copy_for_sender(self) -> None:
+        """Copy what the run wrote beside its code into its output folder, from where another machine fetches it."""
+        with suppress_and_log("copy a run's files into its output folder", OSError):
+            for name in self.view.written():
+                storage.copy(self.view.folder / name, self.kept / name)
+
     def keep_home(self) -> list[str]:
         """Move the rest of the run's home to its output, and return the names at its top."""
         self.remove_caches()

@@ -20,7 +20,8 @@ from launcher.values import replace
 def with_frozen_code(submission: Submission, secrets: Mapping[str, str]) -> Submission:
     """Freeze a new job's code. `secrets` are those that the environment lacks."""
     job, earlier = submission.job, submission.same_code
-    status, variables = git.status(job.code), {name: os.environ.get(name, "") for name in job.secrets} | dict(secrets)
+    status = git.sent_status(job.code) if job.origin else git.status(job.code)
+    variables = {name: os.environ.get(name, "") for name in job.secrets} | dict(secrets)
     if job.env_file:
         from launcher.job.env_file import read_for_run
 
