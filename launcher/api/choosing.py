@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from launcher.api.finding import hosts_of
 from launcher.backends.registry import get_machine
 from launcher.chosen_host import ANY, choice, named_host
-from launcher.errors import Exit, LaunchError, usage_error
+from launcher.errors import LaunchError, usage_error
 from launcher.job import Job
 from launcher.remote.calls import on, on_each, other_hosts, remote_callable
 from launcher.runs.record import new_id
@@ -26,12 +26,11 @@ def host_for(job: Job, after: Sequence[str] = (), skip_compat: bool = False) -> 
         raise usage_error(
             "--host any chooses among your hosts, and you have none", "Set `hosts: [a, b]` in your settings."
         )
-    answers, errors = on_each(hosts, lambda host: on(host, _outlook, patience_s=0)(next(job.runs()), skip_compat))
+    run = next(job.runs())
+    answers, errors = on_each(hosts, lambda host: on(host, _outlook, patience_s=0)(run, skip_compat), with_own=True)
     if not answers:
         lines = "\n".join(f"{error.message}. {error.hint}" for error in errors)
-        raise LaunchError(
-            errors[0].exit_code if errors else Exit.UNAVAILABLE, "no_host", "no host can run the job", lines
-        )
+        raise LaunchError(errors[0].exit_code, "no_host", "no host can run the job", lines)
     host = min(answers, key=lambda each: (not answers[each][0], answers[each][1]))
     fits, waiting = answers[host]
     why = (

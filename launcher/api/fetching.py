@@ -1,16 +1,17 @@
 """Copies a job's outputs and logs into a folder, from this machine or from the job's host."""
 
+import json
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
 from launcher.api.finding import find
 from launcher.api.handle import find_within
-from launcher.errors import Exit, LaunchError, folder_error
-from launcher.host.files import DRAFT_PREFIX
+from launcher.errors import Exit, LaunchError, suppress_and_log
+from launcher.host.files import DRAFT_PREFIX, file_lock, remove_tree
 from launcher.project import manifest, storage
 from launcher.remote.calls import on, remote_callable
 from launcher.remote.connection import Retry, UnreachableError
@@ -21,10 +22,14 @@ from launcher.settings.load import settings_to_follow_jobs
 
 LOG_NAME = "launch.log"
 
-_FETCHED = ".launch-fetched.json"
-"""Lists the files that are ours to replace, as long as nobody has changed them."""
+_OWN_FOLDER = ".launch-fetch"
+"""Has the unfinished copies, and a journal of the files that are ours to replace as long as nobody changes them."""
 _Version = tuple[int, int]
-"""A file's size, and the whole seconds of its last change."""
+"""A file's size, and the time of its last change in nanoseconds."""
+_UNREADABLE = (-1, -1)
+_OTHER_FOLDER = "Fetch into another folder."
+_MOST_READS = 3
+"""Of a file that changes while it is read."""
 
 
 class Fetched(Struct):
@@ -37,7 +42,7 @@ class Fetched(Struct):
     kept: list[str] = []
     """The user's files of the same names, which stay as they are."""
     left_out: list[str] = []
-    """Links, and files that changed while they were read."""
+    """Links, and files that cannot be read or keep changing."""
 
 
 def fetch(
@@ -49,62 +54,90 @@ def fetch(
     """
     handle = find(name_or_id)
     target, listed = Path(os.path.realpath(folder or handle.id)), on(handle.host, _list)(handle.id)
-    result, wanted = Fetched(handle.id, str(target)), dict[str, _Version]()
+    result, own = Fetched(handle.id, str(target)), target / _OWN_FOLDER
+    paths = {name: _inside(target, name) for name in listed}
     try:
-        target.mkdir(parents=True, exist_ok=True)
-        ours = storage.load(target / _FETCHED, dict[str, tuple[str, _Version, _Version]]) or {}
-        for name, version in listed.items():
-            here = _version(_inside(target, name))
-            is_ours = name in ours and ours[name][::2] == (handle.id, here)
-            if version is None:
-                result.left_out.append(name)
-            elif here == version or (is_ours and ours[name][1] == version):
-                result.unchanged.append(name)
-            elif here and not is_ours:
-                result.kept.append(name)
-            else:
-                wanted[name] = version
-        try:
-            for name, is_whole in _download(handle.host, handle.id, target, wanted, on_progress or (lambda *_: None)):
-                (result.copied if is_whole else result.left_out).append(name)
-                if is_whole and (here := _version(target / name)):
-                    ours[name] = handle.id, wanted[name], here
-        finally:
-            storage.save(target / _FETCHED, ours)
+        own.mkdir(parents=True, exist_ok=True)
+        with file_lock(own / "lock"), open(own / "journal", "a+", buffering=1) as journal:
+            journal.seek(0)
+            ours, wanted = _written_for(handle.id, journal), dict[str, _Version]()
+
+            def is_users(name: str) -> bool:
+                if here := _version(paths[name]):
+                    return (name, here) not in ours
+                return not next(each for each in paths[name].parents if os.path.lexists(each)).is_dir()
+
+            for name, version in listed.items():
+                here = _version(paths[name])
+                if version is None:
+                    result.left_out.append(name)
+                elif version in (here, ours.get((name, here))):
+                    result.unchanged.append(name)
+                elif is_users(name):
+                    result.kept.append(name)
+                else:
+                    wanted[name] = version
+            progress = on_progress or (lambda *_: None)
+            for name, draft in _download(handle.host, handle.id, own / "drafts", wanted, progress):
+                if draft is None:
+                    result.left_out.append(name)
+                elif is_users(name):
+                    result.kept.append(name)
+                else:
+                    journal.write(f"\n{json.dumps([handle.id, name, _version(draft), wanted[name]])}\n")
+                    storage.move(draft, paths[name])
+                    result.copied.append(name)
+            remove_tree(own / "drafts")
     except OSError as error:
-        raise folder_error(error) from None
+        raise LaunchError(Exit.UNAVAILABLE, "folder", f"cannot fetch into {target}: {error}", _OTHER_FOLDER) from None
     return result
 
 
+def _written_for(job_id: str, journal: Iterable[str]) -> dict[tuple[str, _Version | None], _Version]:
+    """Return the version on the host of each file that has been fetched, by its name and its version here."""
+    found: dict[tuple[str, _Version | None], _Version] = {}
+    for line in filter(str.strip, journal):
+        with suppress_and_log("read a line of the journal", ValueError):
+            job, name, here, there = json.loads(line)
+            if job == job_id:
+                found[name, tuple(here)] = tuple(there)
+    return found
+
+
 def _download(
-    host: str | None, job_id: str, target: Path, wanted: dict[str, _Version], on_progress: Callable[[int, int], None]
-) -> Iterator[tuple[str, bool]]:
-    """Yield each file once it is in place, or has proved to change. Until then it has a hidden name."""
+    host: str | None, job_id: str, drafts: Path, wanted: dict[str, _Version], on_progress: Callable[[int, int], None]
+) -> Iterator[tuple[str, Path | None]]:
+    """Yield each name with its whole copy, if one can be had. A file that has changed gets its version in `wanted`."""
 
     def draft_of(name: str) -> Path:
-        return (target / name).with_name(
-            DRAFT_PREFIX + storage.digest(ascii((job_id, name, wanted[name])).encode())[:16]
-        )
+        return drafts / storage.digest(ascii((job_id, name, wanted[name])).encode())
 
-    left, retry, total = dict(wanted), Retry(60), sum(size for size, _ in wanted.values())
-    while left:
-        offsets = {name: (_version(draft_of(name)) or (0, 0))[0] for name in left}
-        done = total - sum(size - offsets[name] for name, (size, _) in left.items())
+    drafts.mkdir(exist_ok=True)
+    reads_left, retry = dict.fromkeys(wanted, _MOST_READS), Retry(60)
+    while reads_left:
+        offsets = {name: (_version(draft_of(name)) or (0, 0))[0] for name in reads_left}
+        total = sum(size for size, _ in wanted.values())
+        done = total - sum(wanted[name][0] - offset for name, offset in offsets.items())
         try:
             for name, data, end in on(host, _read)(job_id, offsets):
                 retry.reset()
-                if name not in left:
+                if name not in reads_left:
                     raise _untrusted(name)
-                (draft := draft_of(name)).parent.mkdir(parents=True, exist_ok=True)
-                with open(draft, "ab") as stream:
+                with open(draft := draft_of(name), "ab") as stream:
                     done += stream.write(data)
                 on_progress(min(done, total), total)
-                if end:
-                    if is_whole := left.pop(name) == end or name.endswith(LOG_NAME):
-                        os.utime(draft, (end[1], end[1]))
-                        draft.replace(target / name)
-                    draft.unlink(missing_ok=True)
-                    yield name, is_whole
+                if end is None:
+                    continue
+                reads = reads_left.pop(name) - 1
+                # A log only grows, so any start of it is true.
+                if end != _UNREADABLE and (end == wanted[name] or os.path.basename(name) == LOG_NAME):
+                    os.utime(draft, ns=(end[1], end[1]))
+                    yield name, draft
+                elif reads and end != _UNREADABLE:
+                    draft.unlink()
+                    wanted[name], reads_left[name] = end, reads
+                else:
+                    yield name, None
         except UnreachableError as error:
             retry.wait(error)
 
@@ -112,17 +145,17 @@ def _download(
 def _inside(target: Path, name: str) -> Path:
     """A host's names are only data, and a link in the folder must not lead one elsewhere."""
     path = target / name
-    if "\0" in name or {"", ".", ".."} & set(name.split("/")) or path.parent.resolve() != path.parent:
+    if "\0" in name or {"", ".", "..", _OWN_FOLDER} & set(name.split("/")) or path.parent.resolve() != path.parent:
         raise _untrusted(name)
     return path
 
 
 def _untrusted(name: str) -> LaunchError:
-    return LaunchError(Exit.UNAVAILABLE, "fetch", f"{name!r} would not lie in the folder", "Fetch into a new folder.")
+    return LaunchError(Exit.UNAVAILABLE, "fetch", f"{name!r} would not lie in the folder", _OTHER_FOLDER)
 
 
 def _version(file: Path) -> _Version | None:
-    return (status.st_size, int(status.st_mtime)) if (status := storage.status_of(file)) else None
+    return (status.st_size, status.st_mtime_ns) if (status := storage.status_of(file)) else None
 
 
 def _sources(job_id: str) -> dict[str, Path | Record]:
@@ -130,7 +163,8 @@ def _sources(job_id: str) -> dict[str, Path | Record]:
     record = find_within(job_id).record()
     output = Path(record.output_dir)
     logs = {f"{run.number}/{LOG_NAME}": run for run in record.runs or () if run.attempts} | {LOG_NAME: record}
-    return {name: output / name for name in storage.files_in(output) if DRAFT_PREFIX not in name} | logs
+    names = (name for name in storage.files_in(output) if DRAFT_PREFIX not in name and _OWN_FOLDER not in name)
+    return logs | {name: output / name for name in names}
 
 
 def _version_there(source: Path | Record) -> _Version | None:
@@ -138,7 +172,7 @@ def _version_there(source: Path | Record) -> _Version | None:
         status = storage.status_of(source)
         return _version(source) if status and stat.S_ISREG(status.st_mode) else None
     log = RunFolder(settings_to_follow_jobs().state_dir, source.id).log
-    return (_version(log) or (0, 0))[0], int(last_written(log))
+    return (_version(log) or (0, 0))[0], int(last_written(log) * 10**9)
 
 
 @remote_callable
@@ -151,11 +185,15 @@ def _read(job_id: str, offsets: dict[str, int]) -> Iterator[tuple[str, bytes, _V
     """Yield the pieces of files from these offsets on. The last of each has the version that the file then has."""
     sources = _sources(job_id)
     for name, offset in offsets.items():
-        if isinstance(source := sources.get(name), Path):
-            yield from ((name, data, None) for data in manifest.pieces_of(source, offset))
-        elif source:
-            yield from ((name, data, None) for data in _log_text(source.id, offset))
-        yield name, b"", (source and _version_there(source)) or (0, 0)
+        end = None
+        with suppress_and_log(f"read {name}", OSError):
+            if source := sources.get(name):
+                pieces = (
+                    manifest.pieces_of(source, offset) if isinstance(source, Path) else _log_text(source.id, offset)
+                )
+                yield from ((name, data, None) for data in pieces)
+                end = _version_there(source)
+        yield name, b"", end or _UNREADABLE
 
 
 def _log_text(run_id: str, offset: int) -> Iterator[bytes]:

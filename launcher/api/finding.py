@@ -34,7 +34,7 @@ def hosts_of(names: Sequence[str]) -> list[str | None]:
     """Return the host of each job, or None for this machine. Of several with a name, the active or latest counts."""
     if named_host() or choice() == HERE:
         return [named_host()] * len(names)
-    found: dict[str, str | None] = {name: host for name in names if (host := _remembered_host(name))}
+    found: dict[str, str | None] = {name: host for name in names if (host := remembered_host(name))}
     if (open_names := [name for name in names if name not in found]) and (hosts := other_hosts()):
         own = _matches_here(open_names)
         if asked := [name for name in open_names if name not in own or own[name].id != name]:
@@ -50,7 +50,8 @@ def remember_host(job_id: str, host: str) -> None:
         (sent_dir(settings_to_follow_jobs().state_dir) / job_id).write_text(host)
 
 
-def _remembered_host(name: str) -> str | None:
+def remembered_host(name: str) -> str | None:
+    """Return the host to which this machine has sent the job with that id, if it has."""
     if not _ID.fullmatch(name):
         return None
     file = sent_dir(settings_to_follow_jobs().state_dir, make=False) / root_of(name)
@@ -61,6 +62,7 @@ def _best_host(
     name: str, matches: Sequence[tuple[str | None, dict[str, Record]]], errors: Sequence[LaunchError]
 ) -> str | None:
     found = {host: each[name] for host, each in matches if name in each}
+    found = {host: each for host, each in found.items() if name in (each.id, each.name)} or found
     if not found and errors:
         raise LaunchError(
             errors[0].exit_code, errors[0].kind, f"no job {name!r} was found, and {errors[0]}", errors[0].hint
@@ -74,6 +76,11 @@ def _best_host(
     if rivals[1:]:
         raise LaunchError(Exit.USAGE, "ambiguous", f"{name!r} could be {', '.join(rivals)}", "Give one of these ids.")
     host = max(found, key=lambda each: (found[each].active, found[each].submitted_at))
+    if others := [each or "this machine" for each in found if each != host]:
+        where = host or "this machine"
+        notices.warning(
+            "this is %s on %s; there is also a job %r on %s", found[host].id, where, name, ", ".join(others)
+        )
     for error in errors if found[host].id != name else ():
         notices.warning("%s, so a job %r there was not considered", error, name)
     return host

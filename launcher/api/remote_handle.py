@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from launcher.api.handle import Handle, find_within
+from launcher.errors import LaunchError
 from launcher.remote.calls import on, remote_callable
 from launcher.runs.log import Stream
 from launcher.runs.record import Record, State
@@ -63,7 +64,11 @@ class RemoteHandle(Handle):
                 raise TimeoutError(f"job {self.id} has not ended")
 
     def interrupt(self, number: signal.Signals) -> None:
-        on(self._host, _interrupt, patience_s=0)(self.id, int(number))
+        try:
+            on(self._host, _interrupt, patience_s=0)(self.id, int(number))
+        except LaunchError as error:  # From a signal handler, `logs` would take it for its own and try again.
+            hint = f"The job goes on. `launch cancel {self.id}` stops it."
+            raise LaunchError(error.exit_code, error.kind, error.message, hint) from None
 
     def logs(self, follow: bool = False, tail: int | None = None) -> Iterator[tuple[Stream, bytes]]:
         """While it follows a job, the job's ports come to this machine."""
@@ -71,16 +76,22 @@ class RemoteHandle(Handle):
 
         position, retry, is_over = 0, Retry(math.inf if follow else 60), False
         with self.tunnels() as tunnels:
+
+            def shown(stream: Stream, data: bytes) -> tuple[Stream, bytes]:
+                has_ports = stream is Stream.MESSAGE and follow and self._record.active
+                return stream, _with_our_ports(data, tunnels) if has_ports else data
+
+            if tail is not None:  # Its pieces are not whole frames, so a break among them leaves no position.
+                position, pieces = on(self._host, _tail)(self.id, tail)
+                yield from (shown(*each) for each in pieces)
             while not is_over:
                 try:
-                    for position, stream, data in on(self._host, _frames)(self.id, position, tail, follow):  # noqa: B020
+                    for position, stream, data in on(self._host, _frames)(self.id, position, follow):  # noqa: B020
                         if retry.reset():
                             tunnels.renew()
-                        tail, is_over = None, stream is None and position < 0
-                        if stream is Stream.MESSAGE and follow and self._record.active:
-                            data = _with_our_ports(data, tunnels)
+                        is_over = stream is None and position < 0
                         if stream:
-                            yield stream, data
+                            yield shown(stream, data)
                 except UnreachableError as error:
                     retry.wait(error)
 
@@ -125,12 +136,20 @@ def _change(job_id: str, action: Action, overrides: tuple[str, ...]) -> Record:
 
 
 @remote_callable
-def _frames(job_id: str, position: int, tail: int | None, follow: bool) -> Iterator[tuple[int, Stream | None, bytes]]:
+def _tail(job_id: str, lines: int) -> tuple[int, list[tuple[Stream, bytes]]]:
+    """Return the position after a log's last lines, and those."""
+    reader = find_within(job_id)._reader()
+    pieces = list(reader.tail(lines))
+    return reader.position, pieces
+
+
+@remote_callable
+def _frames(job_id: str, position: int, follow: bool) -> Iterator[tuple[int, Stream | None, bytes]]:
     """Yield frames, each with the position after it. The last has no stream, and at the log's end the position -1."""
     handle = find_within(job_id)
     reader = handle._reader(position)
     try:
-        for stream, data in handle._frames(reader, _CALL_LASTS_S if follow else None, tail):
+        for stream, data in handle._frames(reader, _CALL_LASTS_S if follow else None, None):
             yield reader.position, stream, data
     except TimeoutError:
         yield reader.position, None, b""

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from launcher.api.finding import remember_host
 from launcher.api.handle import find_within
-from launcher.errors import LaunchError, folder_error, suppress_and_log, usage_error
+from launcher.errors import Exit, LaunchError, folder_error, suppress_and_log, usage_error
+from launcher.host.files import atomic_write
 from launcher.job import Job
 from launcher.job.definition import Origin
 from launcher.job.paths import locate_expanded
@@ -29,8 +30,11 @@ from launcher.values import replace
 T = TypeVar("T")
 
 _BATCH_BYTES = 8 * 2**20
-_STEERS_PROGRAMS = re.compile(r"HOME|(PYTHON|LD_LIBRARY_)?PATH|TMPDIR|(XDG|DOCKER|LAUNCH)_\w+")
-"""A secret also reaches the job's supervisor, so these variables of an env file go as `env`."""
+_STEERS_PROGRAMS = re.compile(
+    r"HOME|PATH|TMPDIR|CI|LD_(LIBRARY_PATH|PRELOAD)|PYTHON[A-Z]+|XDG_\w+|CUDA_VISIBLE_DEVICES"
+    r"|DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS_VERIFY)|LAUNCH_\w+"
+)
+"""A secret also reaches the job's supervisor, so these variables of an env file go as `env`, which is stored."""
 
 
 class Shipment(Struct, frozen=True):
@@ -58,14 +62,14 @@ def send(
     job, secrets = _with_secrets(job, origin)
     shipment = Shipment(new_id(), job, secrets)
     if origin and with_project:
-        shipment = replace(shipment, key=origin.key, pieces=_send_project(host, shipment.id, origin))
+        shipment = replace(shipment, key=origin.key, pieces=_send_project(host, shipment.id, job, origin))
     elif job.origin and with_project:
         notices.warning("the job came from another machine, so it runs the code that was last sent from there")
     remember_host(shipment.id, host)
     try:
         return start(shipment)
     except LaunchError as error:
-        if error.kind == "unreachable":
+        if error.kind in ("unreachable", "login"):
             error.hint = f"The job may have arrived. Before you launch it again, see `launch show {shipment.id}`."
         raise
     except BaseException:
@@ -101,30 +105,27 @@ def _key_of(project: str) -> str:
     """A laptop's name changes with its network, so it has a random one for this."""
     file = sent_dir(load_settings().state_dir) / "sender"
     if not file.exists():
-        storage.write(file, os.urandom(8).hex().encode())
+        with suppress_and_log("name this machine", FileExistsError), atomic_write(file, replace=False) as stream:
+            stream.write(os.urandom(8).hex().encode())
     label = re.sub(r"[^\w.-]+", "-", os.path.basename(project), flags=re.ASCII).strip("-.")[:40]
     return f"{label}-{storage.digest(file.read_bytes() + os.fsencode(project))[:12]}"
 
 
 def _with_secrets(job: Job, origin: Origin | None) -> tuple[Job, dict[str, str]]:
     """The env files stay here, and their variables go as secrets."""
-    secrets = {
-        name: os.environ[name]
-        for name in job.secrets
-        if name in os.environ and not (origin and name in origin.from_files)
-    }
+    job = job.without_sent_variables() if origin else job
+    secrets = {name: os.environ[name] for name in job.secrets if name in os.environ}
     if not origin or not origin.env_file:
         return job, secrets
     from launcher.job.env_file import read_for_run
 
-    own = tuple(name for name in job.secrets if name not in origin.from_files)
-    values = read_for_run(replace(job, env_file=origin.env_file, secrets=own)).values
-    env = {name: values.pop(name) for name in list(values) if _STEERS_PROGRAMS.fullmatch(name)}
+    values = read_for_run(replace(job, env_file=origin.env_file)).values
     origin = replace(origin, from_files=tuple(values))
-    return replace(job, env_file=(), env=job.env | env, secrets=(*own, *values), origin=origin), secrets | values
+    env = job.env | {name: values.pop(name) for name in origin.from_files if _STEERS_PROGRAMS.fullmatch(name)}
+    return replace(job, env_file=(), env=env, secrets=(*job.secrets, *values), origin=origin), secrets | values
 
 
-def _send_project(host: str, job_id: str, origin: Origin) -> list[Piece]:
+def _send_project(host: str, job_id: str, job: Job, origin: Origin) -> list[Piece]:
     """Send the contents that the host lacks, and return the last of them."""
     project, known_file = origin.project, sent_dir(load_settings().state_dir) / f"{origin.key}.json"
     if not os.path.isdir(project):
@@ -134,10 +135,11 @@ def _send_project(host: str, job_id: str, origin: Origin) -> list[Piece]:
         notices.warning(
             "git ignores %s, so that stays here; `prepare` or `mounts` gives a job its data", describe_names(staying)
         )
+    dockerfiles = [job.build.dockerfile] if job.build else []
+    always = [os.path.relpath(each, job.code) for each in dockerfiles if _lies_in(each, job.code)]
+    never = [os.path.relpath(each.path, project) for each in origin.env_file]
     try:
-        files = manifest.manifest_of(
-            project, status.ignored_folders, {each.path for each in origin.env_file}, known_file
-        )
+        files = manifest.manifest_of(project, status.ignored_folders, always, never, known_file)
         lacking = on(host, _begin)(origin.key, job_id, Upload(files, status))
         paths = {entry.digest: Path(project, name) for name, entry in files.items() if entry.digest in lacking}
         if (total := sum(path.lstat().st_size - lacking[digest] for digest, path in paths.items())) > _BATCH_BYTES:
@@ -164,9 +166,13 @@ def _moved(job: Job, project: str) -> Job:
 
     def source(path: str) -> str:
         try:
-            return moved(path) if _lies_in(path, job.code) else locate_expanded(path, Path(moved(job.file)).parent)
+            found = moved(path) if _lies_in(path, job.code) else locate_expanded(path, Path(moved(job.file)).parent)
         except ValueError as error:
             raise usage_error(f"mounts: {error}", "A job's mounts are paths of its host.") from None
+        if _lies_in(found, os.path.dirname(project)) and not os.path.exists(found):
+            hint = "What git ignores, or lies outside `code`, stays. Copy it to the host, and mount it from there."
+            raise LaunchError(Exit.JOB_FILE, "job_file", f"mounts: {path} has not been sent to the host", hint)
+        return found
 
     build = job.build and replace(job.build, context=moved(job.build.context), dockerfile=moved(job.build.dockerfile))
     mounts = tuple(replace(each, source=source(each.source)) for each in job.mounts)

@@ -10,6 +10,7 @@ import msgspec
 
 from launcher.api.after import resolve
 from launcher.api.choosing import host_for
+from launcher.api.finding import remembered_host
 from launcher.api.handle import Handle
 from launcher.api.records import reconcile
 from launcher.api.remote_handle import RemoteHandle
@@ -25,7 +26,7 @@ from launcher.remote.calls import on, remote_callable
 from launcher.runs import pending
 from launcher.runs.files.submitted import with_frozen_code
 from launcher.runs.outputs import check_output, with_inputs, writing_to
-from launcher.runs.record import Record, StopReason, new_id
+from launcher.runs.record import Record, StopReason, new_id, root_of
 from launcher.runs.store import History
 from launcher.runs.submission import Preview, Submission, draft_record
 from launcher.settings.load import load_settings
@@ -141,6 +142,9 @@ def submission_for(
     if (terminal := options.get("terminal")) is not None:
         job = _for_terminal(job, backend)
     history = History(settings.state_dir)
+    for other in options.get("after", ()):
+        if (host := remembered_host(other)) and not history.count_records(root_of(other)):
+            raise usage_error(f"--after {other} names a job on {host}", f"Add --host {host} to run this one there too.")
     if named := [_on_backend(history.find(other), backend) for other in options.get("after", ())]:
         job = replace(job, inputs=())
     else:
@@ -159,7 +163,7 @@ def submission_for(
         wait=None if wait == math.inf else wait,
         after=tuple(_on_backend(other, backend).id for other in awaited),
         requested_after=tuple(other.id for other in named),
-        output=os.path.realpath(output) if output else None,
+        output=os.path.realpath(os.path.expanduser(output)) if output else None,
         require_gpu=options.get("require_gpu", False),
         skip_compat=options.get("skip_compat", False),
         tied=options.get("tied", False) or terminal is not None,

@@ -38,7 +38,7 @@ def fetch(name: str, folder: str | None, as_json: bool) -> None:
     if done.kept:
         warn(f"{describe_names(done.kept)} differs from the job's and stays as it is; fetch into another folder")
     if done.left_out:
-        warn(f"{describe_names(done.left_out)} is a link, or changed while it was read, and is left out")
+        warn(f"{describe_names(done.left_out)} is left out: it is a link, cannot be read, or keeps changing")
     say(f"{len(done.copied)} files copied and {len(done.unchanged)} unchanged, in {done.folder}")
     if as_json:
         print_json(msgspec.to_builtins(done))

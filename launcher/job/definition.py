@@ -175,7 +175,7 @@ class Origin(Struct, frozen=True):
     """Names the copy of the project on the host."""
     env_file: tuple[EnvFile, ...] = ()
     from_files: tuple[str, ...] = ()
-    """Those of the job's `secrets` that these files hold."""
+    """Those of the job's `secrets` and `env` that these files hold."""
 
 
 @dataclass(frozen=True)
@@ -256,6 +256,13 @@ class Job:
     """Under `tpe`, the drawn values in `sweep` are only examples: each run gets its own when it starts."""
     prune: bool = False
     origin: Origin | None = None
+
+    def without_sent_variables(self) -> "Job":
+        """Return the job without what the env files of its `origin` have added to `env` and `secrets`."""
+        if not (sent := self.origin and self.origin.from_files):
+            return self
+        env = {name: value for name, value in self.env.items() if name not in sent}
+        return replace(self, env=env, secrets=tuple(name for name in self.secrets if name not in sent))
 
     @property
     def source(self) -> str:

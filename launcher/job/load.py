@@ -104,10 +104,15 @@ def with_overrides(job: Job, overrides: Iterable[Override]) -> Job:
     """Return a job with some keys changed, and checked anew."""
     from launcher.job.export import as_keys
 
-    root = document.from_value(as_keys(job) | {"name": job.name}, "the recorded job")
-    changed = replace(
-        _job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file, origin=job.origin
-    )
+    root = document.from_value(as_keys(job.without_sent_variables()) | {"name": job.name}, "the recorded job")
+    changed = replace(_job(root, Path(job.file), overrides, job.args), inputs=job.inputs, has_file=job.has_file)
+    if job.origin and changed.env_file:
+        changed = replace(changed, origin=replace(job.origin, env_file=(), from_files=()))
+    elif job.origin:  # As on one machine, the job's own keys go before its env files.
+        sent = tuple(name for name in job.origin.from_files if name not in (*changed.env, *changed.secrets))
+        env = changed.env | {name: job.env[name] for name in sent if name in job.env}
+        secrets = (*changed.secrets, *(name for name in sent if name in job.secrets))
+        changed = replace(changed, env=env, secrets=secrets, origin=replace(job.origin, from_files=sent))
     # The draws of a search's winners do not follow from their ranges.
     kept = [
         name for name, span in job.ranges.items() if (span, job.samples) == (changed.ranges.get(name), changed.samples)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterator
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ MAX_FILES = 100_000
 
 _LARGE_BYTES = 10 * 2**20
 _ENTRIES_TO_MEASURE = 1000
+_SECRET_SUFFIXES = (".env", ".pem", ".key")
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -60,13 +62,15 @@ def pieces_of(file: Path, offset: int = 0) -> Iterator[bytes]:
 
 
 def manifest_of(
-    project: str, ignored_folders: Collection[str], never: Collection[str], known_file: Path
+    project: str, ignored_folders: Collection[str], always: Collection[str], never: Collection[str], known_file: Path
 ) -> dict[str, Entry]:
-    """Return the entries by their paths, without the files `never`. Only files that have changed are read."""
-    names = {*find_code(project, ignored_folders), *_names(project, "")}
+    """Return the entries by their paths, with `always` and without `never`. Only changed files are read."""
+    names = {*find_code(project, ignored_folders), *_names(project, ""), *always} - {*never}
+    # git still lists the files of a folder that has become a link.
+    links = tuple(f"{each}/" for each in storage.folders_of(names) if os.path.islink(f"{project}/{each}"))
     before, now = storage.load(known_file, dict[str, Known]) or {}, {}
     for name, status in storage.statuses_of(project, names).items():
-        if f"{project}/{name}" in never or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+        if name.startswith(links) or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             continue
         if name in before and before[name].holds_for(status):
             now[name] = before[name]
@@ -100,8 +104,13 @@ def _names(project: str, prefix: str) -> Iterator[str]:
     others = list_folder(folder) if tracked is None else git.list_files(folder, "--others", "--exclude-standard") or ()
     if tracked == [] and not others:  # A repository around the project ignores all of it.
         tracked, others = None, list_folder(folder)
+
+    @cache
+    def may_travel(name: str) -> bool:
+        return not name or (may_travel(os.path.dirname(name)) and _may_travel(Path(folder, name)))
+
     count = 0
-    for name in (*(tracked or ()), *(each for each in others if _may_travel(Path(folder, each)))):
+    for name in (*(tracked or ()), *filter(may_travel, others)):
         is_folder = os.path.isdir(path := folder + name) and not os.path.islink(path)
         for inner in _names(project, f"{prefix}{name}/") if is_folder else [prefix + name]:
             if (count := count + 1) > MAX_FILES:
@@ -111,9 +120,12 @@ def _names(project: str, prefix: str) -> Iterator[str]:
 
 
 def _may_travel(path: Path) -> bool:
-    """Of what git does not track, files that are named like secrets stay. An empty one, as `.project-root`, is none."""
-    status = storage.status_of(path)
-    return bool(status and (not status.st_size or not rules.may_hold_secret(path.name)) and not _is_made_anew(path))
+    """Of what git does not track, all that is named like a secret stays. An empty file, as `.project-root`, is none."""
+    if (status := storage.status_of(path)) is None or _is_made_anew(path):
+        return False
+    if path.name == ".dockerignore" or (stat.S_ISREG(status.st_mode) and not status.st_size):
+        return True
+    return not rules.may_hold_secret(path.name) and path.suffix not in _SECRET_SUFFIXES
 
 
 def _is_made_anew(path: Path) -> bool:

@@ -3,13 +3,13 @@
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec import Struct
 
-from launcher.errors import Exit, LaunchError
+from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host.files import file_lock
 from launcher.project import rules, storage
 from launcher.project.git import SENT_STATUS, GitStatus
@@ -72,7 +72,7 @@ class Mirror:
         """Make the project what a submission wants. Return the files that have gone to `replaced`."""
         if (upload := storage.load(self._incoming / f"{job_id}.json", Upload)) is None:
             raise LaunchError(Exit.TERMINATED, "cancelled", "cancelled while the job was being submitted")
-        known, replaced = self._known(), []
+        known = self._known()
         outdated = {name: upload.files[name] for name in self._outdated(upload.files, known)}
         contents = {self._incoming / entry.digest for entry in outdated.values()}
         if broken := [file for file in contents if not file.exists() or digest_of(file) != file.name]:
@@ -80,22 +80,41 @@ class Mirror:
                 file.unlink(missing_ok=True)
             raise LaunchError(Exit.BUSY, "upload", "the project changed while it was being sent", "Launch it again.")
         self.project.mkdir(exist_ok=True)
-        for name in known.keys() - upload.files.keys():
-            if self._is_as_sent(name, known.pop(name)):
-                (self.project / name).unlink()
+        replaced = []
+        for name in self._make_room(upload.files, outdated, known):
+            storage.move(self.project / name, self.replaced / job_id / name)
+            replaced.append(name)
         for name, entry in outdated.items():
-            file = self.project / name
-            if os.path.lexists(file) and not self._is_as_sent(name, known.get(name) or Known(entry, (0, 0, 0))):
-                storage.move(file, self.replaced / job_id / name)
-                replaced.append(name)
-            self._place(self._incoming / entry.digest, file, entry.mode)
-            known[name] = Known(entry, stamp_of(file.lstat()))
-        storage.save(self._known_file, known)
+            self._place(self._incoming / entry.digest, self.project / name, entry.mode)
+            known[name] = Known(entry, stamp_of((self.project / name).lstat()))
+        storage.save(self._known_file, {name: known[name] for name in upload.files})
         self._note_commit(upload.git)
         for file in self._incoming.iterdir():
-            if file in contents or file.stat().st_mtime < time.time() - _KEEP_UPLOADS_S:
+            status = storage.status_of(file)  # Another submission may have just renamed it.
+            if file in contents or (status and status.st_mtime < time.time() - _KEEP_UPLOADS_S):
                 file.unlink()
         return replaced
+
+    def _make_room(
+        self, files: Mapping[str, Entry], outdated: Mapping[str, Entry], known: Mapping[str, Known]
+    ) -> Iterator[str]:
+        """Remove what the sender has no more, and yield each of this host's own files that is in the way."""
+        gone, folders = known.keys() - files.keys(), storage.folders_of(files)
+        for name in gone:
+            if self._is_as_sent(name, known[name]):
+                (self.project / name).unlink()
+            elif (_is_code(name) or name in folders) and os.path.lexists(self.project / name):
+                yield name
+        for name in sorted(storage.folders_of(gone) - folders, reverse=True):
+            with suppress_and_log("remove a folder that the sender has no more", OSError):
+                (self.project / name).rmdir()
+        for name in sorted(storage.folders_of(outdated)):
+            if os.path.lexists(self.project / name) and not (self.project / name).is_dir():
+                yield name
+        for name, entry in outdated.items():
+            versions = filter(None, (known.get(name), Known(entry, (0, 0, 0))))
+            if os.path.lexists(self.project / name) and not any(self._is_as_sent(name, each) for each in versions):
+                yield name
 
     def _known(self) -> dict[str, Known]:
         return storage.load(self._known_file, dict[str, Known]) or {}
@@ -106,7 +125,7 @@ class Mirror:
         def is_current(name: str) -> bool:
             if name not in known or known[name].entry != files[name] or not os.path.lexists(self.project / name):
                 return False
-            return not rules.is_code(os.path.basename(name), FolderKind.CODE) or self._is_as_sent(name, known[name])
+            return not _is_code(name) or self._is_as_sent(name, known[name])
 
         return [name for name in files if not is_current(name)]
 
@@ -131,3 +150,7 @@ class Mirror:
             for name in ("objects", "refs"):
                 (self.project / ".git" / name).mkdir(parents=True, exist_ok=True)
             storage.write(self.project / ".git/HEAD", f"{git.commit}\n".encode())
+
+
+def _is_code(name: str) -> bool:
+    return rules.is_code(os.path.basename(name), FolderKind.CODE)

@@ -48,8 +48,8 @@ def files_in(folder: Path) -> Iterator[str]:
     """Yield the relative paths of the plain files and links in a tree."""
     for parent, folders, files in os.walk(folder, onerror=lambda error: logger.info("cannot list: %s", error)):
         for name in sorted((*folders, *files)):
-            mode = os.lstat(path := os.path.join(parent, name)).st_mode
-            if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            status = status_of(path := os.path.join(parent, name))
+            if status and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
                 yield path[len(str(folder)) + 1 :]
 
 

@@ -15,6 +15,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 CALLABLE: dict[str, Callable[..., Any]] = {}
 
+_OF_THE_LINK = ("unreachable", "login", "no_launcher", "other_release")
+"""These kinds of error name their host."""
+
 
 def remote_callable(function: F) -> F:
     """Let `on` call a function. Its values travel as its annotations say, and calling it twice must do no harm."""
@@ -59,13 +62,20 @@ def other_hosts() -> Sequence[str]:
     return () if choice() == HERE else settings_to_follow_jobs().hosts
 
 
-def on_each(hosts: Sequence[str], ask: Callable[[str], T]) -> tuple[dict[str, T], list[LaunchError]]:
-    """Ask hosts side by side. Return the answers, and an error that names each host that gave none."""
+def on_each(
+    hosts: Sequence[str], ask: Callable[[str], T], with_own: bool = False
+) -> tuple[dict[str, T], list[LaunchError]]:
+    """Ask hosts side by side. Return the answers, and an error that names each host that gave none.
+
+    A host that turns out to be this machine is asked only `with_own`.
+    """
     from launcher.remote import client
 
-    found = client.ask_each(hosts, ask, identity())
+    found = client.ask_each(hosts, ask, None if with_own else identity())
     errors = [
-        each if host in each.message else LaunchError(each.exit_code, each.kind, f"{host}: {each.message}", each.hint)
+        each
+        if each.kind in _OF_THE_LINK
+        else LaunchError(each.exit_code, each.kind, f"{host}: {each.message}", each.hint)
         for host, each in found.items()
         if isinstance(each, LaunchError)
     ]

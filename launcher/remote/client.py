@@ -1,9 +1,10 @@
 """Makes calls on hosts, over connections that last as long as this process."""
 
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
@@ -12,6 +13,9 @@ from launcher.errors import Exit, LaunchError
 from launcher.remote.connection import Connection, Retry, UnreachableError
 
 T = TypeVar("T")
+
+ANSWER_WITHIN_S = 20.0
+"""For a host that is one of several. It may let us in and then hang, as on a dead NFS mount."""
 
 _idle: dict[str, list[Connection]] = defaultdict(list)
 """A call takes one for itself, so threads and signal handlers need no lock."""
@@ -36,7 +40,7 @@ def stream(host: str, function: Callable[..., Any], arguments: dict[str, Any]) -
     return _values(host, function, arguments, get_args(get_type_hints(function)["return"])[0])
 
 
-def ask_each(hosts: Sequence[str], ask: Callable[[str], T], own_identity: str) -> dict[str, T | LaunchError]:
+def ask_each(hosts: Sequence[str], ask: Callable[[str], T], own_identity: str | None) -> dict[str, T | LaunchError]:
     """Ask several hosts side by side. One that is this machine, or an earlier one by another name, is left out."""
 
     def connect(host: str, is_listing: bool = True) -> LaunchError | None:
@@ -46,21 +50,38 @@ def ask_each(hosts: Sequence[str], ask: Callable[[str], T], own_identity: str) -
             return error
         return None
 
-    def answer(host: str) -> T | LaunchError:
-        try:
-            return errors[host] or ask(host)
-        except LaunchError as error:
-            return error
+    errors = _side_by_side(hosts, connect)
+    for host, error in errors.items():  # Passwords are asked for one at a time.
+        if error and error.kind == "login" and (os.isatty(0) or "SSH_ASKPASS" in os.environ):
+            errors[host] = connect(host, is_listing=False)
+    first_names: dict[str, str] = {}
+    for host in hosts:
+        first_names.setdefault(_identities.get(host, host), host)
+    others = [host for identity, host in first_names.items() if identity != own_identity]
+    return _side_by_side(others, lambda host: errors[host] or ask(host))
 
-    with ThreadPoolExecutor(len(hosts) or 1) as threads:
-        errors = dict(zip(hosts, threads.map(connect, hosts), strict=True))
-        for host, error in errors.items():  # Passwords are asked for one at a time.
-            if error and error.kind == "login" and (os.isatty(0) or "SSH_ASKPASS" in os.environ):
-                errors[host] = connect(host, is_listing=False)
-        first_names = {_identities.get(host, host): host for host in reversed(hosts)}
-        others = [host for host in hosts if first_names.get(_identities.get(host, host)) == host]
-        others = [host for host in others if _identities.get(host) != own_identity]
-        return dict(zip(others, threads.map(answer, others), strict=True))
+
+def _side_by_side(hosts: Sequence[str], ask: Callable[[str], T]) -> dict[str, T | LaunchError]:
+    """Its threads are daemons, so that neither Ctrl-C nor the end of the program waits for a host."""
+    answers = {host: Future[T | LaunchError]() for host in hosts}
+
+    def answer(host: str) -> None:
+        try:
+            answers[host].set_result(ask(host))
+        except LaunchError as error:
+            answers[host].set_result(error)
+        except Exception as error:
+            answers[host].set_exception(error)
+
+    for host in answers:
+        threading.Thread(target=answer, args=[host], daemon=True).start()
+    wait(answers.values(), ANSWER_WITHIN_S)
+    return {host: each.result() if each.done() else _too_slow(host) for host, each in answers.items()}
+
+
+def _too_slow(host: str) -> LaunchError:
+    message = f"{host} has not answered within {ANSWER_WITHIN_S:g}s"
+    return UnreachableError(Exit.UNAVAILABLE, "unreachable", message, f"With --host {host}, a command waits for it.")
 
 
 def _take(host: str, is_listing: bool = False) -> Connection:

@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[-+]?[0-9.]+(?:e[-+]?[0-9]+)?")
 
 def settings_of(job: Job) -> RunSettings:
     """Return the parameters, arguments and variables of one run."""
+    job = job.without_sent_variables()
     typed = _named(_words(job), "command") | _named(job.args, "arguments")
     settings = dict(job.parameters)
     for prefix, found in (("--", typed), ("env.", job.env)):
@@ -44,7 +45,7 @@ def _all_settings_of(job: Job) -> RunSettings:
         "pip": " ".join(word for line in job.pip if not line.lstrip().startswith("#") for word in line.split()),
         "workdir": job.workdir,
         "entrypoint": " ".join(job.entrypoint or ()),
-        "env_file": " ".join(file.path for file in job.env_file),
+        "env_file": " ".join(file.path for file in (job.env_file or (job.origin.env_file if job.origin else ()))),
         "mounts": _mounts(job.mounts),
         "inputs": _mounts(job.inputs),
     }

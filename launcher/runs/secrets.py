@@ -18,10 +18,10 @@ _URL_PASSWORD = re.compile(rb"(://[^/\s:@]{0,256}:)([^/\s@]{%d,1024})@" % _SHORT
 
 def secret_values(job: Job, variables: Mapping[str, str]) -> set[bytes]:
     """Return the secrets among the variables that a run gets. A value of several lines is one by each of them too."""
-    found = set()
+    found, sent = set(), job.origin.from_files if job.origin else ()
     for name, value in variables.items():
-        is_from_file = job.env_file and name not in job.env and not name.startswith("LAUNCH_")
-        if name in job.secrets or (is_from_file and _SECRET_NAME.search(name)):
+        is_from_file = name in sent or (job.env_file and name not in job.env and not name.startswith("LAUNCH_"))
+        if (name in job.secrets and name not in sent) or (is_from_file and _SECRET_NAME.search(name)):
             found |= {os.fsencode(each) for each in (value, *value.splitlines())}
         found |= {password for _, password in _URL_PASSWORD.findall(os.fsencode(value))}
     return {each for each in found if len(each) >= _SHORTEST}
