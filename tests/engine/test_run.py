@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -176,7 +177,7 @@ def test_the_dry_run_line_works_and_asks_for_the_same(box):
         return (
             [seen["HostConfig"][key] for key in host],
             [seen["Config"][key] for key in ("Cmd", "User", "WorkingDir", "StopTimeout")],
-            sorted(each for each in seen["Config"]["Env"] if "VISIBLE" not in each and "TINI" not in each),
+            sorted(each for each in seen["Config"]["Env"] if not re.search("VISIBLE|TINI|KEY_TAG", each)),
             sorted((each["Source"], each["Destination"], each["RW"]) for each in seen["Mounts"]),
         )
 

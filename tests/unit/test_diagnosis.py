@@ -414,7 +414,7 @@ def test_the_manual_lists_every_cause_and_marks_the_retryable():
     page = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
     rows = re.findall(r"`(\w+)`( ↻)?(?=,| \|)", "".join(re.findall(r"(?m)^\|.*", page)))
     causes = {row.cause for row in (*signatures.SIGNATURES, *engine.SIGNATURES)}
-    seen = {"over_share", "stalled", "stopped_outside", "preempted", "checkpoint_failed"}
+    seen = {"over_share", "stalled", "stopped_outside", "preempted", "pruned", "checkpoint_failed"}
     assert {name for name, _ in rows} == causes | RETRYABLE | seen
     assert {name for name, mark in rows if mark} == RETRYABLE | {"over_share"}
 

@@ -40,11 +40,11 @@ def dry_run(submission: Submission) -> Preview:
     placement = [*decision.placements, *decision.awaited, _awaited(demand, occupancy)][0]
 
     image, steps = _image(admission, record, runtime)
-    plan = replace(admission.plan(record), image=image, ports=choose_ports(job))
+    plan = replace(admission.plan(record), ports=choose_ports(job))
     try:
         make_host_state(settings.state_dir)
         files = RunFiles(record, RunFolder(str(Path(settings.state_dir, "dry-run-files")), "latest"))
-        plan = files.with_home_and_guard(plan, admission.image_env)
+        plan = replace(files.with_home_and_guard(plan, admission.image_env), image=image)
         if admission.has_guard:  # Without a supervisor it has no limits, so it leaves the job alone.
             files.guard.publish([], now=0)
         claim_mount_points(job, record.id)
