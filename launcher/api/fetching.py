@@ -12,7 +12,7 @@ from launcher.api.finding import find
 from launcher.api.handle import find_within
 from launcher.errors import Exit, LaunchError, suppress_and_log
 from launcher.host.files import DRAFT_PREFIX, file_lock, remove_tree
-from launcher.project import manifest, storage
+from launcher.project import manifest, rules, storage
 from launcher.remote.calls import on, remote_callable
 from launcher.remote.connection import Retry, UnreachableError
 from launcher.runs.log import Stream, last_written
@@ -57,7 +57,10 @@ def fetch(
     result, own = Fetched(handle.id, str(target)), target / _OWN_FOLDER
     paths = {name: _inside(target, name) for name in listed}
     try:
-        own.mkdir(parents=True, exist_ok=True)
+        if not target.exists():  # It may lie in the project, and must not count as code or travel with that.
+            target.mkdir(parents=True, exist_ok=True)
+            (target / rules.FETCHED_MARK).touch()
+        own.mkdir(exist_ok=True)
         with file_lock(own / "lock"), open(own / "journal", "a+", buffering=1) as journal:
             journal.seek(0)
             ours, wanted = _written_for(handle.id, journal), dict[str, _Version]()

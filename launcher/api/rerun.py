@@ -1,6 +1,7 @@
 """Submits a recorded job again."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
@@ -51,11 +52,8 @@ def rerun(
     """
     _check_repeatable(record, has_terminal=options.get("terminal") is not None)
     if record.host:
-        which = {"of": record.id, "resume": resume, "failed": failed, "same_code": same_code, "best": best}
-        which |= {"overrides": list(overrides), "best_per": best_per, "max": max, "min": min}
-        return start_on(
-            record.host, record.job, options, _rerun_here, which, is_recorded=True, with_project=not same_code
-        )
+        which = {"resume": resume, "failed": failed, "same_code": same_code, "best": best, "best_per": best_per}
+        return _rerun_on(record.host, record, list(overrides), which | {"max": max, "min": min}, options)
     if resume and options.get("output"):
         raise usage_error("--resume keeps the output folder", "Drop --output or --resume.")
     if record.active and (resume or failed):
@@ -91,6 +89,17 @@ def rerun(
     submission = replace(submission, continues=continues)
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
+
+
+def _rerun_on(
+    host: str, record: Record, overrides: list[Override], which: Mapping[str, object], options: Options
+) -> Handle:
+    """The host applies the overrides, but only this machine has the values of any secrets that they name."""
+    texts = (each for each in overrides if isinstance(each, str) and each.startswith("secrets="))
+    named = (name for each in texts for name in re.findall(r"\w+", each.partition("=")[2]))
+    job = replace(record.job, secrets=tuple(dict.fromkeys([*record.job.secrets, *named])))
+    more = {"of": record.id, "overrides": overrides, **which}
+    return start_on(host, job, options, _rerun_here, more, is_recorded=True, with_project=not which["same_code"])
 
 
 @remote_callable

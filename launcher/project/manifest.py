@@ -129,4 +129,4 @@ def _may_travel(path: Path) -> bool:
 
 
 def _is_made_anew(path: Path) -> bool:
-    return path.name in ("__pycache__", "node_modules") or (path.is_dir() and rules.is_environment(os.listdir(path)))
+    return path.name in ("__pycache__", "node_modules") or (path.is_dir() and rules.is_generated(os.listdir(path)))

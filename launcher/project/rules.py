@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 DATASET_FOLDERS = ("data", "dataset", "datasets")
 """At the top of a project, these are shared by all runs."""
+FETCHED_MARK = ".launch-outputs"
 MAX_SOURCE_BYTES = 16 * 2**20
 MAX_CONFIG_BYTES = 2**20
 SOURCE_SUFFIXES = (
@@ -27,7 +28,7 @@ _FOLDER_WITHOUT_CODE = re.compile(
     r"(?i)(\..*|__pycache__|node_modules|site-packages|.*\.egg-info|docs?|raw|processed"
     r"|wandb|mlruns|lightning_logs|multirun|ray_results)"
 )
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_MARKS_OF_GENERATED = ("pyvenv.cfg", "conda-meta", FETCHED_MARK)
 _SETTINGS_NAME = re.compile(r"(?i)requirements|constraints|conf|param|args|opts|options|settings|CMakeLists|Dockerfile")
 _RESULT_NAME = re.compile(
     r"(?i)(?<![a-z])(results?|metrics?|scores?|stats|summary|history|logs?|preds?|out(puts?)?)(?![a-z])"
@@ -70,9 +71,9 @@ def folder_kind(name: str, parent: FolderKind) -> FolderKind:
     return FolderKind.CONFIG if _CONFIG_FOLDER.match(name) else FolderKind.CODE
 
 
-def is_environment(entries: Collection[str]) -> bool:
-    """Tell whether a folder with these entries is a virtual or a conda environment."""
-    return any(mark in entries for mark in _ENVIRONMENT_MARKS)
+def is_generated(entries: Collection[str]) -> bool:
+    """Tell whether a folder with these entries is a virtual or a conda environment, or was made by a fetch."""
+    return any(mark in entries for mark in _MARKS_OF_GENERATED)
 
 
 def is_source(name: str) -> bool:

@@ -60,7 +60,7 @@ def list_folder(folder: str, limit: int | None = None) -> dict[str, os.DirEntry[
 def _scan(project: str, skipped: Container[str], prefix: str, kind: FolderKind) -> tuple[_Files, int]:
     """Return the code in a tree, and how many entries were read in it without finding source."""
     entries = list_folder(f"{project}/{prefix}", _ENTRIES_READ if prefix else None)
-    if prefix and rules.is_environment(entries):
+    if prefix and rules.is_generated(entries):
         return {}, 1
     has_source = any(map(rules.is_source, entries))
     is_whole = has_source or not prefix or kind is FolderKind.CONFIG

@@ -201,7 +201,7 @@ class View:
             folder = waiting.popleft()
             is_needed = budget is WITHOUT_OVERLAY and folder in with_code
             entries = list_folder(f"{self._project}/{folder}", None if is_needed or not folder else entries_left + 1)
-            if folder and not is_needed and (len(entries) > entries_left or rules.is_environment(entries)):
+            if folder and not is_needed and (len(entries) > entries_left or rules.is_generated(entries)):
                 linked.append(folder)
                 continue
             folders.append(folder)

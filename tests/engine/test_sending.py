@@ -44,3 +44,8 @@ def test_ctrl_c_in_the_submission_leaves_no_job_running(laptop):
     os.killpg(viewer.pid, signal.SIGINT)
     assert viewer.wait(60) == 130
     assert [job["state"] for job in a.own("history", "--json").json] == ["cancelled"]
+
+
+def test_a_rerun_gets_a_secret_that_it_names_anew(laptop):
+    first = laptop.launch("--host", "a", "--gpus", "0", "--json", "--", "echo ${#NEW}").json
+    assert laptop.launch("rerun", first["id"], "--set", "secrets=NEW", env={"NEW": "12345678"}).stdout == "8\n"

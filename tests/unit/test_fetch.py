@@ -8,6 +8,7 @@ import pytest
 
 from launcher.api import fetching, finding
 from launcher.errors import LaunchError
+from launcher.project.manifest import manifest_of
 from launcher.remote import client
 
 
@@ -40,6 +41,14 @@ def test_a_change_of_equal_size_within_a_second_is_fetched(output, target):
     write(output / "val", "0.84", 1500)
     assert (fetching.fetch("job", target).copied, (target / "val").read_text()) == (["val"], "0.84")
     assert fetching.fetch("job", target).unchanged == ["val"]
+
+
+@pytest.mark.parametrize(("folder", "sent"), [("new", []), ("own", ["own/model.py"])])
+def test_a_folder_that_a_fetch_has_made_does_not_travel_with_the_project(output, target, tmp_path, folder, sent):
+    write(output / "model.py", "", 1000)
+    (target / "own").mkdir()
+    fetching.fetch("job", target / folder)
+    assert list(manifest_of(str(target), (), (), (), tmp_path / "known.json")) == sent
 
 
 def test_files_of_the_user_and_of_other_jobs_stay(output, target):

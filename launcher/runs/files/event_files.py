@@ -31,8 +31,8 @@ def in_project(project: str) -> list[str]:
     found: list[str] = []
     for parent, folders, names in os.walk(project):
         skipped = rules.DATASET_FOLDERS if parent == project else ()
-        is_environment = rules.is_environment([*folders, *names])
-        folders[:] = [each for each in folders if not (is_environment or each.startswith(".") or each in skipped)]
+        is_generated = rules.is_generated([*folders, *names])
+        folders[:] = [each for each in folders if not (is_generated or each.startswith(".") or each in skipped)]
         found += (os.path.relpath(f"{parent}/{name}", project) for name in event_files_among(names))
     return found
 
