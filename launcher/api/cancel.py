@@ -10,6 +10,7 @@ from launcher.api.finding import find, hosts_of
 from launcher.api.handle import Handle, active_here, find_within
 from launcher.backends.machine import HostJob
 from launcher.backends.registry import get_machine
+from launcher.chosen_host import use_host
 from launcher.errors import Exit, LaunchError, TransientError, suppress_and_log
 from launcher.host.identity import caller
 from launcher.runs.record import root_of
@@ -21,8 +22,15 @@ _HISTORY_TIMEOUT_S = 2.0
 
 def find_to_cancel(text: str) -> Handle | HostJob:
     """Find the caller's own job if there is one, else anybody's: by id, by the start of one, or by name."""
-    with suppress_and_log(f"look for {text} on other hosts", LaunchError):
-        if hosts_of([text])[0]:
+    host, not_elsewhere = None, None
+    try:
+        (host,) = hosts_of([text])
+    except LaunchError as error:  # It may still be among this machine's containers and tickets.
+        if error.kind == "ambiguous":
+            raise
+        not_elsewhere = error
+    if host:
+        with use_host(host):
             return find(text)
     try:
         return find_within(text, _HISTORY_TIMEOUT_S)
@@ -34,7 +42,7 @@ def find_to_cancel(text: str) -> Handle | HostJob:
         found = {job.id: job for job in jobs if text in (job.id, job.name)}
         found = found or {job.id: job for job in _as_submitted(jobs) if text and job.id.startswith(text)}
         if not found:
-            raise
+            raise not_elsewhere or error from None
     if len(found) > 1:
         raise LaunchError(Exit.USAGE, "ambiguous", f"{text!r} could be {', '.join(found)}", "Give one of these ids.")
     return next(iter(found.values()))

@@ -1,5 +1,6 @@
 """Whether jobs can run here: an image's fit to the GPUs, the machine's own checks, and a job that runs a kernel."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from launcher.runs.log import Stream
 from launcher.settings.load import load_settings
 from launcher.values import replace
 
+_NOT_OF_A_LOGIN_NODE = ("engine", "driver", "GPUs", "suspension", "logout")
 _PROBE = """
 import torch
 x = torch.ones(64, 64, device="cuda")
@@ -58,6 +60,13 @@ def _examine_here(image: str, probe: bool) -> list[Check]:
     machine = get_machine()
     findings = machine.check(image)
     checks = list(findings.checks)
+    failed = {check.name for check in checks if check.status == "failed"}
+    if "engine" in failed and "settings" not in failed:
+        if load_settings().backend == "slurm":  # A login node needs neither an engine nor a GPU.
+            return [*(check for check in checks if check.name not in _NOT_OF_A_LOGIN_NODE), _sbatch()]
+        if shutil.which("sbatch"):
+            hint = "Add --on slurm to a launch, or set `backend: slurm` in the settings of that machine."
+            checks.append(Check("slurm", "warning", "this may be a login node, which needs no engine", hint))
     if probe and any(check.status == "failed" for check in checks):
         checks.append(Check("probe", "skipped", "fix the failed checks first"))
     elif probe:  # It pulls the image, which the next check needs.
@@ -68,6 +77,13 @@ def _examine_here(image: str, probe: bool) -> list[Check]:
     if not findings.cards:
         return [*checks, Check("toolkit", "skipped", "needs an engine and a usable GPU")]
     return checks + machine.check_toolkit(image, findings)
+
+
+def _sbatch() -> Check:
+    if found := shutil.which("sbatch"):
+        return Check("slurm", "ok", f"jobs go to {found}; `launch JOB.yaml --dry-run` shows what they ask for")
+    hint = "Use a login node of the cluster. For --host, load its modules at the top of ~/.bashrc there."
+    return Check("slurm", "failed", "there is no sbatch on the PATH", hint, Exit.UNAVAILABLE)
 
 
 def _probe(image: str) -> Check:

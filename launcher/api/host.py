@@ -23,6 +23,12 @@ def usage(since: float = 0.0) -> list[Usage]:
 
 
 @on_chosen_host
+def current_drains() -> list[Drain]:
+    """Return the drains that hold now."""
+    return [each for each in load_settings().drains if each.holds_at(time.time())]
+
+
+@on_chosen_host
 def drain(*gpus: str | int, reason: str = "", for_user: str | None = None, until: float | None = None) -> list[Drain]:
     """Let these cards, or all, take no new job, and return the drains that hold now. Running jobs go on.
 

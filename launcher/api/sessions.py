@@ -13,11 +13,11 @@ from launcher.api.sending import Shipment, accept
 from launcher.api.submit import Options, host_for_job, start_on, submission_for, submit_to_backend
 from launcher.backends.registry import get_backend
 from launcher.chosen_host import is_elsewhere
-from launcher.errors import Exit, LaunchError, usage_error
+from launcher.errors import Exit, LaunchError, suppress_and_log, usage_error
 from launcher.job import Job
 from launcher.job.command import entrypoint_for_other_commands
 from launcher.plan.ports import bind
-from launcher.remote.calls import remote_callable
+from launcher.remote.calls import on, remote_callable
 from launcher.runs.record import Record
 from launcher.runs.submission import Submission
 from launcher.values import replace
@@ -37,13 +37,19 @@ class Notebook(Struct, frozen=True):
     port: int
     url: str
     """Holds the token, and is stored nowhere."""
+    port_on_host: int
 
     def answers(self) -> bool:
         """Tell whether the server takes connections yet."""
-        if self.handle.host:  # The tunnel takes connections at once.
-            return self.handle.state != "queued"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        with suppress_and_log("ask whether the notebook is up", LaunchError):
+            return on(self.handle.host, _answers)(self.port_on_host)  # A tunnel takes connections at once.
+        return False
+
+
+@remote_callable
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def shell_submission(job: Job, terminal: int, idle: float | None, options: Options) -> Submission:
@@ -56,15 +62,15 @@ def shell_submission(job: Job, terminal: int, idle: float | None, options: Optio
 
 def notebook(job: Job, port: int | None, idle: float | None, options: Options) -> Notebook:
     """Submit a JupyterLab server on that port, or on a free one."""
-    token = os.urandom(24).hex()
+    token, port = os.urandom(24).hex(), _free_port(port or 0)
     if not is_elsewhere():
-        handle = _start_notebook(job, port := _free_port(port or 0), idle, options, token)
+        handle = _start_notebook(job, theirs := port, idle, options, token)
     else:
         more = {"idle": idle, "token": token}
         handle = start_on(host_for_job(job, options), job, options, _notebook_here, more)
         (theirs,) = (int(word.partition("=")[2]) for word in handle.record().job.command if word.startswith("--port="))
-        port = handle.tunnels().open(theirs, port)
-    return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={token}")
+        handle.tunnels().open(theirs, port)
+    return Notebook(handle, port, f"http://127.0.0.1:{port}/lab?token={token}", theirs)
 
 
 @remote_callable

@@ -24,17 +24,14 @@ class Staged(Struct, frozen=True):
     secrets: dict[str, str] = {}
 
 
-def run_on(
-    host: str, words: Sequence[str], job: Job | None = None, is_recorded: bool = False, with_project: bool = True
-) -> int:
-    """Run `launch WORDS` on a host with our streams, and return its exit code."""
+def run_on(host: str, words: Sequence[str], job: Job | None = None, with_stdin: bool = True, **how: bool) -> int:
+    """Run `launch WORDS` on a host with our streams, and return its exit code. `how` is for `send`.
+
+    ssh reads all of stdin, whether or not the command does.
+    """
     stage = on(host, _stage)
-    token = (
-        send(host, job, lambda sent: stage(list(words), sent), is_recorded, with_project)
-        if job
-        else stage(list(words), None)
-    )
-    return ssh.run_attached(host, "staged", f"{int(token, 16):x}")
+    token = send(host, job, lambda sent: stage(list(words), sent), **how) if job else stage(list(words), None)
+    return ssh.run_attached(host, "staged", f"{int(token, 16):x}", with_stdin=with_stdin)
 
 
 def take(token: str) -> Staged:

@@ -65,28 +65,33 @@ def label(run: Record) -> str:
     return f"{text.encode(errors='replace')[:_MAX_LABEL_BYTES].decode(errors='ignore')} ({run.id})"
 
 
-def keep_serving(names: Sequence[str], port: int | None) -> Generator[str]:
-    """Serve TensorBoard over jobs of one machine, while the caller iterates. Yield its URL when that is new."""
+def keep_serving(names: Sequence[str], port: int | None) -> Generator[tuple[str | None, str]]:
+    """Serve TensorBoard over jobs of one machine, while the caller iterates. Yield that host and the URL, once."""
     host, *others = dict.fromkeys(hosts_of(names))
     if others:
         raise usage_error("these jobs are on several machines", "Start a TensorBoard for each, or `launch fetch` them.")
+    secret = os.urandom(16).hex()
     if host is None:
-        yield from filter(None, _serve_here(list(names), port or 0))
+        yield from ((None, url) for url in _serve_here(list(names), port or 0, secret) if url)
         return
-    retry = Retry(math.inf)
+    retry, has_served = Retry(math.inf), False
     while True:
         try:
             with Tunnels(host) as tunnels:
-                for url in filter(None, on(host, _serve_here)(list(names), 0)):
-                    theirs = urlsplit(url).port or 80
+                for url in filter(None, on(host, _serve_here)(list(names), 0, secret)):
+                    port = tunnels.open(theirs := urlsplit(url).port or 80, port)
                     retry.reset()
-                    yield url.replace(f":{theirs}/", f":{tunnels.open(theirs, port)}/")
+                    if not has_served:
+                        has_served = True
+                        yield host, url.replace(f":{theirs}/", f":{port}/")
         except UnreachableError as error:
+            if not has_served:
+                raise
             retry.wait(error)
 
 
 @remote_callable
-def _serve_here(names: list[str], port: int) -> Iterator[str]:
+def _serve_here(names: list[str], port: int, secret: str) -> Iterator[str]:
     """Yield the URL, and then an empty text now and then, by which a host notices that its client is gone."""
     jobs = [find_within(name) for name in names]
     with tempfile.TemporaryDirectory(prefix="launch-tensorboard-") as path:
@@ -95,7 +100,7 @@ def _serve_here(names: list[str], port: int) -> Iterator[str]:
         if folder.is_empty and not folder.unfinished:
             hint = f"A script writes them with a SummaryWriter. `launch curves {jobs[0].id}` shows a job's `metrics`."
             raise LaunchError(Exit.NO_RESULT, "no_events", f"found no event files of {', '.join(names)}", hint)
-        yield serve(folder.path, port)
+        yield serve(folder.path, port, secret)
         while True:
             time.sleep(REFRESH_EVERY_S)
             with suppress_and_log("look for new event files", LaunchError):
@@ -103,7 +108,7 @@ def _serve_here(names: list[str], port: int) -> Iterator[str]:
             yield ""
 
 
-def serve(folder: Path, port: int) -> str:
+def serve(folder: Path, port: int, secret: str) -> str:
     """Start TensorBoard on 127.0.0.1, for as long as this process lives, and return its URL.
 
     It has no login, so the URL's path is a secret that keeps the machine's other users out.
@@ -119,7 +124,7 @@ def serve(folder: Path, port: int) -> str:
         logdir=str(folder),
         host="127.0.0.1",
         port=port,
-        path_prefix=f"/{os.urandom(16).hex()}",
+        path_prefix=f"/{secret}",
         load_fast="false",  # That reader is a second server, which any user of the machine could ask.
         reload_interval=REFRESH_EVERY_S,
         reload_multifile=True,

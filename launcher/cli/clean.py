@@ -34,7 +34,7 @@ def clean(older_than: float, images: bool, yes: bool, as_json: bool) -> int:
       launch clean --images --yes
     """
     if host := the_one_host():
-        return options.run_on(host)
+        return options.run_on(host, with_stdin=sys.stdin.isatty() and not yes)
     (_clean_images if images else _clean_runs)(older_than, yes, as_json)
     return 0
 

@@ -10,7 +10,6 @@ from launcher.api.status import statuses
 from launcher.cli import options
 from launcher.cli.describe import clock
 from launcher.cli.output import print_json, say, table, warn
-from launcher.settings.load import load_settings
 from launcher.settings.values import Drain
 from launcher.units import parse_end
 
@@ -56,9 +55,9 @@ def drain(gpus: tuple[str, ...], reason: str, for_user: str | None, until: float
       launch drain --reason "driver update" --until 18:00
       launch drain 2 3 --for ann --until 3d
     """
-    before = load_settings().drains
+    before = host.current_drains()
     drains = host.drain(*gpus, reason=reason, for_user=for_user, until=until)
-    for replaced in dict.fromkeys(str(each) for each in before if each not in drains and each.holds_at(time.time())):
+    for replaced in dict.fromkeys(str(each) for each in before if each not in drains):
         warn(f"this replaces the earlier drain ({replaced})")
     say(f"{_named(gpus)} {drains[-1]}\n  Jobs that run there go on; `launch status` shows them.")
     _print(drains, as_json)

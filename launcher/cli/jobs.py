@@ -19,7 +19,7 @@ from launcher.cli.report import ended, load_reporters
 from launcher.cli.screen import Screen, show_log
 from launcher.cli.verbose import showing
 from launcher.errors import Exit, LaunchError
-from launcher.remote.calls import other_hosts
+from launcher.remote.calls import other_hosts, the_one_host
 from launcher.runs.record import Record, State
 from launcher.settings.values import MAX_REASON
 from launcher.timing import notice_if_slow
@@ -116,8 +116,8 @@ def cancel(names: tuple[str, ...], everything: bool, any_user: bool, reason: str
         raise click.UsageError("--reason tells another user why; add --any-user, or drop it")
     if len(reason) > MAX_REASON:
         raise click.UsageError(f"--reason has {len(reason)} characters, and the limit is {MAX_REASON}")
-    if host := named_host():
-        sys.exit(options.run_on(host))
+    if host := the_one_host() if everything else named_host():
+        sys.exit(options.run_on(host, with_stdin=False))
     found = all_to_cancel() if everything else [find_to_cancel(name) for name in names]
     if not found:
         say("you have no job that waits or runs")

@@ -79,17 +79,15 @@ _verbose = click.option(
 
 def _with_host(command: click.Command) -> click.Command:
     """Add `--host`. A command that has come from another machine still has the option that brought it here."""
-    callback = command.callback
-    assert callback
 
-    def run(host: str | None, **flags: Any) -> Any:
+    def choose(ctx: click.Context, _: click.Parameter, host: str | None) -> None:
         if host == "":
             raise click.UsageError("--host needs a name")
-        with use_host(None if click.get_current_context().obj else host):
-            return callback(**flags)
+        ctx.find_root().with_resource(use_host(None if ctx.obj else host))
 
-    command.callback = run
-    return click.option("--host", metavar="NAME", help="On this ssh host; or any, or here.")(command)
+    # Eager, since an argument may be a job file, whose mounts are the host's.
+    how: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": choose}
+    return click.option("--host", metavar="NAME", help="On this ssh host; or any, or here.", **how)(command)
 
 
 class _Commands(UserDict[str, Any]):
@@ -185,7 +183,6 @@ def main() -> int:
     verbose.set_up_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Names and bars, in a locale that lacks their characters.
-    own_arguments = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     try:
         code = launch.main(prog_name="launch", standalone_mode=False)
         with suppress_and_log("write to stdout", BrokenPipeError):
@@ -200,6 +197,8 @@ def main() -> int:
         error = _system_error(fault)
     except Exception as other:
         error = other if isinstance(other, LaunchError) else as_launch_error(other, verbose.log_file())
+    # Read only now, since a command that has come from another machine brings its own.
+    own_arguments = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     with suppress_and_log("print the error", OSError):
         show_error(error, "--json" in own_arguments)
     return error.exit_code

@@ -122,7 +122,7 @@ def staged_job() -> Job | None:
 
 
 def run_on(host: str, job: Job | None = None, **how: bool) -> int:
-    """Run this very command on another machine, with our terminal. `how` is for `api.sending.send`."""
+    """Run this very command on another machine, with our terminal. `how` is for `api.staging.run_on`."""
     from launcher.api import staging  # Few commands need it.
 
     return staging.run_on(host, sys.argv[1:], job, **how)

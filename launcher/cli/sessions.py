@@ -96,7 +96,8 @@ def notebook(file: str | None, port: int | None, idle: float | None, **flags: An
     def announce(server: sessions.Notebook, once_up: bool) -> None:
         while once_up and not server.answers():
             time.sleep(0.25)
-        say(f"the notebook is at {server.url}\n  from another machine, first: {tunnel([server.port])}")
+        hint = "" if server.handle.host else f"\n  from another machine, first: {tunnel([server.port])}"
+        say(f"the notebook is at {server.url}{hint}")
 
     def begin() -> Handle:
         server = sessions.notebook(job, port, idle, chosen)

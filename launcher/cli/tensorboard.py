@@ -29,7 +29,8 @@ def tensorboard(names: tuple[str, ...], port: int | None, as_json: bool) -> None
     for number in (signal.SIGTERM, signal.SIGHUP):  # So that the folder is removed.
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with closing(keep_serving(names, port)) as urls:
-        for url in urls:
+        for host, url in urls:
             if as_json:
                 print_json({"url": url})
-            say(f"TensorBoard is at {url}\n  from another machine, first: {tunnel([urlsplit(url).port or 80])}")
+            hint = "" if host else f"\n  from another machine, first: {tunnel([urlsplit(url).port or 80])}"
+            say(f"TensorBoard is at {url}{hint}")

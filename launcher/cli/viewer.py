@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import FrameType
@@ -19,6 +20,7 @@ from launcher.cli.screen import Screen, show_log
 from launcher.errors import Exit, LaunchError, suppress_and_log
 
 _STUCK_READER_TIMEOUT_S = 2.0
+_SILENT_HOST_TIMEOUT_S = 3.0
 
 
 def submit_options(flags: Mapping[str, Any]) -> Options:
@@ -104,6 +106,7 @@ class _Signals:
         self._screen = screen
         self._handle: Handle | None = None
         self._interrupted = False
+        self._unsent: list[tuple[signal.Signals, float]] = []
 
     def begin(self, submit: Callable[[], Handle]) -> Handle:
         try:
@@ -118,12 +121,30 @@ class _Signals:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._handle is None:
             raise KeyboardInterrupt if number == signal.SIGINT else _Terminated
-        # GitHub's runner follows its SIGINT with a SIGTERM, and kills the step soon after.
-        self._handle.interrupt(signal.SIGQUIT if self._interrupted else signal.Signals(number))
-        if not self._interrupted and number == signal.SIGINT and is_terminal():
+        is_first, self._interrupted = not self._interrupted, True
+        if is_first and number == signal.SIGINT and is_terminal():
             with suppress_and_log("write to stderr", OSError):
                 os.write(2, b"\nlaunch: stopping the job; Ctrl-C again kills it at once\n")
-        self._interrupted = True
+        # GitHub's runner follows its SIGINT with a SIGTERM, and kills the step soon after.
+        self._pass_on(self._handle, signal.Signals(number) if is_first else signal.SIGQUIT, 128 + number)
         # A reader that has stopped reading must not keep us here once we are told to end.
         signal.signal(signal.SIGALRM, lambda *_: self._screen.give_up_if_stuck(_STUCK_READER_TIMEOUT_S))
         signal.setitimer(signal.ITIMER_REAL, 1, 1)
+
+    def _pass_on(self, handle: Handle, number: signal.Signals, exit_code: int) -> None:
+        """Signal the job. Give up if its host cannot be reached, or has long left an earlier signal unanswered.
+
+        A second signal may interrupt this, and then sends both, in their order.
+        """
+        message = f"cannot reach {handle.host}, so {handle.name} ({handle.id}) may still run"
+        not_stopped = LaunchError(exit_code, "not_stopped", message, f"Stop it later: launch cancel {handle.id}")
+        self._unsent.append((number, time.monotonic()))
+        if handle.host and time.monotonic() > self._unsent[0][1] + _SILENT_HOST_TIMEOUT_S:
+            raise not_stopped
+        try:
+            while self._unsent:
+                handle.interrupt(self._unsent[0][0])
+                del self._unsent[:1]
+        except LaunchError as error:
+            if self._unsent:
+                raise not_stopped if error.kind == "unreachable" else error from None

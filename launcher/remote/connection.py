@@ -14,8 +14,10 @@ from launcher.timing import notices
 
 LISTING_TIMEOUT_S = 2.5
 
-_NOT_FOUND, _SSH_FAILED = 127, 255
+_NOT_FOUND = 127
 _NEEDS_THE_USER = re.compile(r"Permission denied|Host key verification failed|Too many authentication failures")
+_JUMP_FAILED = re.compile(r"exchange_identification|closed by UNKNOWN")
+"""All that ssh says when a jump host has refused it, also for want of a password."""
 _LONGEST_PAUSE_S = 5.0
 
 
@@ -31,6 +33,7 @@ class Connection:
 
     def __init__(self, host: str, is_listing: bool = False) -> None:
         self._host = host
+        self._is_listing = is_listing
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
         self._process = ssh.start(host, "serve", has_terminal=False, may_ask=not is_listing, **pipes)
@@ -87,12 +90,13 @@ class Connection:
         self._errors.seek(0)
         lines = self._errors.read().decode(errors="replace").strip().splitlines()
         said = "; ".join(line.strip() for line in lines[-2:]) or "the connection was closed"
-        if _NEEDS_THE_USER.search(said):
+        is_starting = not hasattr(self, "hello")
+        if _NEEDS_THE_USER.search(said) or (self._is_listing and is_starting and _JUMP_FAILED.search(said)):
             return LaunchError(Exit.UNAVAILABLE, "login", f"cannot log in to {host}: {said}", f"Try `ssh {host}`.")
         if code == _NOT_FOUND:
             hint = f"Install pyg-launch {__version__} there with pipx, or link its `launch` into ~/.local/bin."
             return LaunchError(Exit.UNAVAILABLE, "no_launcher", f"{host} has no `launch` that ssh can find", hint)
-        if 0 < code < 128 and not hasattr(self, "hello"):
+        if 0 <= code < 128 and is_starting:
             return _unfit(host, f"has a `launch` that is older, or does not start ({said})")
         return _unreachable(host, said)
 

@@ -1,7 +1,9 @@
 """Starts `launch` on a host through the system's `ssh`. All sessions to a host share one login."""
 
+import hashlib
 import os
 import select
+import shlex
 import shutil
 import stat
 import subprocess
@@ -24,6 +26,8 @@ _START = (
 )
 _OPTIONS = ("ServerAliveInterval=5", "ServerAliveCountMax=3", "ConnectTimeout=15", "RemoteCommand=none")
 _KEEP_LOGIN_S = 60
+# The ssh to a jump host stays in our process group, and a Ctrl-C that ended it would end the shared login.
+_IGNORING_CTRL_C = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
 
 
 def start(
@@ -31,9 +35,9 @@ def start(
 ) -> "subprocess.Popen[bytes]":
     """Start `launch WORDS` on a host. The words must need no quoting. Without a terminal, `MARK` comes first."""
     options = ["-t", "-o", "LogLevel=ERROR"] if has_terminal else ["-T"]
-    options += [] if may_ask else ["-o", "BatchMode=yes"]
+    options += ["-o", "ClearAllForwardings=yes", *(() if may_ask else _without_questions(host))]
     line = _START.format(mark="" if has_terminal else f"echo; echo {MARK.decode()}; ", words=" ".join(words))
-    return subprocess.Popen([*_ssh(host), *options, "--", host, line], **streams)
+    return subprocess.Popen([*_IGNORING_CTRL_C, *_ssh(host), *options, "--", host, line], **streams)
 
 
 def skip_to_mark(stream: IO[bytes], timeout: float | None = None) -> bool:
@@ -48,10 +52,11 @@ def skip_to_mark(stream: IO[bytes], timeout: float | None = None) -> bool:
     return True
 
 
-def run_attached(host: str, *words: str) -> int:
+def run_attached(host: str, *words: str, with_stdin: bool) -> int:
     """Run `launch WORDS` on a host with our streams, and our terminal if we have one. Return its exit code."""
-    has_terminal = os.isatty(0) and os.isatty(1)
-    with start(host, *words, has_terminal=has_terminal, stdout=None if has_terminal else subprocess.PIPE) as process:
+    has_terminal = with_stdin and os.isatty(0) and os.isatty(1)
+    streams = {"stdin": None if with_stdin else subprocess.DEVNULL, "stdout": None if has_terminal else subprocess.PIPE}
+    with start(host, *words, has_terminal=has_terminal, may_ask=True, **streams) as process:
         if process.stdout and skip_to_mark(process.stdout):
             while data := os.read(process.stdout.fileno(), 65536):
                 sys.stdout.buffer.write(data)
@@ -97,20 +102,42 @@ class Tunnels:
             logger.warning("cannot %s port %d of %s: %s", what, theirs, self._host, done.stderr)
 
 
+def _ssh(host: str) -> list[str]:
+    """Return the program with its options. What the user's config says of shared logins stays as it is."""
+    config, options = _config(host), list(_OPTIONS)
+    if not config.get("controlmaster", "").startswith("auto"):
+        options.append("ControlMaster=auto")
+    if config.get("controlpersist", "no") == "no":
+        options.append(f"ControlPersist={_KEEP_LOGIN_S}")
+    if "controlpath" not in config:  # With %C, machines of one name behind two jump hosts would share a login.
+        options.append(f"ControlPath={_socket_folder()}/{hashlib.sha256(repr(config).encode()).hexdigest()[:32]}")
+    return [_program(host), *(word for option in options for word in ("-o", option))]
+
+
+def _without_questions(host: str) -> list[str]:
+    """ssh does not hand BatchMode on to a jump host, so the last jump is spelt out."""
+    options = ["-o", "BatchMode=yes"]
+    if jumps := _config(host).get("proxyjump"):
+        earlier, _, last = jumps.rpartition(",")
+        jump = [_program(host), *options, *(["-J", earlier] if earlier else []), "-W", "[%h]:%p", f"ssh://{last}"]
+        options += ["-o", f"ProxyCommand={shlex.join(jump)}"]
+    return options
+
+
 @cache
-def _ssh(host: str) -> tuple[str, ...]:
-    """Return the program with its options. Where the user's config shares logins already, that stays as it is."""
+def _config(host: str) -> dict[str, str]:
+    if host.startswith("-") or host.split() != [host] or {*host} & {*"'\"`$;"}:
+        raise usage_error(f"{host!r} is not the name of a host", "Give what you type after `ssh`, like ann@gpu1.")
+    done = subprocess.run([_program(host), "-G", "--", host], stdin=subprocess.DEVNULL, capture_output=True)
+    return dict(line.partition(" ")[::2] for line in os.fsdecode(done.stdout).splitlines())
+
+
+def _program(host: str) -> str:
     if not (program := shutil.which("ssh")):
         raise LaunchError(
             Exit.UNAVAILABLE, "ssh", f"{host} is reached through ssh, which is missing", "Install OpenSSH."
         )
-    if host.startswith("-") or host.split() != [host]:
-        raise usage_error(f"{host!r} is not the name of a host", "Give what you type after `ssh`, like ann@gpu1.")
-    config = subprocess.run([program, "-G", "--", host], stdin=subprocess.DEVNULL, capture_output=True).stdout
-    options = list(_OPTIONS)
-    if b"\ncontrolpath " not in config or b"\ncontrolmaster auto" not in config:
-        options += ["ControlMaster=auto", f"ControlPath={_socket_folder()}/%C", f"ControlPersist={_KEEP_LOGIN_S}"]
-    return program, *(word for option in options for word in ("-o", option))
+    return program
 
 
 def _socket_folder() -> str:

@@ -62,7 +62,8 @@ class Link(ThreadingTCPServer):
                     del self.cut_at[direction]
                     self.cut()
                     break
-                under_way.put((time.monotonic() + self._delay, data))
+                if not self.is_silent:
+                    under_way.put((time.monotonic() + self._delay, data))
         under_way.put(None)
         delivering.join()
 
@@ -132,6 +133,19 @@ class Laptop(Box):
         (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"\n')
         (folder / "ssh").chmod(0o755)
         self.env |= {"PATH": f"{folder}:{self.env['PATH']}", "DOCKER_HOST": f"unix://{self.root}/no-engine"}
+
+    def configure_ssh(self, text):
+        """These lines take precedence."""
+        (config := self.ssh_dir / "config").write_text(f"{text}\n{config.read_text()}")
+
+    def lock_key(self):
+        """Gives the key a passphrase, and returns the file that gets a line whenever ssh asks for it."""
+        folder = self.ssh_dir
+        subprocess.run(["ssh-keygen", "-qp", "-a1", "-N", "words", "-f", folder / "id"], check=True)
+        (folder / "ask").write_text(f'#!/bin/sh\necho "$1" >>{folder}/asked; echo words\n')
+        (folder / "ask").chmod(0o755)
+        self.env |= {"SSH_ASKPASS": f"{folder}/ask", "SSH_ASKPASS_REQUIRE": "force"}
+        return folder / "asked"
 
     def _start_sshd(self):
         folder, group = self.ssh_dir, self.engine.socket.stat().st_gid

@@ -6,8 +6,9 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import closing
-from urllib.request import urlopen
+import time
+from contextlib import closing, suppress
+from urllib.request import ProxyHandler, build_opener
 
 import pexpect
 import pytest
@@ -34,6 +35,11 @@ def succeed(laptop, *words, **options):
     result = laptop.launch(*words, **options)
     assert result.returncode == 0, result.stderr
     return result
+
+
+def page(url):
+    with suppress(OSError), build_opener(ProxyHandler({})).open(url, timeout=30) as response:
+        return response.read()
 
 
 def git(folder, *words):
@@ -119,11 +125,30 @@ def test_ctrl_c_stops_the_job_and_a_broken_link_does_not(laptop, a):
     seen = read_until(viewer.stdout, "3\n")
     a.link.cut()
     until(lambda: a.link.logins == 2)
-    seen += read_until(viewer.stdout, "30\n")
+    seen += read_until(viewer.stdout, "20\n")
     os.killpg(viewer.pid, signal.SIGINT)
     seen += viewer.stdout.read()
     assert viewer.wait(60) == 130
     assert seen == a.own("logs", "job").stdout
+
+
+def test_one_login_through_a_jump_host_outlasts_ctrl_c_and_ctrl_c_says_when_the_host_is_gone(laptop, a):
+    asked = laptop.lock_key()
+    laptop.config.write_text("hosts: [a]")
+    laptop.configure_ssh("Host a\nProxyJump b\nRequestTTY force\nRemoteCommand tmux")
+    assert succeed(laptop, "history", "--json").stderr == ""
+    script = "trap 'echo caught' TERM INT; echo up; while :; do sleep 0.1; done"
+    viewer = laptop.start(laptop.job(f"command: {script}\ngpus: 0\nstop_grace: 1h"), "--host", "a")
+    read_until(viewer.stdout, "up")
+    os.killpg(viewer.pid, signal.SIGINT)
+    read_until(viewer.stdout, "caught")
+    assert (len(asked.read_text().splitlines()), a.link.logins) == (2, 1)
+    a.link.close()
+    read_until(viewer.stderr, "Trying again")
+    os.killpg(viewer.pid, signal.SIGINT)
+    assert (viewer.wait(60), "may still run" in viewer.stderr.read()) == (130, True)
+    assert "cannot reach a" in laptop.launch("cancel", "job").stderr
+    assert laptop.launch("tensorboard", "job", "--host", "a").returncode == 69
 
 
 def test_a_link_that_breaks_in_the_upload_or_the_submission_starts_the_job_once(laptop, a):
@@ -132,7 +157,7 @@ def test_a_link_that_breaks_in_the_upload_or_the_submission_starts_the_job_once(
     # The link breaks as soon as the host has a job, and before its answer has left.
     viewer = laptop.start("--host", "a", "--gpus", "0", "--", "wc", "-c", "graph.bin")
     while not list(a.home.glob("state/runs/*")) and viewer.poll() is None:
-        pass
+        time.sleep(0.001)
     a.link.cut()
     assert (viewer.communicate(timeout=120)[0], viewer.returncode) == (f"{len(content)} graph.bin\n", 0)
     assert ((a.project / "graph.bin").read_bytes() == content, a.link.passed["up"] < 30 * 2**20) == (True, True)
@@ -173,18 +198,27 @@ def test_the_terminal_and_a_jobs_ports_come_through(laptop, a):
         laptop.job("command: httpd -f -p 127.0.0.1:18765\nports: 18765\nnetwork: host\ngpus: 0"), "--host", "a"
     )
     url = re.search(r"http://\S+", read_until(server.stderr, "is at"))[0]
-    until(
-        lambda: (
-            subprocess.run(
-                [sys.executable, "-c", f"from urllib.request import urlopen; urlopen('{url}')"], capture_output=True
-            ).returncode
-            == 0
-        )
-    )
-    assert urlopen(url).read() == b"served"
+    until(lambda: page(url) == b"served")
     assert succeed(laptop, "exec", "job", "--host", "a", "--", "cat", input=ODD).stdout == ODD
-    assert succeed(laptop, "cancel", "--all", "--host", "a", "--json").json[0]["state"] == "cancelled"
-    assert server.wait(60) == 143
+    assert laptop.launch("cancel", "other", "--host", "a", "--json").json["error"]["kind"] == "unknown_job"
+    script = '"$0" -m launcher cancel --all --host a --json >cancelled; cat'
+    assert laptop.run(["sh", "-c", script, sys.executable], input="left unread").stdout == "left unread"
+    assert (json.loads((laptop.dir / "cancelled").read_text())[0]["state"], server.wait(60)) == ("cancelled", 143)
+
+
+def test_a_notebook_comes_through_once_it_is_up_and_again_after_a_break(laptop, a):
+    script = "#!/bin/sh\nsleep 0.5; echo served >/tmp/lab; exec httpd -f -h /tmp -p 127.0.0.1:${3#--port=}"
+    laptop.job(script, "jupyter").chmod(0o755)
+    job = laptop.job("command: x\ngpus: 0\nenv: {PATH: '/workspace/project:/bin:/usr/bin'}")
+    assert laptop.launch("notebook", job, "--host", "a", "--port", a.link.port).returncode == 2
+    assert a.link.logins == 0
+    server = laptop.start("notebook", job, "--host", "a")
+    url = re.search(r"http://\S+", read_until(server.stderr, "is at"))[0]
+    assert page(url) == b"served\n"
+    a.link.cut()
+    until(lambda: a.link.logins == 2 and page(url))
+    os.killpg(server.pid, signal.SIGINT)
+    assert (server.wait(60), "ssh -N" in server.stderr.read(), page(url)) == (130, False, None)
 
 
 def test_doctor_names_what_is_wrong_on_the_way_and_finds_a_launcher_on_the_login_path(laptop, a):
@@ -202,7 +236,13 @@ def test_doctor_names_what_is_wrong_on_the_way_and_finds_a_launcher_on_the_login
     program = a.program.rename(a.home / "env/launch")
     assert "has no `launch` that ssh can find" in first_failure()["detail"]
     (a.home / ".bash_profile").write_text("echo Welcome; PATH=$PATH:~/env")
-    assert succeed(laptop, "--host", "a", "usage", "--json").json == []
+    job = laptop.job("command: x\nmounts: /only/there:/d")
+    assert succeed(laptop, "check", job, "--host", "a", "--json").json["ok"]
+    a.config.write_text("backend: slurm")
+    program.write_text(
+        re.sub(r"DOCKER_HOST=\S+", f"DOCKER_HOST=unix://{a.root}/none PATH={a.root}", program.read_text())
+    )
+    assert first_failure()["detail"] == "there is no sbatch on the PATH"
     program.write_text("#!/bin/sh\necho \"No such command 'serve'.\" >&2; exit 2")
     assert "Install the same release" in first_failure()["hint"]
     laptop.hosts["b"].link.close()
