@@ -145,9 +145,11 @@ def _tail(job_id: str, lines: int) -> tuple[int, list[tuple[Stream, bytes]]]:
 
 @remote_callable
 def _frames(job_id: str, position: int, follow: bool) -> Iterator[tuple[int, Stream | None, bytes]]:
-    """Yield frames, each with the position after it. The last has no stream, and at the log's end the position -1."""
+    """Yield frames, each with the position after it. Some have no stream, and the log's end has the position -1."""
     handle = find_within(job_id)
     reader = handle._reader(position)
+    if position:  # So that a client whose link has broken opens its tunnels at once.
+        yield position, None, b""
     try:
         for stream, data in handle._frames(reader, _CALL_LASTS_S if follow else None, None):
             yield reader.position, stream, data

@@ -126,25 +126,24 @@ class _Signals:
             with suppress_and_log("write to stderr", OSError):
                 os.write(2, b"\nlaunch: stopping the job; Ctrl-C again kills it at once\n")
         # GitHub's runner follows its SIGINT with a SIGTERM, and kills the step soon after.
-        self._pass_on(self._handle, signal.Signals(number) if is_first else signal.SIGQUIT, 128 + number)
+        self._pass_on(self._handle, signal.Signals(number) if is_first else signal.SIGQUIT)
         # A reader that has stopped reading must not keep us here once we are told to end.
         signal.signal(signal.SIGALRM, lambda *_: self._screen.give_up_if_stuck(_STUCK_READER_TIMEOUT_S))
         signal.setitimer(signal.ITIMER_REAL, 1, 1)
 
-    def _pass_on(self, handle: Handle, number: signal.Signals, exit_code: int) -> None:
-        """Signal the job. Give up if its host cannot be reached, or has long left an earlier signal unanswered.
+    def _pass_on(self, handle: Handle, number: signal.Signals) -> None:
+        """Signal the job. Give up if its host has long left an earlier signal unanswered.
 
         A second signal may interrupt this, and then sends both, in their order.
         """
-        message = f"cannot reach {handle.host}, so {handle.name} ({handle.id}) may still run"
-        not_stopped = LaunchError(exit_code, "not_stopped", message, f"Stop it later: launch cancel {handle.id}")
         self._unsent.append((number, time.monotonic()))
         if handle.host and time.monotonic() > self._unsent[0][1] + _SILENT_HOST_TIMEOUT_S:
-            raise not_stopped
+            hint = f"The job may go on. `launch cancel {handle.id}` stops it."
+            raise LaunchError(Exit.UNAVAILABLE, "unreachable", f"{handle.host} does not answer", hint)
         try:
             while self._unsent:
                 handle.interrupt(self._unsent[0][0])
                 del self._unsent[:1]
-        except LaunchError as error:
+        except LaunchError:
             if self._unsent:
-                raise not_stopped if error.kind == "unreachable" else error from None
+                raise

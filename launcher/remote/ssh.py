@@ -26,6 +26,7 @@ _START = (
 )
 _OPTIONS = ("ServerAliveInterval=5", "ServerAliveCountMax=3", "ConnectTimeout=15", "RemoteCommand=none")
 _KEEP_LOGIN_S = 60
+_SSH_FAILED = 255
 # The ssh to a jump host stays in our process group, and a Ctrl-C that ended it would end the shared login.
 _IGNORING_CTRL_C = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
 
@@ -61,6 +62,10 @@ def run_attached(host: str, *words: str, with_stdin: bool) -> int:
             while data := os.read(process.stdout.fileno(), 65536):
                 sys.stdout.buffer.write(data)
                 sys.stdout.buffer.flush()
+    # The command itself may exit as ssh does, but then the login is still there.
+    if process.returncode == _SSH_FAILED and _control(host, "check").returncode:
+        hint = f"A shell or a job with -i has ended with it. See `launch history --host {host}`."
+        raise LaunchError(Exit.UNAVAILABLE, "unreachable", f"the link to {host} has broken", hint)
     return process.returncode
 
 
@@ -96,10 +101,14 @@ class Tunnels:
             self._ask("forward", theirs)
 
     def _ask(self, what: str, theirs: int) -> None:
-        options = ["-O", what, "-L", f"127.0.0.1:{self._ours[theirs]}:127.0.0.1:{theirs}", "--", self._host]
-        done = subprocess.run([*_ssh(self._host), *options], stdin=subprocess.DEVNULL, capture_output=True)
+        done = _control(self._host, what, "-L", f"127.0.0.1:{self._ours[theirs]}:127.0.0.1:{theirs}")
         if done.returncode:
             logger.warning("cannot %s port %d of %s: %s", what, theirs, self._host, done.stderr)
+
+
+def _control(host: str, *request: str) -> "subprocess.CompletedProcess[bytes]":
+    """Ask something of the process that holds the shared login."""
+    return subprocess.run([*_ssh(host), "-O", *request, "--", host], stdin=subprocess.DEVNULL, capture_output=True)
 
 
 def _ssh(host: str) -> list[str]:

@@ -146,7 +146,7 @@ def test_one_login_through_a_jump_host_outlasts_ctrl_c_and_ctrl_c_says_when_the_
     a.link.close()
     read_until(viewer.stderr, "Trying again")
     os.killpg(viewer.pid, signal.SIGINT)
-    assert (viewer.wait(60), "may still run" in viewer.stderr.read()) == (130, True)
+    assert (viewer.wait(60), "`launch cancel " in viewer.stderr.read()) == (69, True)
     assert "cannot reach a" in laptop.launch("cancel", "job").stderr
     assert laptop.launch("tensorboard", "job", "--host", "a").returncode == 69
 
