@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
-
 from launcher.values import replace
 
 MAX_RUNS = 10_000
@@ -167,7 +165,8 @@ class Slurm:
     setup_partition: str | None = None
 
 
-class Origin(Struct, frozen=True):
+@dataclass(frozen=True)
+class Origin:
     """Where a job came from that another machine has sent. Its paths are that machine's."""
 
     project: str

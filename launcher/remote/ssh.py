@@ -25,7 +25,8 @@ _START = (
     '</dev/null 2>/dev/null | grep ^/ | tail -n 1); test -x "$program" || exit 127; exec "$program" {words}\''
 )
 _OPTIONS = ("ServerAliveInterval=5", "ServerAliveCountMax=3", "ConnectTimeout=15", "RemoteCommand=none")
-_KEEP_LOGIN_S = 60
+_KEEP_LOGIN_S = 600
+"""Long enough for an edit between two launches."""
 _SSH_FAILED = 255
 # The ssh to a jump host stays in our process group, and a Ctrl-C that ended it would end the shared login.
 _IGNORING_CTRL_C = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")

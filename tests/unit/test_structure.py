@@ -29,6 +29,15 @@ def test_a_packages_init_only_exports(file):
 def test_a_supervisor_starts_without_the_libraries_that_most_jobs_do_not_need():
     code = "import sys, launcher.supervisor.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"yaml", "click", "rich", "docker", "requests", "re2", "statistics", "matplotlib", "packaging"}.isdisjoint(
-        loaded
-    )
+    assert {
+        "yaml",
+        "click",
+        "rich",
+        "docker",
+        "requests",
+        "re2",
+        "statistics",
+        "matplotlib",
+        "packaging",
+        "optuna",
+    }.isdisjoint(loaded)
