@@ -162,11 +162,11 @@ class Box(Machine):
         """The PIDs of whatever was started on this box and still runs, supervisors included."""
         marks = [f"\0{name}={self.root}/".encode() for name in ("LAUNCH_HOST_DIR", "STAND_IN_HOST")]
         pids = []
-        for file in Path("/proc").glob("[0-9]*/environ"):
+        for pid in filter(str.isdigit, os.listdir("/proc")):  # A glob would raise for one that ends meanwhile.
             with contextlib.suppress(OSError):
-                environment = b"\0" + file.read_bytes()
+                environment = b"\0" + Path("/proc", pid, "environ").read_bytes()
                 if any(mark in environment for mark in marks):
-                    pids.append(int(file.parent.name))
+                    pids.append(int(pid))
         return pids
 
     def enter(self, monkeypatch):
