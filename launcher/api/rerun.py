@@ -83,10 +83,10 @@ def rerun(
     options["output"] = options.get("output") or (record.output_dir if resume else None)
     submission = submission_for(job, options, recorded_after=record.requested_after or record.after)
     resumes = (*record.resumes, record.id) if resume else ()
+    warnings = (*submission.warnings, *notes)
     submission = replace(
-        submission, runs=numbers, same_code=stored, resumes=resumes, warnings=(*submission.warnings, *notes)
+        submission, runs=numbers, same_code=stored, resumes=resumes, continues=continues, warnings=warnings
     )
-    submission = replace(submission, continues=continues)
     of_run = (record.id if record.sweep else record.rerun_of_run) if _same_points(job, record.job) else None
     return submit_to_backend(replace(submission, rerun_of=record.rerun_of or record.root, rerun_of_run=of_run))
 
@@ -198,9 +198,7 @@ def _numbers_without_result(search: Record, job: Job) -> tuple[int, ...]:
     assert job.objective
     if search.active:
         raise usage_error(f"{search.id} is still {search.state}", f"Wait for it, or `launch cancel {search.id}`.")
-    history = History(load_settings().state_dir)
-    earlier = (history.get(each) for each in search.continues if history.count_records(each))
-    runs = (run for each in (*earlier, search) for run in each.runs_or_self)
+    runs = (*History(load_settings().state_dir).continued_runs(search), *search.runs_or_self)
     done = {run.number for run in runs if run.has_ended_well and (run.is_pruned or job.objective.metric in run.metrics)}
     if numbers := tuple(number for number in range(1, job.grid_size + 1) if number not in done):
         return numbers

@@ -96,10 +96,8 @@ def results_table(
     conditions = [(key, str(value)) for key, value in (where.items() if isinstance(where, Mapping) else where)]
     chosen, per = objective_for(max, min), _names(best_per)
     found = [_gather_from(host, names, reruns, chosen, patterns) for host, names in _by_host(ids).items()]
-    points, problems = (
-        [point for each in found for point in each.points],
-        sum((Counter(each.problems) for each in found), Counter()),
-    )
+    points = [point for each in found for point in each.points]
+    problems = sum((Counter(each.problems) for each in found), Counter())
     measured = list(one_for_each_file(points))
     rows, warnings = rows_of(measured, _names(mean_over), conditions, per)
     notes = [*_notes(points), *(note for each in found for note in each.notes), *warnings]

@@ -53,11 +53,10 @@ def run(file: str | None, words: list[str], dry_run: bool, **flags: Any) -> int:
     if file is None and commands is None:
         options.check_command(words, flags, "give a job file, or a command after --, like launch -- python train.py")
     with report.refusal_to_ci(os.path.splitext(os.path.basename(file or "job"))[0], flags["junit"], flags["as_json"]):
-        if job := options.staged_job():
-            pass
-        elif commands is not None:
+        job = options.staged_job()
+        if job is None and commands is not None:
             job = load(file or {}, overrides, words, commands=commands, independent=independent)
-        else:
+        elif job is None:
             job = from_command_line(words, overrides) if file is None else from_file_or_script(file, overrides, words)
     chosen = submit_options(flags | {"dry_run": dry_run})
     if chosen["terminal"] is not None and is_elsewhere():

@@ -144,6 +144,10 @@ class History:
         query = "SELECT (SELECT count(*) FROM runs WHERE id = ?1) + (SELECT count(*) FROM runs WHERE sweep = ?1)"
         return int(self._query(query, [root_id])[0][0])
 
+    def continued_runs(self, search: Record) -> list[Record]:
+        """Return the runs of the searches that one continues, without those that `launch clean` has removed."""
+        return [run for each in search.continues if self.count_records(each) for run in self.get(each).runs or ()]
+
     def count_waiting(self, sweep_id: str) -> tuple[int, int]:
         """Count a sweep's runs that wait, and those of them that are held."""
         query = """

@@ -62,8 +62,7 @@ class Workspace:
         self._lock = lock
         self._on_output = on_output
         self._history = History(settings.state_dir, _HISTORY_TIMEOUT_S)
-        earlier = filter(self._history.count_records, root.continues)  # `launch clean` may have removed some.
-        self.continued_runs = [run for each in earlier for run in self._history.get(each).runs or ()]
+        self.continued_runs = self._history.continued_runs(root)
         """Those of the searches that this one continues."""
         self._record_count = len(root.self_and_runs)
         self._is_history_current = False
